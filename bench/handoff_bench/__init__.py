@@ -1,0 +1,1 @@
+"""The load generator, baselines and reports behind `handoff-gateway bench`."""

@@ -1,0 +1,3 @@
+"""Stream tokens between AI agents, with credentials redacted mid-stream."""
+
+__version__ = "0.1.0"
