@@ -19,6 +19,10 @@ class StoreError(Exception):
     """The store cannot be opened. The message is one line that is fit for an operator."""
 
 
+class Locked(StoreError):
+    """Another process has the data directory open."""
+
+
 class Unavailable(Exception):
     """The store failed or did not answer in time. A write may or may not have been applied."""
 

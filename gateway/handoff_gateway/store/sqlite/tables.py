@@ -1,0 +1,224 @@
+"""The schema, and each operation of the contract as blocking SQL.
+
+Every call into sqlite3, and every row fetched, gives up the GIL and then competes with the event
+loop to get it back. So the frequent operations pass and return many values in one statement.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from sqlite3 import Connection
+
+from msgspec import json
+
+from handoff_gateway.store.contract import (
+    Add,
+    Append,
+    Assign,
+    Change,
+    Conflict,
+    Delete,
+    Expect,
+    Full,
+    LogEntry,
+    Put,
+    Record,
+    Remove,
+    Rewrite,
+    StoreError,
+)
+from handoff_gateway.store.location import EntryItem, Item, MemberItem, RecordItem, WriterItem
+
+SCHEMA_VERSION = 1
+
+# Text compares as UTF-8 bytes, which is code-point order. Entries are kept in order of arrival,
+# so that appending to a thousand logs writes a few pages of data and not a thousand.
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE records (key TEXT NOT NULL UNIQUE, version INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE TABLE members (name TEXT, member TEXT, PRIMARY KEY (name, member)) WITHOUT ROWID;
+CREATE TABLE sizes (name TEXT PRIMARY KEY, size INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE logs (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, writer TEXT);
+CREATE TABLE entries (
+    log INTEGER NOT NULL, position INTEGER NOT NULL, data BLOB NOT NULL, UNIQUE (log, position)
+);
+CREATE TRIGGER member_added AFTER INSERT ON members BEGIN
+    INSERT INTO sizes VALUES (new.name, 1) ON CONFLICT (name) DO UPDATE SET size = size + 1;
+END;
+CREATE TRIGGER member_removed AFTER DELETE ON members BEGIN
+    UPDATE sizes SET size = size - 1 WHERE name = old.name;
+    DELETE FROM sizes WHERE name = old.name AND size = 0;
+END;
+CREATE TRIGGER log_removed AFTER DELETE ON logs BEGIN
+    DELETE FROM entries WHERE log = old.id;
+END;
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
+"""
+
+_ADD_MEMBER = "INSERT INTO members VALUES (?, ?) ON CONFLICT DO NOTHING"
+_ADD_LOG = "INSERT INTO logs (name) VALUES (?) ON CONFLICT DO NOTHING"
+_ADD_ENTRY = "INSERT INTO entries SELECT id, ?, ? FROM logs WHERE name = ?"
+_ASSIGN = """
+    INSERT INTO logs (name, writer) VALUES (?, ?)
+    ON CONFLICT (name) DO UPDATE SET writer = excluded.writer
+"""
+_PUT = """
+    INSERT INTO records VALUES (?, 1, ?)
+    ON CONFLICT (key) DO UPDATE SET version = version + 1, data = excluded.data
+"""
+
+# Four parameters each, well under SQLite's limit of 32,766.
+_APPENDS_PER_STATEMENT = 1024
+
+
+def get(db: Connection, keys: Sequence[str]) -> list[Record | None]:
+    rows = db.execute(
+        "SELECT key, version, data FROM records WHERE key IN (SELECT value FROM json_each(?))",
+        (_as_json(keys),),
+    )
+    found = {key: Record(version, data) for key, version, data in rows}
+    return [found.get(key) for key in keys]
+
+
+def members(
+    db: Connection, index: str, after: str | None, before: str | None, limit: int, reverse: bool
+) -> list[str]:
+    query = f"""
+        SELECT json_group_array(member) FROM (
+            SELECT member FROM members WHERE name = :index
+            {"" if after is None else "AND member > :after"}
+            {"" if before is None else "AND member < :before"}
+            ORDER BY member {"DESC" if reverse else "ASC"} LIMIT :limit
+        )
+    """
+    values = {"index": index, "after": after, "before": before, "limit": max(limit, 0)}
+    [(array,)] = db.execute(query, values)
+    # An aggregate does not promise to keep its input's order.
+    return sorted(json.decode(array), reverse=reverse)
+
+
+def count(db: Connection, indexes: Sequence[str]) -> list[int]:
+    [(found,)] = db.execute(
+        "SELECT json_group_object(name, size) FROM sizes"
+        " WHERE name IN (SELECT value FROM json_each(?))",
+        (_as_json(indexes),),
+    )
+    sizes = json.decode(found)
+    return [sizes.get(index, 0) for index in indexes]
+
+
+def read(db: Connection, log: str, after: int, limit: int) -> list[LogEntry]:
+    rows = db.execute(
+        "SELECT position, data FROM entries WHERE log = (SELECT id FROM logs WHERE name = ?)"
+        " AND position > ? ORDER BY position LIMIT ?",
+        (log, after, max(limit, 0)),
+    )
+    return [LogEntry(*row) for row in rows]
+
+
+def commit(db: Connection, changes: Sequence[Change]) -> None:
+    """Raises `Conflict` or `Full` before writing anything, so neither needs a rollback."""
+    for change in changes:
+        if isinstance(change, Expect) and _version(db, change.key) != change.version:
+            raise Conflict
+    for change in changes:
+        if isinstance(change, Add) and change.limit is not None and not _has_room(db, change):
+            raise Full(change.index)
+    for change in changes:
+        match change:
+            case Put(key, data):
+                db.execute(_PUT, (key, data))
+            case Delete(key):
+                db.execute("DELETE FROM records WHERE key = ?", (key,))
+            case Add(index, member):
+                db.execute(_ADD_MEMBER, (index, member))
+            case Remove(index, member):
+                db.execute("DELETE FROM members WHERE name = ? AND member = ?", (index, member))
+            case Assign(log, writer):
+                db.execute(_ASSIGN, (log, writer))
+            case Rewrite(log, entries):
+                db.execute("DELETE FROM logs WHERE name = ?", (log,))
+                if entries:
+                    db.execute(_ADD_LOG, (log,))
+                    db.executemany(_ADD_ENTRY, ((*entry, log) for entry in entries))
+
+
+def _version(db: Connection, key: str) -> int:
+    rows = db.execute("SELECT version FROM records WHERE key = ?", (key,)).fetchall()
+    return rows[0][0] if rows else 0
+
+
+def _has_room(db: Connection, add: Add) -> bool:
+    [(has_room,)] = db.execute(
+        "SELECT coalesce((SELECT size FROM sizes WHERE name = :index), 0) < :limit"
+        " OR EXISTS (SELECT 1 FROM members WHERE name = :index AND member = :member)",
+        {"index": add.index, "member": add.member, "limit": add.limit},
+    )
+    return bool(has_room)
+
+
+def append(db: Connection, appends: Sequence[Append]) -> set[str]:
+    added = 0
+    for start in range(0, len(appends), _APPENDS_PER_STATEMENT):
+        batch = appends[start : start + _APPENDS_PER_STATEMENT]
+        values: list[object] = []
+        for entry in batch:
+            values += entry.log, entry.writer, entry.position, entry.data
+        # Padded to a power of two with rows that match no log, so few statements get compiled.
+        rows = 1 << (len(batch) - 1).bit_length()
+        values += [None] * (4 * rows - len(values))
+        added += db.execute(_append_statement(rows), values).rowcount
+    if added == len(appends):
+        return set()
+    [(found,)] = db.execute(
+        "SELECT json_group_object(name, writer) FROM logs"
+        " WHERE name IN (SELECT value FROM json_each(?))",
+        (_as_json([entry.log for entry in appends]),),
+    )
+    writers = json.decode(found)
+    return {entry.log for entry in appends if writers.get(entry.log) != entry.writer}
+
+
+@cache
+def _append_statement(rows: int) -> str:
+    return f"""
+        INSERT OR IGNORE INTO entries
+        SELECT id, column3, column4 FROM (VALUES {",".join(["(?,?,?,?)"] * rows)})
+        CROSS JOIN logs ON name = column1 AND writer = column2
+        WHERE NOT EXISTS (SELECT 1 FROM entries WHERE log = id AND position >= column3)
+    """
+
+
+def dump(db: Connection) -> Iterator[Item]:
+    for row in db.execute("SELECT key, version, data FROM records ORDER BY key"):
+        yield RecordItem(*row)
+    for row in db.execute("SELECT name, member FROM members ORDER BY name, member"):
+        yield MemberItem(*row)
+    for row in db.execute("SELECT name, writer FROM logs WHERE writer NOT NULL ORDER BY name"):
+        yield WriterItem(*row)
+    for row in db.execute(
+        "SELECT name, position, data FROM logs CROSS JOIN entries ON log = id"
+        " ORDER BY name, position"
+    ):
+        yield EntryItem(*row)
+
+
+def load(db: Connection, items: Iterable[Item]) -> None:
+    for table in ("records", "members", "logs"):
+        if db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall():
+            raise StoreError("the store is not empty: import into a new data directory")
+    for item in items:
+        match item:
+            case RecordItem(key, version, data):
+                db.execute("INSERT INTO records VALUES (?, ?, ?)", (key, version, data))
+            case MemberItem(index, member):
+                db.execute(_ADD_MEMBER, (index, member))
+            case WriterItem(log, writer):
+                db.execute(_ASSIGN, (log, writer))
+            case EntryItem(log, position, data):
+                db.execute(_ADD_LOG, (log,))
+                db.execute(_ADD_ENTRY, (position, data, log))
+
+
+def _as_json(names: Sequence[str]) -> str:
+    return json.encode(names).decode()
