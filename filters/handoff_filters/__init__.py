@@ -1,1 +1,20 @@
-"""Streaming redaction of credentials."""
+"""Redact credentials from text that arrives in pieces."""
+
+from handoff_filters.findings import Finding, RiskMeter, Scanned, render
+from handoff_filters.redactor import Redactor
+from handoff_filters.rule import RuleError
+from handoff_filters.scanner import Scanner, TooManyChannels
+from handoff_filters.stream import ByteStream, Stream
+
+__all__ = [
+    "ByteStream",
+    "Finding",
+    "Redactor",
+    "RiskMeter",
+    "RuleError",
+    "Scanned",
+    "Scanner",
+    "Stream",
+    "TooManyChannels",
+    "render",
+]

@@ -1,0 +1,282 @@
+"""Scan one stream of text.
+
+The channel walks through its text once, from left to right. It stops at the first place whose
+fate depends on input still to come, and everything before that place has been handed out. Each
+step rests on an answer that no later input can change, so the output depends on the text alone
+and never on how it was cut.
+
+Secrets that overlap become one finding. The one that starts first names it, and among those that
+start together, the rule with the best priority.
+"""
+
+from heapq import heapify, heappop, heappush
+from itertools import chain, count
+
+from handoff_filters.candidate import Candidate
+from handoff_filters.escapes import View
+from handoff_filters.findings import Finding, Piece, Scanned
+from handoff_filters.known import DECLARED, GUARDED, MAX_LEARNED_LENGTH, KnownValues, Label
+from handoff_filters.rule import CONTEXT, LEAD_LIMIT, LONG_WORD, Rule
+from handoff_filters.ruleset import WORD_CHARACTERS, RuleSet
+
+MAX_ANCHOR = 64
+_HISTORY = CONTEXT + MAX_ANCHOR + LEAD_LIMIT  # How far back from a value a rule can look.
+_SLICE = 1 << 16  # A longer chunk is taken in slices, which bounds the candidates in memory.
+_KNOWN_STRIDE = 2048  # Searching no further for known values keeps a run of hits linear.
+_PRINTABLE = "".join(map(chr, range(0x21, 0x7F)))
+
+_tie_breaker = count()
+
+
+class _Secret:
+    """The finding being swallowed, and the rules that may still make it longer."""
+
+    __slots__ = ("end", "finding", "growing", "reach", "start")
+
+    def __init__(self, finding: Finding, start: int) -> None:
+        self.finding = finding
+        self.start = self.end = start
+        self.reach: dict[Rule, int] = {}  # Where each rule's latest value ends.
+        self.growing: list[Rule] = []
+
+    def grow(self, text: str, final: bool) -> None:
+        for rule in self.growing[:]:
+            self.reach[rule], over = rule.extend(text, self.reach[rule], final)
+            self.end = max(self.end, self.reach[rule])
+            if over:
+                self.growing.remove(rule)
+
+    def shift(self, count: int) -> None:
+        self.start -= count
+        self.end -= count
+        self.reach = {rule: end - count for rule, end in self.reach.items()}
+
+
+class Channel:
+    """`context` is text that rules see before the input, and that is never handed out."""
+
+    __slots__ = (
+        "_candidates",
+        "_floor",
+        "_known",
+        "_name",
+        "_place",
+        "_rules",
+        "_searched",
+        "_secret",
+        "_sent",
+        "_strict",
+        "_unsent",
+        "_view",
+        "gate_state",
+        "passed",
+    )
+
+    def __init__(
+        self, name: str, rules: RuleSet, known: KnownValues, strict: bool, context: str = ""
+    ) -> None:
+        self._name = name
+        self._rules = rules
+        self._known = known
+        self._strict = strict
+        self._view = View(context)
+        self._searched = 0  # Anchors that end by this place have been seen.
+        self._place = self._floor = len(context)  # How far the walk has come, and where it began.
+        self._candidates: list[tuple[tuple[int, ...], int, Candidate]] = []
+        self._secret: _Secret | None = None
+        self._sent = 0  # Input characters handed out or redacted.
+        self._unsent = ""
+        # While the channel is idle, the scanner vets tokens by itself and leaves them in `passed`.
+        self.gate_state: int | None = None
+        self.passed = ""
+
+    @property
+    def held(self) -> int:
+        return len(self._unsent)
+
+    @property
+    def idle(self) -> bool:
+        """Whether text with no anchor, escape or known value in it would go straight out."""
+        return not (
+            self._unsent or self._candidates or self._secret or self._view.mid_escape
+        ) and not (self._strict or self._known.word_hold)
+
+    @property
+    def recent(self) -> str:
+        return self._view.text
+
+    def absorb(self) -> None:
+        """Take note of the text in `passed`."""
+        self._view.append_plain(self.passed)
+        self._sent += len(self.passed)
+        self._place = self._searched = len(self._view.text)
+        self.passed = ""
+        self._forget()
+
+    def feed(self, chunk: str, final: bool = False) -> list[Piece]:
+        if self.passed:
+            self.absorb()
+        pieces: list[Piece] = []
+        last = (len(chunk) - 1) // _SLICE * _SLICE if chunk else 0
+        for start in range(0, last, _SLICE):
+            self._scan(chunk[start : start + _SLICE], False, pieces)
+        self._scan(chunk[last:], final, pieces)
+        return pieces
+
+    def _scan(self, chunk: str, final: bool, pieces: list[Piece]) -> None:
+        view = self._view
+        view.append(chunk, final)
+        self._unsent += chunk
+        self._collect(view.text, final)
+        self._walk(view.text, final, pieces)
+        if self._secret:
+            self._swallow(self._secret)
+        elif self._candidates or self._strict or self._known.initials:
+            self._send(view.input_start(self._place), pieces)
+        else:
+            self._send(view.received, pieces)  # Half an escape, too: it cannot start a value.
+        self._forget()
+
+    def _collect(self, text: str, final: bool) -> None:
+        """Make a candidate of each new anchor."""
+        anchors = self._rules.anchors(text, self._searched)
+        if self._strict:
+            anchors = chain(anchors, self._rules.long_words(text, self._searched))
+        for rule, origin, anchor_end in anchors:
+            if rule.admits(text, origin) and rule.locate(text, anchor_end, final):
+                self._push(Candidate(rule, origin, anchor_end))
+        self._searched = len(text)
+
+    def _push(self, candidate: Candidate) -> None:
+        heappush(self._candidates, (candidate.rank(), next(_tie_breaker), candidate))
+
+    def _horizon(self, text: str, final: bool) -> int:
+        """No candidate that is still unseen can start before this place."""
+        held = 0
+        if self._strict and not final:
+            word = text[-LONG_WORD:]
+            held = (len(word) - len(word.rstrip(WORD_CHARACTERS))) % LONG_WORD
+        if self._known.word_hold and not final:
+            word = text[-self._known.word_hold :]
+            held = max(held, len(word) - len(word.rstrip(_PRINTABLE)))
+        return len(text) - held
+
+    def _walk(self, text: str, final: bool, pieces: list[Piece]) -> None:
+        horizon = max(self._horizon(text, final), self._place)
+        while True:
+            secret, limit = self._secret, horizon
+            if secret:
+                secret.grow(text, final)
+                limit = min(limit, secret.end, *(secret.reach[rule] for rule in secret.growing))
+            candidate = self._next_candidate(text, limit, final)
+            stop = max(candidate.start if candidate else limit, self._place)
+
+            if self._known.initials and self._place < stop:
+                if not self._walk_known(text, stop, final, pieces):
+                    return
+                continue
+            self._place = stop
+            if candidate and candidate.label:
+                heappop(self._candidates)
+                secret = self._redact(candidate.start, candidate.end, candidate.label, pieces)
+                secret.reach[candidate.rule] = candidate.end
+                if candidate.goes_on:
+                    secret.growing.append(candidate.rule)
+            elif secret and not secret.growing and stop >= secret.end:
+                self._finish(secret, text)
+            else:
+                return
+
+    def _next_candidate(self, text: str, limit: int, final: bool) -> Candidate | None:
+        """The first candidate before `limit` that is, or may still become, a secret.
+
+        Those behind it are not looked at, so a chunk costs the same however many are waiting.
+        """
+        heap = self._candidates
+        while heap and heap[0][2].start < limit:
+            candidate = heap[0][2]
+            start = candidate.start
+            if not candidate.located:
+                alive = candidate.locate(text, final)
+                if alive and candidate.located and candidate.start == start:
+                    continue
+            elif start < self._floor or (
+                self._secret and start < self._secret.reach.get(candidate.rule, start)
+            ):
+                alive = False  # In the context, or in a value of the same rule.
+            else:
+                alive = bool(candidate.label) or candidate.decide(self._rules, text, final)
+            if alive and candidate.start == start:
+                return candidate
+            heappop(heap)
+            if alive:
+                self._push(candidate)
+        return None
+
+    def _walk_known(self, text: str, stop: int, final: bool, pieces: list[Piece]) -> bool:
+        """Move towards `stop`, as far as the next known value. False if that needs more input."""
+        stop = min(stop, self._place + _KNOWN_STRIDE)
+        hit = self._known.first(text, self._place, stop, final)
+        if hit is None:
+            self._place = stop
+            return True
+        self._place, end, label = hit
+        markers = self._rules.markers(text, self._place, end, final)
+        if label is None or markers is None:
+            return False
+        if not markers:
+            self._redact(self._place, end, label, pieces)
+        self._place += 1
+        return True
+
+    def _redact(self, start: int, end: int, label: Label, pieces: list[Piece]) -> _Secret:
+        """Begin a finding, or merge into the present one."""
+        if self._secret is None:
+            self._send(self._view.input_start(start), pieces)
+            finding = Finding(label.rule, label.confidence, self._name, self._sent, self._sent)
+            pieces.append(finding)
+            self._secret = _Secret(finding, start)
+        self._secret.end = max(self._secret.end, end)
+        return self._secret
+
+    def _swallow(self, secret: _Secret) -> None:
+        secret.finding.end = max(self._view.input_end(secret.end), self._sent)
+        self._take(secret.finding.end)
+
+    def _finish(self, secret: _Secret, text: str) -> None:
+        self._swallow(secret)
+        self._secret = None
+        label = Label(secret.finding.rule, secret.finding.confidence)
+        if secret.end - secret.start <= MAX_LEARNED_LENGTH and label.rule not in (
+            DECLARED,
+            GUARDED,
+        ):
+            self._known.learn(text[secret.start : secret.end], label)
+
+    def _send(self, position: int, pieces: list[Piece]) -> None:
+        if position > self._sent:
+            pieces.append(Scanned(self._take(position)))
+
+    def _take(self, position: int) -> str:
+        length, self._sent = position - self._sent, position
+        taken, self._unsent = self._unsent[:length], self._unsent[length:]
+        return taken
+
+    def _forget(self) -> None:
+        """Drop the text that no rule can look back at any more."""
+        count = self._place - _HISTORY
+        secret = self._secret
+        if secret and secret.end - secret.start <= MAX_LEARNED_LENGTH:
+            count = min(count, secret.start)
+        if count < _HISTORY:
+            return
+        self._view.forget(count)
+        self._place -= count
+        self._floor -= count
+        self._searched -= count
+        if secret:
+            secret.shift(count)
+        for _, _, candidate in self._candidates:
+            candidate.shift(count)
+        self._candidates = [(it.rank(), order, it) for _, order, it in self._candidates]
+        heapify(self._candidates)

@@ -1,0 +1,140 @@
+"""See through escapes, and remember where each character came from.
+
+Rules match a *view* of the input, in which a backslash or percent escape is one character and
+colour codes and zero-width characters are absent. Positions map back to the input only at the
+edges of escapes, so a redaction replaces whole ones and JSON stays valid.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+
+# A quote escaped once, and more than once. Were both read as `"`, an escaped quote inside a
+# password would look like its end.
+ESCAPED_QUOTES = "\u2033\u2034"
+
+_INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
+OPENERS = "\\%\x1b" + _INVISIBLE
+
+# So that a held value cannot grow without bound, one more in a row than this reads as a space.
+_MAX_INVISIBLE = 32
+
+_HEX = "[0-9a-fA-F]"
+_ESC = r"(?:u001[bB]|x1[bB]|033|e)"
+_COLOUR = r"\[[0-9;:?]{0,32}"
+_ESCAPE = re.compile(
+    rf"""[{re.escape(OPENERS)}](?:
+        (?<=\\) \\{{0,15}}+ (?:{_ESC}{_COLOUR}[A-Za-z] | u{_HEX}{{4}} | [nrt/"'])?
+      | (?<=%) {_HEX}{{2}}
+      | (?<=\x1b) (?:{_COLOUR}[A-Za-z] | \(B)
+      | (?<=[{_INVISIBLE}])
+    )""",
+    re.VERBOSE,
+)
+_UNFINISHED = re.compile(
+    rf"""(?: \\{{1,16}} (?:{_ESC}(?:{_COLOUR})? | u{_HEX}{{0,3}} | x1? | 03?)?
+           | %{_HEX}?
+           | \x1b (?:{_COLOUR} | \()?
+    )\Z""",
+    re.VERBOSE,
+)
+_LONGEST_ESCAPE = 56
+_LETTER_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "/": "/", "'": "'", "": "\\"}
+# Any other percent escape reads as `%`: an encoded `&` is part of a password, not its end.
+_PERCENT_DECODED = frozenset("\t\n\r \"'+-./:=@_~")
+
+
+def _meaning(escape: str) -> str:
+    """The one character that an escape stands for, or nothing if it is invisible."""
+    if escape[0] == "%":
+        char = chr(int(escape[1:], 16))
+        return char if char in _PERCENT_DECODED or (char.isascii() and char.isalnum()) else "%"
+    if escape[0] != "\\" or "[" in escape:
+        return ""
+    body = escape.lstrip("\\")
+    if body == '"':
+        slashes = len(escape) - 1
+        return '"' if slashes % 2 == 0 else ESCAPED_QUOTES[slashes % 4 == 3]
+    if body in _LETTER_ESCAPES:
+        return _LETTER_ESCAPES[body]
+    char = chr(int(body[1:], 16))
+    return "" if char in _INVISIBLE else ESCAPED_QUOTES[0] if char == '"' else char
+
+
+class View:
+    """The recent input of one channel, with its escapes resolved."""
+
+    __slots__ = ("_inputs", "_places", "_unfinished", "received", "text")
+
+    def __init__(self, context: str = "") -> None:
+        self.text = context
+        self.received = 0
+        self._unfinished = ""
+        # `text[_places[i]]` comes from input position `_inputs[i]`, and so on in step until the
+        # next entry. Invisible input gives one place several entries.
+        self._places = [len(context)]
+        self._inputs = [0]
+
+    def append_plain(self, chunk: str) -> None:
+        """Add input that is known to hold no escape."""
+        self.text += chunk
+        self.received += len(chunk)
+
+    def append(self, chunk: str, final: bool = False) -> None:
+        """Add input. What may be the first half of an escape waits for the rest."""
+        source = self._unfinished + chunk
+        offset = self.received - len(self._unfinished)
+        self.received += len(chunk)
+        places, inputs = self._places, self._inputs
+        parts, length, done = [self.text], len(self.text), 0
+        near_end = len(source) if final else len(source) - _LONGEST_ESCAPE
+        for escape in _ESCAPE.finditer(source):
+            start, end = escape.span()
+            if start >= near_end and _UNFINISHED.match(source, start):
+                break
+            length += start - done
+            meaning = _meaning(escape[0])
+            if not meaning:
+                if places[-1] != length:
+                    places.append(length)
+                    inputs.append(offset + start)
+                elif len(places) > _MAX_INVISIBLE and places[-_MAX_INVISIBLE - 1] == length:
+                    meaning = " "
+            parts += source[done:start], meaning
+            length += len(meaning)
+            places.append(length)
+            inputs.append(offset + end)
+            done = end
+        unfinished = None if final else _UNFINISHED.search(source, max(done, near_end))
+        self._unfinished = unfinished[0] if unfinished else ""
+        parts.append(source[done : len(source) - len(self._unfinished)])
+        self.text = "".join(parts)
+
+    @property
+    def mid_escape(self) -> bool:
+        return bool(self._unfinished)
+
+    def input_start(self, place: int) -> int:
+        """Where `text[place]` starts in the input, after anything invisible."""
+        entry = max(bisect_right(self._places, place) - 1, 0)
+        return self._inputs[entry] + place - self._places[entry]
+
+    def input_end(self, place: int) -> int:
+        """Where `text[:place]` ends in the input, before anything invisible."""
+        entry = bisect_left(self._places, place)
+        if entry < len(self._places) and self._places[entry] == place:
+            return self._inputs[entry]
+        return self.input_start(place)
+
+    def forget(self, count: int) -> None:
+        """Drop the first `count` characters; every place moves down by that much."""
+        first = max(bisect_left(self._places, count) - 1, 0)
+        self._places = [place - count for place in self._places[first:]]
+        self._inputs = self._inputs[first:]
+        self.text = self.text[count:]
+
+
+def resolve(text: str) -> str:
+    """A whole text as rules see it."""
+    view = View()
+    view.append(text, final=True)
+    return view.text
