@@ -4,15 +4,18 @@ A command's module is imported only when it runs, so that `redact` starts withou
 """
 
 from importlib import import_module
+from keyword import iskeyword
 
 import click
 
 from handoff_gateway import __version__
 
-# Each command is the attribute of its own name in the module given.
+# Each command is the attribute of its own name in the module given (`import_` for `import`).
 _MODULES = {
     "redact": "redact",
     "rules": "rules",
+    "export": "transfer",
+    "import": "transfer",
 }
 
 
@@ -24,7 +27,8 @@ class _LazyGroup(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
+        attribute = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
+        command: click.Command = getattr(module, attribute)
         return command
 
 

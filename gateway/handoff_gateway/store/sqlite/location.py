@@ -82,9 +82,8 @@ class DataDirectory:
         # SQLite's own file lock is the same on every platform, and dies with its process.
         lock = held.enter_context(closing(_connect(_private_file(self._path / LOCK), "mode=rw")))
         try:
-            lock.executescript(
-                "PRAGMA busy_timeout = 0; PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE"
-            )
+            lock.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise
