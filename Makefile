@@ -1,0 +1,51 @@
+# Needs only Python 3.11+ and make: each target sets up .venv as far as it needs to.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+DEV := .[dev,redis]
+
+.PHONY: help demo test lint format constraints clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
+
+demo: $(VENV)/.runtime ## Stream between two agents, with a key redacted on the way
+	@$(BIN)/handoff-gateway demo
+
+test: $(VENV)/.dev ## Run the tests; ARGS go to pytest
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev ## Fix what the style checks can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+constraints: $(VENV)/.created ## Pin the newest versions in constraints.txt
+	$(BIN)/python -m venv --clear $(VENV)/resolve
+	$(VENV)/resolve/bin/pip --disable-pip-version-check --quiet install '$(DEV)'
+	{ echo '# The versions that are tested. Written by `make constraints`.'; \
+	  $(VENV)/resolve/bin/pip freeze --exclude handoff-gateway; } > constraints.txt
+	rm -rf $(VENV)/resolve
+
+clean: ## Remove the environment and the tools' caches
+	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/.created:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: name one, as in make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+$(VENV)/.runtime: $(VENV)/.created pyproject.toml constraints.txt
+	$(PIP) install --constraint constraints.txt --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.created pyproject.toml constraints.txt
+	$(PIP) install --constraint constraints.txt --editable '$(DEV)'
+	@touch $@ $(VENV)/.runtime
