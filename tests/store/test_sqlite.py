@@ -146,7 +146,7 @@ async def test_freed_space_is_reused(opened, data_dir):
     for n in range(6):
         store = await opened()
         entries = [LogEntry(position, bytes(1000)) for position in range(1000)]
-        await store.commit([Rewrite(f"l{n - 1}"), Rewrite(f"l{n}", entries)])
+        await store.commit([Rewrite(f"l{n - 1}"), *[Rewrite(f"l{n}", entries)] * 2])
         await store.close()
         sizes.append(len(on_disk(data_dir)))
     assert sizes[-1] < 1.1 * sizes[0]
@@ -154,16 +154,17 @@ async def test_freed_space_is_reused(opened, data_dir):
 
 async def test_a_rewrite_erases_the_old_bytes_of_interleaved_logs(opened, data_dir):
     store, rng = await opened(), random.Random(3)
-    logs = [f"l{n}" for n in range(60)]
-    await store.commit([Assign(log, "w") for log in logs])
-    for position in range(1, 20):
+    live = [f"<{n}>" for n in range(40)]
+    await store.commit([Assign(log, "w") for log in live])
+    for position in range(1, 150):
         await store.append(
-            [Append(log, "w", position, f"<{log}>".encode() * rng.randrange(40)) for log in logs]
+            [Append(log, "w", position, log.encode() * rng.randrange(3, 200)) for log in live]
         )
-    for log in rng.sample(logs, len(logs)):
-        assert f"<{log}>".encode() in on_disk(data_dir)
-        await store.commit([Rewrite(log, [LogEntry(1, b"revised")])])
-        assert f"<{log}>".encode() not in on_disk(data_dir)
+        ended = live.pop(rng.randrange(len(live)))
+        live.append(f"<{position + 40}>")
+        assert ended.encode() * 3 in on_disk(data_dir)
+        await store.commit([Rewrite(ended, [LogEntry(1, b"revised")]), Assign(live[-1], "w")])
+        assert ended.encode() * 3 not in on_disk(data_dir)
 
 
 async def test_erasure_that_an_export_holds_up_follows_it(opened, data_dir):

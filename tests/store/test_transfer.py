@@ -21,6 +21,7 @@ async def fill(url, directory):
     for _ in range(3):
         await store.commit([Put(name, bytes(range(256))) for name in NAMES])
     await store.commit([Add("i", f"{name}{n}") for name in NAMES for n in range(200)])
+    await store.commit([Rewrite("sealed", [LogEntry(1, b"replaced")])])
     await store.commit([Rewrite("sealed", ENTRIES), Assign("live", "w"), Assign("new", "w")])
     await store.append([Append("live", "w", 1, b"")])
     await store.close()

@@ -37,7 +37,8 @@ BEGIN;
 CREATE TABLE records (key TEXT NOT NULL UNIQUE, version INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE members (name TEXT, member TEXT, PRIMARY KEY (name, member)) WITHOUT ROWID;
 CREATE TABLE sizes (name TEXT PRIMARY KEY, size INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE logs (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, writer TEXT);
+CREATE TABLE logs (id INTEGER PRIMARY KEY, name TEXT UNIQUE, writer TEXT, former_name TEXT);
+CREATE INDEX blanked_logs ON logs (former_name) WHERE former_name NOT NULL;
 CREATE TABLE entries (
     log INTEGER NOT NULL, position INTEGER NOT NULL, data BLOB NOT NULL, UNIQUE (log, position)
 );
@@ -136,11 +137,29 @@ def commit(db: Connection, changes: Sequence[Change]) -> None:
                 db.execute("DELETE FROM members WHERE name = ? AND member = ?", (index, member))
             case Assign(log, writer):
                 db.execute(_ASSIGN, (log, writer))
-            case Rewrite(log, entries):
-                db.execute("DELETE FROM logs WHERE name = ?", (log,))
-                if entries:
-                    db.execute(_ADD_LOG, (log,))
-                    db.executemany(_ADD_ENTRY, ((*entry, log) for entry in entries))
+            case Rewrite(log, entries) if entries:
+                _blank(db, log)
+                db.execute(_ADD_LOG, (log,))
+                db.executemany(_ADD_ENTRY, ((*entry, log) for entry in entries))
+            case Rewrite(log):
+                db.execute("DELETE FROM logs WHERE name = :log OR former_name = :log", {"log": log})
+
+
+def _blank(db: Connection, log: str) -> None:
+    """Overwrite a log's entries with zeros where they lie. The rows go when the log is emptied.
+
+    Deleting rows makes SQLite move their neighbours, and `secure_delete` misses the copies that a
+    move leaves in a page's unused space. Here the neighbours are live streams, which may need
+    erasing in their turn; by the time retention empties a log, they are as old as it is.
+    """
+    db.execute(
+        "UPDATE entries SET data = zeroblob(length(data))"
+        " WHERE log = (SELECT id FROM logs WHERE name = ?)",
+        (log,),
+    )
+    db.execute(
+        "UPDATE logs SET former_name = name, name = NULL, writer = NULL WHERE name = ?", (log,)
+    )
 
 
 def _version(db: Connection, key: str) -> int:
@@ -198,7 +217,7 @@ def dump(db: Connection) -> Iterator[Item]:
         yield WriterItem(*row)
     for row in db.execute(
         "SELECT name, position, data FROM logs CROSS JOIN entries ON log = id"
-        " ORDER BY name, position"
+        " WHERE name NOT NULL ORDER BY name, id, position"
     ):
         yield EntryItem(*row)
 
