@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 Positive = Annotated[int, Meta(gt=0)]
 Seconds = Annotated[float, Meta(gt=0)]
@@ -20,6 +21,7 @@ class Upstream(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
     scan: Literal["both", "requests", "responses"] = "both"
     on_risk: Literal["redact", "cutover", "block", "observe"] = "redact"
     binary: Literal["pass", "block"] = "pass"
+    whole_messages: bool = False
     text_path: str | None = None
     key_path: str | None = None
     end_when: str | None = None
@@ -27,7 +29,7 @@ class Upstream(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
     max_event_bytes: Positive = 16 * 2**20
     max_body_bytes: Positive = 64 * 2**20
     connect_timeout_s: Seconds = 10.0
-    # The official model clients wait ten minutes, and reasoning models can be silent for most of it.
+    # The official model clients wait this long, and a reasoning model can be silent for minutes.
     read_timeout_s: Seconds = 600.0
 
     def __post_init__(self) -> None:
@@ -35,9 +37,12 @@ class Upstream(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
         if self.text_path is None and (self.key_path or self.end_when):
             raise ValueError("`key_path` and `end_when` need a `text_path`")
 
+    def relative_to(self, folder: Path) -> "Upstream":
+        return replace(self, ca_file=self.ca_file and _resolve(folder, self.ca_file))
+
 
 class Credential(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
-    """Where a key is kept, and who may have it sent where. The key itself is never in the config."""
+    """Where a key is kept, and who may have it sent where. The config never holds the key."""
 
     upstream: str
     agents: Annotated[tuple[str, ...], Meta(min_length=1)]
@@ -57,9 +62,12 @@ class Credential(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
         if not self.prefix.isprintable():
             raise ValueError("`prefix` must be printable text")
 
-    @property
-    def path(self) -> Path | None:
-        return None if self.file is None else Path(self.file).expanduser()
+    def relative_to(self, folder: Path) -> "Credential":
+        return replace(self, file=self.file and _resolve(folder, self.file))
+
+
+def _resolve(folder: Path, path: str) -> str:
+    return str(folder / Path(path).expanduser())
 
 
 def _check_url(url: str) -> None:

@@ -37,6 +37,7 @@ class Code(StrEnum):
     SEQ_GAP = "seq_gap", 409
     RESUME_REQUIRED = "resume_required", 409, True
     REPLAY_MISMATCH = "replay_mismatch", 409
+    WATCH_GAP = "watch_gap", 409, True
     VERSION_CONFLICT = "version_conflict", 412
     FRAME_TOO_LARGE = "frame_too_large", 413
     STREAM_TOO_LARGE = "stream_too_large", 413
@@ -47,6 +48,11 @@ class Code(StrEnum):
     TOO_MANY_CONNECTIONS = "too_many_connections", 429, True
     RATE_LIMITED = "rate_limited", 429, True
     INTERNAL = "internal", 500
+    UPSTREAM_UNREACHABLE = "upstream_unreachable", 502, True
+    UPSTREAM_CUT_OFF = "upstream_cut_off", 502, True
+    UPSTREAM_TIMEOUT = "upstream_timeout", 504, True
+    BAD_ENCODING = "bad_encoding", 502
+    CREDENTIAL_UNAVAILABLE = "credential_unavailable", 503, True
     OVERLOADED = "overloaded", 503, True
     DRAINING = "draining", 503, True
     STORE_UNAVAILABLE = "store_unavailable", 503, True

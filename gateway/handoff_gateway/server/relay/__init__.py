@@ -1,0 +1,1 @@
+"""A reverse proxy that scans what it carries, for clients that know nothing of handoffs."""

@@ -1,0 +1,66 @@
+"""What the client is told when the relay cannot do its job."""
+
+import os
+import ssl
+from http import HTTPStatus
+
+import aiohttp
+from aiohttp import web
+from aiohttp.http_exceptions import ContentEncodingError
+
+from handoff_filters.dialects import codec
+from handoff_filters.dialects.catalog import recognise
+from handoff_filters.dialects.table import Problem, Stop, common_error
+from handoff_gateway.diagnostics import log_exception
+from handoff_gateway.protocol.errors import Code
+from handoff_gateway.server.relay.call import log
+
+_RETRYABLE = frozenset(code.value for code in Code if code.retryable)
+
+
+def explain(error: Exception) -> Stop:
+    """A failure in the relay's own words: a library's message may quote a URL or a payload."""
+    if isinstance(error, Stop):
+        return error
+    if isinstance(error, TimeoutError):
+        what = "connect" if isinstance(error, aiohttp.ConnectionTimeoutError) else "read"
+        return _stop(Code.UPSTREAM_TIMEOUT, f"the upstream was silent past {what}_timeout_s")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return _stop(Code.UPSTREAM_UNREACHABLE, f"cannot connect to the upstream: {_why(error)}")
+    if isinstance(error.__cause__, ContentEncodingError):
+        return _stop(Code.BAD_ENCODING, "the upstream's body cannot be decompressed")
+    if isinstance(error, aiohttp.ClientResponseError):
+        return _stop(Code.UPSTREAM_CUT_OFF, "the upstream's answer is not valid HTTP")
+    if isinstance(error, aiohttp.ClientError | ConnectionError):
+        return _stop(Code.UPSTREAM_CUT_OFF, "the upstream's connection broke before the end")
+    log_exception(log, "the relay failed", error)
+    return _stop(Code.INTERNAL, "the relay failed; its log says where")
+
+
+def response(problem: Problem, request_body: bytes = b"") -> web.Response:
+    """An HTTP error that the gateway's own clients, and the request's, can all read."""
+    body = common_error(problem, {}) | {"retryable": problem.code in _RETRYABLE}
+    if problem.code == Code.BLOCKED and b'"jsonrpc"' in request_body:
+        try:
+            request = codec.loads(request_body)
+        except (ValueError, RecursionError):
+            request = None
+        if isinstance(request, dict) and "jsonrpc" in request:
+            # JSON-RPC reports an error inside a successful response.
+            body = recognise(request).error(problem, request)
+            problem = problem._replace(status=HTTPStatus.OK)
+    return web.json_response(body=codec.dumps(body), status=problem.status)
+
+
+def _stop(code: Code, message: str) -> Stop:
+    return Stop(code, message, code.status)
+
+
+def _why(error: aiohttp.ClientConnectorError) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "its certificate is not trusted (see ca_file)"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name does not resolve"
+    if isinstance(error.os_error, ssl.SSLError):
+        return "the TLS handshake failed"
+    return os.strerror(error.errno).lower() if error.errno else "the connection failed"

@@ -1,0 +1,13 @@
+"""The relay's way in."""
+
+from aiohttp import web
+
+from handoff_gateway.server.relay.call import Call
+from handoff_gateway.server.relay.exchange import exchange
+from handoff_gateway.server.relay.link import Link
+from handoff_gateway.server.relay.tunnel import tunnel
+
+
+async def forward(link: Link, call: Call) -> web.StreamResponse:
+    is_websocket = call.request.headers.get("Upgrade", "").strip().lower() == "websocket"
+    return await (tunnel if is_websocket else exchange)(link, call)

@@ -1,0 +1,41 @@
+"""Where a request goes. The scheme, host and port come from the config, never from the request."""
+
+import re
+from urllib.parse import unquote
+
+from yarl import URL
+
+from handoff_filters.dialects.table import Stop
+from handoff_gateway.protocol.errors import Code
+
+_HTTP_SCHEMES = {"ws": "http", "wss": "https"}
+# Servers differ on what separates segments, and some drop a segment's `;parameters`.
+_CLIMBS = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\;])")
+
+
+class Target:
+    def __init__(self, url: str) -> None:
+        parsed = URL(url)
+        self._base = parsed.with_scheme(_HTTP_SCHEMES.get(parsed.scheme, parsed.scheme))
+        self._prefix = parsed.raw_path.rstrip("/")
+        self.origin = self._base.origin()
+
+    def url(self, raw_path: str, raw_query: str) -> URL:
+        """The upstream's URL with this path below it. Both parts keep their percent-encoding."""
+        if _CLIMBS.search(unquote(unquote(raw_path))) or raw_path[:1] not in ("", "/"):
+            raise Stop(Code.BAD_REQUEST, "the path may not leave the upstream's own", 400)
+        base = self._base
+        return URL.build(
+            scheme=base.scheme,
+            authority=base.raw_authority,
+            path=base.raw_path if raw_path in ("", "/") else self._prefix + raw_path,
+            query_string="&".join(filter(None, (base.raw_query_string, raw_query))),
+            encoded=True,
+        )
+
+    def through_relay(self, url: URL, public_base: str) -> str | None:
+        """The relay's address for this path of the upstream, if the relay reaches it."""
+        if not f"{url.raw_path}/".startswith(f"{self._prefix}/"):
+            return None
+        rest = url.raw_path_qs.removeprefix(self._prefix)
+        return public_base + rest + (f"#{url.raw_fragment}" if url.raw_fragment else "")

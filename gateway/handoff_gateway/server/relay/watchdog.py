@@ -1,0 +1,50 @@
+"""Notices a client that has left, or an upstream that has gone quiet.
+
+A timeout around each read would cost more than scanning the event does. One slow timer looks
+at a flag instead.
+"""
+
+import asyncio
+from types import TracebackType
+
+from aiohttp import web
+
+_TICK_S = 0.5
+
+
+class Watchdog:
+    """Within `async with`, raises TimeoutError in either case."""
+
+    def __init__(self, request: web.Request, patience_s: float) -> None:
+        # How long the upstream has been awaited, or None while it is not. Set it to 0 to start.
+        self.waited: float | None = 0.0
+        self._request = request
+        self._patience_s = patience_s
+        self._tick_s = min(_TICK_S, patience_s / 4)
+        self._timeout = asyncio.timeout(None)
+
+    async def __aenter__(self) -> "Watchdog":
+        await self._timeout.__aenter__()
+        self._timer = asyncio.get_running_loop().call_later(self._tick_s, self._tick)
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        self._timer.cancel()
+        await self._timeout.__aexit__(kind, error, at)
+
+    def _tick(self) -> None:
+        if self.waited is not None:
+            self.waited += self._tick_s
+        if has_left(self._request) or (self.waited or 0) > self._patience_s:
+            self._timeout.reschedule(0)
+        else:
+            self._timer = asyncio.get_running_loop().call_later(self._tick_s, self._tick)
+
+
+def has_left(request: web.Request) -> bool:
+    return request.transport is None or request.transport.is_closing()

@@ -1,0 +1,114 @@
+"""The providers' own clients, with only their base URL changed."""
+
+import contextlib
+import json
+
+import pytest
+
+from tests.support import model_streams as streams
+from tests.support import needs
+from tests.support.model_streams import cuts, sse
+from tests.support.secrets import GITHUB_MARKER, github_token
+from tests.support.upstreams import streaming
+
+openai = needs.module("openai")
+anthropic = needs.module("anthropic")
+genai = needs.module("google.genai")
+
+TOKEN = github_token()
+MESSAGES = [{"role": "user", "content": "Go"}]
+
+
+@contextlib.asynccontextmanager
+async def chat(url):
+    async def ask():
+        async with client.chat.completions.stream(model="m", messages=MESSAGES) as stream:
+            message = (await stream.get_final_completion()).choices[0].message
+        (call,) = message.tool_calls
+        assert (message.role, call.id, call.function.name) == ("assistant", "call_0", "run")
+        return message.content, json.loads(call.function.arguments)
+
+    async with openai.AsyncOpenAI(base_url=url, api_key="key", max_retries=0) as client:
+        yield ask
+
+
+@contextlib.asynccontextmanager
+async def responses(url):
+    async def ask():
+        async with client.responses.stream(model="m", input="Go") as stream:
+            deltas = [event.delta async for event in stream if event.type.endswith(".delta")]
+            final = await stream.get_final_response()
+        assert "".join(deltas) == final.output_text + final.output[1].arguments
+        return final.output_text, json.loads(final.output[1].arguments)
+
+    async with openai.AsyncOpenAI(base_url=url, api_key="key", max_retries=0) as client:
+        yield ask
+
+
+@contextlib.asynccontextmanager
+async def messages(url):
+    async def ask():
+        async with client.messages.stream(model="m", max_tokens=9, messages=MESSAGES) as stream:
+            text, call = (await stream.get_final_message()).content
+        return text.text, call.input
+
+    async with anthropic.AsyncAnthropic(base_url=url, api_key="key", max_retries=0) as client:
+        yield ask
+
+
+@contextlib.asynccontextmanager
+async def gemini(url):
+    async def ask():
+        stream = await client.models.generate_content_stream(model="m", contents="Go")
+        parts = [part async for chunk in stream for part in chunk.candidates[0].content.parts]
+        return "".join(part.text or "" for part in parts), parts[-1].function_call.args
+
+    async with genai.Client(api_key="key", http_options={"base_url": url}).aio as client:
+        yield ask
+
+
+CLIENTS = {
+    "chat": (chat, lambda *reply: sse(streams.chat(*reply))),
+    "responses": (responses, lambda *reply: sse(streams.responses(*reply), named=True)),
+    "anthropic": (messages, lambda *reply: sse(streams.anthropic(*reply), named=True)),
+    "gemini": (gemini, lambda *reply: sse(streams.gemini(*reply))),
+}
+
+
+class Provider:
+    def __init__(self, client, encode):
+        self.client, self._encode = client, encode
+
+    def will_say(self, text, value):
+        self._body = self._encode(text, ['{"token": "', *value, '"}'])
+
+    async def handle(self, request):
+        return await streaming(self._body)(request)
+
+
+@pytest.fixture(params=CLIENTS)
+def provider(request):
+    return Provider(*CLIENTS[request.param])
+
+
+async def test_clean_text_is_the_same_as_direct(net, provider):
+    relay, text = await net.relay(provider.handle), "größe: password=no ghp_ab"
+    async with provider.client(relay) as relayed, provider.client(net.upstream_url) as direct:
+        for pieces in cuts(text):
+            provider.will_say(pieces, ["ghp_", "ab"])
+            assert await relayed() == await direct() == (text, {"token": "ghp_ab"})
+
+
+async def test_a_key_is_hidden_at_every_cut(net, provider):
+    async with provider.client(await net.relay(provider.handle)) as ask:
+        for text, value in zip(cuts(TOKEN), cuts(github_token(1)), strict=True):
+            provider.will_say(["use ", *text], value)
+            assert await ask() == (f"use {GITHUB_MARKER}", {"token": GITHUB_MARKER})
+
+
+async def test_block_raises_the_clients_own_error(net, provider):
+    provider.will_say(["use ", TOKEN, " now"], [])
+    async with provider.client(await net.relay(provider.handle, on_risk="block")) as ask:
+        errors = (openai.APIError, anthropic.APIStatusError, genai.errors.APIError)
+        with pytest.raises(errors, match="github-token"):
+            await ask()
