@@ -40,6 +40,15 @@ def test_bare_text_is_one_stream_and_keeps_its_ids(scan, eol):
         assert out.count(b"id: ") == 2
 
 
+def test_a_keep_alive_does_not_split_bare_text_and_an_end_event_releases_it(scan):
+    body = (
+        f"data: {TOKEN[:9]}\n\nevent: ping\ndata: .\n\ndata: {TOKEN[9:]} ghp_ab\n\nevent: end\n\n"
+    )
+    out = scan.chunks([body.encode()])
+    assert plain_text(out) == "ghp_.[REDACTED:github-token] ghp_ab"
+    assert out.endswith(b"event: end\n\n")
+
+
 def test_tokens_sent_as_json_strings_are_one_stream(scan):
     assert "".join(scan.events([json.dumps(each) for each in TOKEN])) == GITHUB_MARKER
 

@@ -316,3 +316,14 @@ def test_cutover_stops_prose_lets_calls_finish_and_keeps_the_rest(scan):
         assert call["arguments"] == '{"a": 1}'
         (cut,) = scan.guard.cuts
         assert cut.parts[""] == ["use ghp_", "[REDACTED:github-token] now"]
+
+
+def test_a_cutover_in_a_call_leaves_its_arguments_valid(scan):
+    events = scan.events(streams.chat([], json.dumps({"a": TOKEN, "b": 1})), on_risk="cutover")
+    cut = f"{GITHUB_MARKER} [continued at output/relay/1]"
+    assert json.loads(joined(events, "**.arguments")) == {"a": cut, "b": 1}
+
+
+def test_whole_values_are_redacted_rather_than_cut_over(scan):
+    assert scan.events([{"a": TOKEN}], on_risk="cutover") == [{"a": GITHUB_MARKER}]
+    assert not scan.guard.cuts

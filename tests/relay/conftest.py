@@ -1,13 +1,18 @@
 import contextlib
+import json
+import re
 
 import aiohttp
 import pytest
 from aiohttp import web
 
 from handoff_filters import Redactor
+from handoff_gateway.config import parse_config
 from handoff_gateway.config.relays import Upstream
 from handoff_gateway.server.relay.link import Link
 from handoff_gateway.server.relay.standalone import relay_app
+from handoff_gateway.server.run import running
+from tests.support.upstreams import KEY, VAULT_ENTRY
 
 REDACTOR = Redactor()
 
@@ -44,3 +49,39 @@ class Network:
 async def net():
     async with contextlib.AsyncExitStack() as stack:
         yield Network(stack, await stack.enter_async_context(aiohttp.ClientSession()))
+
+
+class Site:
+    """A real gateway with one upstream, `model`, and one agent, `writer`."""
+
+    key = KEY
+
+    def __init__(self, net, data):
+        self.net, self.data = net, data
+
+    async def start(self, handler, vault=VAULT_ENTRY, **settings):
+        config = {
+            "server": {"port": 0, "data": str(self.data)},
+            "upstreams": {"model": {"url": f"{await self.net.upstream(handler)}/v1", **settings}},
+            "vault": {"main": vault} if vault else {},
+        }
+        started = await self.net.stack.enter_async_context(running(parse_config(config)))
+        self.gateway, self.root = started.gateway, started.url
+        self.url = f"{started.url}/v1/upstreams/model"
+        self.token = await self.gateway.tokens.add("writer")
+        self.auth = {"Authorization": f"Bearer {self.token}"}
+
+    async def get(self, url=None, **options):
+        options.setdefault("headers", self.auth)
+        async with self.net.http.get(url or self.url, **options) as response:
+            return response, await response.read()
+
+    async def entry(self, text):
+        (pointer,) = set(re.findall(r"\[continued at (\S+?)\]", text))
+        return json.loads((await self.get(f"{self.root}/v1/board/{pointer}"))[1])["value"]
+
+
+@pytest.fixture
+def site(net, tmp_path, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", KEY)
+    return Site(net, tmp_path / "data")

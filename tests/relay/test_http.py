@@ -273,6 +273,14 @@ async def test_a_blocked_request_never_reaches_the_upstream(net):
     assert (error["id"], error["error"]["data"], seen) == (4, {"code": "blocked"}, [])
 
 
+async def test_an_error_in_a_json_rpc_stream_answers_the_request(net):
+    progress = {"jsonrpc": "2.0", "method": "notifications/progress", "params": {"message": TOKEN}}
+    relay = await net.relay(streaming(sse([progress])), on_risk="block")
+    _, body = await fetch(net, relay, "POST", json={"jsonrpc": "2.0", "id": 9, "method": "a"})
+    (error,) = parse_sse(body)
+    assert (error["id"], error["error"]["data"]) == (9, {"code": "blocked"})
+
+
 async def test_observe_counts_and_changes_nothing(net, caplog):
     caplog.set_level(logging.DEBUG)
     stream = sse(streams.chat(list(TOKEN))[:-1]) + b"data: {broken\n\n"

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 
 import pytest
 
@@ -20,7 +21,7 @@ MESSAGES = [{"role": "user", "content": "Go"}]
 
 
 @contextlib.asynccontextmanager
-async def chat(url):
+async def chat(url, key="key"):
     async def ask():
         async with client.chat.completions.stream(model="m", messages=MESSAGES) as stream:
             message = (await stream.get_final_completion()).choices[0].message
@@ -28,12 +29,12 @@ async def chat(url):
         assert (message.role, call.id, call.function.name) == ("assistant", "call_0", "run")
         return message.content, json.loads(call.function.arguments)
 
-    async with openai.AsyncOpenAI(base_url=url, api_key="key", max_retries=0) as client:
+    async with openai.AsyncOpenAI(base_url=url, api_key=key, max_retries=0) as client:
         yield ask
 
 
 @contextlib.asynccontextmanager
-async def responses(url):
+async def responses(url, key="key"):
     async def ask():
         async with client.responses.stream(model="m", input="Go") as stream:
             deltas = [event.delta async for event in stream if event.type.endswith(".delta")]
@@ -41,29 +42,29 @@ async def responses(url):
         assert "".join(deltas) == final.output_text + final.output[1].arguments
         return final.output_text, json.loads(final.output[1].arguments)
 
-    async with openai.AsyncOpenAI(base_url=url, api_key="key", max_retries=0) as client:
+    async with openai.AsyncOpenAI(base_url=url, api_key=key, max_retries=0) as client:
         yield ask
 
 
 @contextlib.asynccontextmanager
-async def messages(url):
+async def messages(url, key="key"):
     async def ask():
         async with client.messages.stream(model="m", max_tokens=9, messages=MESSAGES) as stream:
             text, call = (await stream.get_final_message()).content
         return text.text, call.input
 
-    async with anthropic.AsyncAnthropic(base_url=url, api_key="key", max_retries=0) as client:
+    async with anthropic.AsyncAnthropic(base_url=url, api_key=key, max_retries=0) as client:
         yield ask
 
 
 @contextlib.asynccontextmanager
-async def gemini(url):
+async def gemini(url, key="key"):
     async def ask():
         stream = await client.models.generate_content_stream(model="m", contents="Go")
         parts = [part async for chunk in stream for part in chunk.candidates[0].content.parts]
         return "".join(part.text or "" for part in parts), parts[-1].function_call.args
 
-    async with genai.Client(api_key="key", http_options={"base_url": url}).aio as client:
+    async with genai.Client(api_key=key, http_options={"base_url": url}).aio as client:
         yield ask
 
 
@@ -104,6 +105,20 @@ async def test_a_key_is_hidden_at_every_cut(net, provider):
         for text, value in zip(cuts(TOKEN), cuts(github_token(1)), strict=True):
             provider.will_say(["use ", *text], value)
             assert await ask() == (f"use {GITHUB_MARKER}", {"token": GITHUB_MARKER})
+
+
+@pytest.mark.parametrize("on_risk", ["redact", "cutover"])
+async def test_through_a_gateway_with_its_token_as_the_key(site, provider, on_risk):
+    await site.start(provider.handle, on_risk=on_risk)
+    async with provider.client(site.url, site.token) as ask:
+        provider.will_say(["all ", "cle", "ar"], ["no", "ne"])
+        assert await ask() == ("all clear", {"token": "none"})
+        provider.will_say(f"you sent {site.key} to me", site.key)
+        text, arguments = await ask()
+    if on_risk == "cutover":
+        text = (await site.entry(text))["text"]
+    assert text == "you sent [REDACTED:vault] to me"
+    assert re.fullmatch(r"\[REDACTED:[\w-]+\]", arguments["token"])
 
 
 async def test_block_raises_the_clients_own_error(net, provider):

@@ -2,6 +2,12 @@
 
 from aiohttp import web
 
+from tests.support.secrets import random_text
+
+# In no vendor's format, so that only the vault can know it.
+KEY = f"{random_text(12, seed=7)}/+{random_text(18, seed=8)}"
+VAULT_ENTRY = {"upstream": "model", "agents": ["writer"], "env": "MODEL_KEY"}
+
 
 async def start_stream(request, content_type="text/event-stream", **headers):
     response = web.StreamResponse(headers={"Content-Type": content_type, **headers})

@@ -24,6 +24,13 @@ def loads(data: bytes) -> Any:
     return json.loads(data.decode())
 
 
+def loads_or_none(data: bytes) -> Any:
+    try:
+        return loads(data)
+    except (ValueError, RecursionError):
+        return None
+
+
 def dumps(value: Any) -> bytes:
     try:
         return orjson.dumps(value)

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from handoff_filters.dialects import codec
 from handoff_filters.dialects.catalog import UNKNOWN, recognise
 from handoff_filters.dialects.flows import Flow, Labels, context_of, label_of, labels_of
-from handoff_filters.dialects.guard import Channel, Guard
+from handoff_filters.dialects.guard import Guard
 from handoff_filters.dialects.paths import Place, find, get, replace, steps
+from handoff_filters.dialects.plain import PlainTexts
 from handoff_filters.dialects.shapes import Shapes
 from handoff_filters.dialects.table import Dialect, End, Message, Problem, Stop, Text, holds
 from handoff_filters.dialects.values import Values
@@ -46,14 +47,11 @@ class EventFilter:
         self._sticky: dict[Text, Labels] = {}
         self._shapes: Shapes[Flow] | None = None
         self._last = b"{}"
-        # Messages that are not JSON objects form one text: bare, or each a JSON string.
-        self._plain: Channel | None = None
-        self._plain_name: bytes | None = None
-        self._quoted = False
+        self._plain = PlainTexts(guard)
 
     @property
     def is_plain_text(self) -> bool:
-        return self._plain is not None
+        return bool(self._plain)
 
     def feed(self, data: bytes, name: bytes | None = None) -> Rewrite | None:
         """Scan one message of UTF-8. None means that it passes as it is. May raise Stop."""
@@ -74,11 +72,7 @@ class EventFilter:
         """The stream ended normally: release what is held. May raise Stop."""
         if self._failed:
             return []
-        released = self._release(self._flows.values())
-        if channel := self._plain:
-            self._plain = None
-            if tail := self.guard.close(channel):
-                released.append(Message(self._encode_plain(tail), self._plain_name))
+        released = self._release(self._flows.values()) + self._plain.close()
         if self.guard.blocked:
             raise self._blocked(released)
         self.guard.end_reply()
@@ -86,9 +80,10 @@ class EventFilter:
 
     def error(self, problem: Problem) -> Message:
         """The event with which this stream's protocol reports a failure."""
-        last = codec.loads(self._last)
-        event = self.dialect.error(problem, last if isinstance(last, dict) else {})
-        return Message(codec.dumps(event), self.dialect.error_name)
+        last, request = codec.loads(self._last), self.guard.json_rpc_request
+        dialect = recognise(request) if self.dialect is UNKNOWN else self.dialect
+        event = dialect.error(problem, request or (last if isinstance(last, dict) else {}))
+        return Message(codec.dumps(event), dialect.error_name)
 
     def _feed_unfamiliar(self, data: bytes, name: bytes | None) -> Rewrite | None:
         if data.strip() == _DONE and not (self._multiplexed and self._plain):
@@ -100,7 +95,7 @@ class EventFilter:
         except ValueError:
             event = _NOT_JSON
         # Among bare tokens, `{}` and `[1]` are only more text.
-        if isinstance(event, dict | list) and (self._plain is None or b'":' in data):
+        if isinstance(event, dict | list) and (name not in self._plain or b'":' in data):
             return self._feed_json(event, data, name)
         if self.dialect is not UNKNOWN and data.lstrip().startswith((b"{", b"[")):
             raise Stop("bad_json", f"a message of the {self.dialect.name} stream is not valid JSON")
@@ -108,23 +103,14 @@ class EventFilter:
 
     def _feed_plain(self, parsed: Any, data: bytes, name: bytes | None) -> Rewrite | None:
         guard = self.guard
-        text = data.decode(errors="surrogateescape")
         if guard.policy.whole_messages or self.dialect is not UNKNOWN:
-            safe = guard.redact(text)
-            guard.check()
-            return None if safe == text else Rewrite([], safe.encode(errors="surrogateescape"))
-        if self._plain is None:
-            self._plain, self._quoted = guard.open("text"), isinstance(parsed, str)
-        self._quoted = self._quoted and isinstance(parsed, str)
-        self._plain_name, self.finished, self._failed = name, False, False
-        text = parsed if self._quoted else text
-        safe = guard.feed(self._plain, text)
+            clean = guard.redact_bytes(data)
+            return None if clean == data else Rewrite([], clean)
+        self.finished = self._failed = False
+        safe = self._plain.feed(data, name, parsed)
         if guard.blocked:
-            raise self._blocked([Message(self._encode_plain(safe), name)] if safe else [])
-        return None if safe == text else Rewrite([], self._encode_plain(safe))
-
-    def _encode_plain(self, text: str) -> bytes:
-        return codec.dumps(text) if self._quoted else text.encode(errors="surrogateescape")
+            raise self._blocked([Message(safe, name)] if safe else [])
+        return None if safe is None else Rewrite([], safe)
 
     def _feed_json(self, event: Any, data: bytes, name: bytes | None) -> Rewrite | None:
         guard = self.guard

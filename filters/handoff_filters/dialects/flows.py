@@ -47,11 +47,8 @@ class Flow:
     def is_whole_call(self) -> bool:
         if not self.text.call or self.text.named_by:
             return False
-        try:
-            arguments = "".join(self.channel.received).encode(errors="replace")
-            return isinstance(codec.loads(arguments), dict)
-        except ValueError:
-            return False
+        arguments = "".join(self.channel.received).encode(errors="replace")
+        return isinstance(codec.loads_or_none(arguments), dict)
 
     def is_ended_by(self, end: End, labels: Labels) -> bool:
         if end.only and self.text.name not in end.only:

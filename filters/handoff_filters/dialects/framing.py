@@ -17,6 +17,8 @@ _BETWEEN = re.compile(rb"(?::[^\r\n]*)?" + _EOL)
 _USUAL_EVENT = re.compile(
     rb"(?:id: ?\d{1,20}\r?\n)?(?:event: ?([^\r\n]*)\r?\n)?data: ?([^\r\n]*)\r?\n\r?\n"
 )
+# Bare text has no standard end, but a client that sees one of these events stops reading.
+_ENDING_NAMES = frozenset({b"end", b"done", b"close", b"complete", b"finish", b"stop"})
 # A protocol has a few dozen event names.
 _MAX_CLEAN_NAMES, _MAX_NAME_BYTES = 128, 128
 
@@ -61,12 +63,8 @@ class Framing(ABC):
             raise Stop("frame_too_large", message)
 
     def _check_complete(self, data: bytes) -> None:
-        try:
-            if data.strip() == b"[DONE]" or isinstance(codec.loads(data), dict | list):
-                return
-        except (ValueError, RecursionError):
-            pass
-        raise Stop("upstream_cut_off", "the stream ended in the middle of an event")
+        if data.strip() != b"[DONE]" and not isinstance(codec.loads_or_none(data), dict | list):
+            raise Stop("upstream_cut_off", "the stream ended in the middle of an event")
 
 
 class Sse(Framing):
@@ -123,10 +121,12 @@ class Sse(Framing):
         bom = _BOM if raw.startswith(_BOM) else b""
         lines = _lines(raw[len(bom) :])
         clean = [(self._scan_field(line), ending) for line, ending in lines]
-        self._guard.check()
         names = [_value(line) for line, _ in clean if _field(line) == b"event"]
         name = names[-1] if names else None
-        if clean == lines and len(self._clean_names) < _MAX_CLEAN_NAMES:
+        if name in _ENDING_NAMES:
+            if self.events.is_plain_text:
+                out += map(self.encode, self.events.close())
+        elif clean == lines and len(self._clean_names) < _MAX_CLEAN_NAMES:
             self._clean_names.add(name if len(name or b"") <= _MAX_NAME_BYTES else None)
         data = _data(lines)
         rewrite = None if data is None else self.events.feed(data, name)
@@ -138,10 +138,7 @@ class Sse(Framing):
             out.append(self.encode(Message(rewrite.data)))
 
     def _scan_field(self, line: bytes) -> bytes:
-        if not line or _field(line) == b"data":
-            return line
-        text = line.decode(errors="surrogateescape")
-        return self._guard.redact(text).encode(errors="surrogateescape")
+        return line if not line or _field(line) == b"data" else self._guard.redact_bytes(line)
 
 
 class Ndjson(Framing):
@@ -176,9 +173,7 @@ class Ndjson(Framing):
                 out += map(self.encode, rewrite.before)
                 line = rewrite.data
         elif data:
-            text = self._guard.redact(line.decode(errors="surrogateescape"))
-            self._guard.check()
-            line = text.encode(errors="surrogateescape")
+            line = self._guard.redact_bytes(line)
         out.append(line + ending)
 
 

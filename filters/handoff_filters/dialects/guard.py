@@ -61,6 +61,7 @@ class Channel:
     # Characters fed in as context, which must not come out.
     skip: int = 0
     has_pointer: bool = False
+    scanned_chars: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Cut:
     # Each channel's redacted text before the cut, and from it on.
     parts: dict[str, list[str]]
     findings: list[Finding]
+    scanned_chars: int
 
 
 class Guard:
@@ -81,7 +83,10 @@ class Guard:
         # Replies that ended after a cutover. The caller stores them before it sends their end.
         self.cuts: list[Cut] = []
         self.blocked: Stop | None = None
+        # If the stream answers one, its error must have that request's id.
+        self.json_rpc_request: dict[str, Any] | None = None
         self._new_pointer = new_pointer if policy.on_risk == "cutover" else None
+        self._is_simple = self._new_pointer is None
         self._open: dict[str, Channel] = {}
         self._opened = 0
         self._said: dict[str, str] = {}
@@ -95,7 +100,7 @@ class Guard:
         self._channels: list[Channel] = []
         self._names: Counter[str] = Counter()
         self._room = self.policy.max_body_bytes
-        self._hid = False
+        self._hid = self._is_due = False
 
     def open(self, name: str, *, call: bool = False, context: str = "") -> Channel:
         if len(self._open) >= _MAX_CHANNELS:
@@ -121,7 +126,15 @@ class Guard:
             channel.received.append(text)
         elif self.pointer:
             self._check_room()
-        return self._deliver(channel, self.scanner.feed(text, channel.id))
+        pieces = self.scanner.feed(text, channel.id)
+        # The usual case, one piece of clean text, is worth saving two calls on.
+        if len(pieces) == 1 and self._is_simple and not channel.skip:
+            (safe,) = pieces
+            if isinstance(safe, str):
+                if self._room > 0:
+                    channel.sent.append(safe)
+                return safe
+        return self._deliver(channel, pieces)
 
     def close(self, channel: Channel, *, repeated: bool = False) -> str:
         """Return the rest of a channel's text. `repeated` says that an event may give it again."""
@@ -129,6 +142,7 @@ class Guard:
         del self._open[channel.id]
         if repeated and self._room > 0:
             self._remember("".join(channel.received), "".join(channel.sent))
+        channel.scanned_chars = sum(map(len, channel.received))
         channel.received.clear()
         channel.sent.clear()
         return tail
@@ -139,7 +153,8 @@ class Guard:
         if self.pointer:
             self._check_room()
             parts = {c.name: ["".join(c.before), "".join(c.rest)] for c in self._channels}
-            self.cuts.append(Cut(self.pointer, parts, self._findings))
+            scanned = sum(channel.scanned_chars for channel in self._channels)
+            self.cuts.append(Cut(self.pointer, parts, self._findings, scanned))
         self._begin_reply()
 
     def as_sent(self, text: str) -> str | None:
@@ -155,6 +170,12 @@ class Guard:
         self.tally.scanned_chars += len(text)
         clean: str = self.redact_json(text)
         return clean
+
+    def redact_bytes(self, data: bytes) -> bytes:
+        """Scan text that may hold stray bytes, which stay as they are. May raise Stop."""
+        clean = self.redact(data.decode(errors="surrogateescape"))
+        self.check()
+        return clean.encode(errors="surrogateescape")
 
     def redact_json(self, value: Any) -> Any:
         # The scanner keeps only its first findings, and a connection may outlast them.
@@ -210,17 +231,23 @@ class Guard:
             self._weigh((finding,))
         if self.blocked:
             return ""
+        if self._is_due and self._new_pointer and not was_cut and text:
+            # Not before there is text to cut: a whole value has already had its second look.
+            self.pointer = self._new_pointer()
+            self.tally.cutovers += 1
         if self.pointer is None:
             if self._new_pointer and self._room > 0:
                 channel.before.append(text)
             return text
         channel.rest.append(text)
-        if channel.call and was_cut:
+        # Only at a marker is a call sure to be inside a string, where the pointer does no harm.
+        is_the_cut = finding is not None and not was_cut
+        if channel.call and not is_the_cut:
             return text
         if channel.has_pointer or not text:
             return ""
         channel.has_pointer = True
-        return f"{'' if was_cut else text} [continued at {self.pointer}]"
+        return f"{text if is_the_cut else ''} [continued at {self.pointer}]"
 
     def _weigh(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
@@ -233,9 +260,8 @@ class Guard:
             if self.policy.on_risk == "block" and not self.blocked:
                 message = f"the relay blocked text that holds a credential ({finding.rule})"
                 self.blocked = Stop("blocked", message, 422)
-            elif self._new_pointer and self.pointer is None:
-                self.pointer = self._new_pointer()
-                self.tally.cutovers += 1
+                self._is_simple = False
+            self._is_due = True
 
     def _remember(self, received: str, sent: str) -> None:
         if received and received not in self._said:

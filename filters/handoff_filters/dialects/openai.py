@@ -55,6 +55,7 @@ CHAT = Dialect(
 _STREAM = {"stream": "stream_id"}
 _ITEM = _STREAM | {"item": "item_id"}
 _PART = _ITEM | {"part": "content_index"}
+_RESPONSE = {"response": "response_id"}
 _COMMAND = {"command": "command_index"}
 _HEARD = "conversation.item.input_audio_transcription"
 
@@ -96,7 +97,7 @@ RESPONSES = Dialect(
     ),
     texts=(
         *(
-            Text(name, "delta", {"type": (f"{stem}.delta",)}, key, call=rows is _CALLS)
+            Text(name, "delta", {"type": (f"{stem}.delta",)}, key | _RESPONSE, call=rows is _CALLS)
             for rows in (_PROSE, _CALLS)
             for stem, name, key in rows
         ),
@@ -116,10 +117,9 @@ RESPONSES = Dialect(
         End({"type": ("response.content_part.done",)}, _PART),
         End({"type": ("response.output_item.done",)}, _STREAM | {"item": "item.id"}),
         End({"type": _REPLY_ENDS}, _STREAM, final=True),
-        # Realtime runs several responses at once, and has ended each item by now.
-        End({"type": ("response.done",)}, {"item": "response.id"}, final=True),
+        End({"type": ("response.done",)}, {"response": "response.id"}, final=True),
     ),
-    carry=("sequence_number", "output_index", "response_id", "event_id", "logprobs"),
+    carry=("sequence_number", "output_index", "event_id", "logprobs"),
     repeats=frozenset(
         {"text", "refusal", "transcript", "arguments", "input", "code", "command", "commands"}
         | {"stdout", "stderr"}

@@ -116,17 +116,15 @@ class Values:
         policy = self._guard.policy
         if any(secret in value for secret in policy.guarded):
             return True
-        probed = self._probe(payload[:_PROBE])
+        probed = policy.redactor.redact(payload[:_PROBE])
         return 0 <= probed.find("[REDACTED:") <= _CREDENTIAL_START
 
     def _spells_a_secret(self, value: Any) -> bool:
         strings = list(_strings(value))
-        return any(self._probe(text) != text for text in ("".join(strings), "\n".join(strings)))
-
-    def _probe(self, text: str) -> str:
-        """Scan without counting or learning what is found."""
+        texts = ["".join(strings), "\n".join(strings)]
+        # By a scanner of its own, so that what it finds is neither counted nor learned.
         policy = self._guard.policy
-        return policy.redactor.scanner(guarded=policy.guarded).redact(text)
+        return bool(policy.redactor.scanner(guarded=policy.guarded).redact_json(texts) != texts)
 
     def _join_parts(self, parts: list[Any]) -> None:
         """A stored task or reply keeps each chunk as a part, so neighbours are one text."""

@@ -14,6 +14,7 @@ from handoff_gateway import __version__
 _MODULES = {
     "redact": "redact",
     "rules": "rules",
+    "relay": "relay",
     "export": "transfer",
     "import": "transfer",
 }

@@ -19,7 +19,7 @@ _PUSH_FIELDS = ("taskPushNotificationConfig", "pushNotificationConfig")
 def refuse_push(call: Call, body: bytes) -> None:
     """A push notification goes straight to a webhook, where nothing would scan it."""
     wants_push = call.request.method == "POST" and call.path.endswith("/pushNotificationConfigs")
-    if b"ushNotificationConfig" in body and isinstance(request := _parse(body), dict):
+    if b"ushNotificationConfig" in body and isinstance(request := codec.loads_or_none(body), dict):
         configuration = get(request, ("params", "configuration")) or request.get("configuration")
         wants_push |= request.get("method") in _PUSH_METHODS
         wants_push |= any(get(configuration, (field,)) for field in _PUSH_FIELDS)
@@ -31,7 +31,7 @@ def rewrite_card(call: Call, target: Target, body: bytes) -> bytes:
     """Point an agent card at the relay. Any other body is returned as it is."""
     if not (call.path.endswith(_CARD_PATHS) or b'"supportedInterfaces"' in body):
         return body
-    document = _parse(body)
+    document = codec.loads_or_none(body)
     card = get(document, ("result",)) or document
     if not (isinstance(card, dict) and isinstance(card.get("capabilities"), dict)):
         return body
@@ -56,10 +56,3 @@ def _redirect(call: Call, target: Target, interface: Any) -> bool:
         return False
     interface["url"] = relayed
     return True
-
-
-def _parse(body: bytes) -> Any:
-    try:
-        return codec.loads(body)
-    except (ValueError, RecursionError):
-        return None

@@ -1,5 +1,6 @@
 """One request on its way through the relay."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -23,7 +24,14 @@ class Cutovers(NamedTuple):
     store: Callable[[Scanner, Cut], Awaitable[None]]
 
 
-@dataclass
+class Closing(NamedTuple):
+    """How a WebSocket is closed."""
+
+    code: int
+    reason: bytes = b""
+
+
+@dataclass(eq=False)
 class Call:
     request: web.Request
     # Below the relay's own prefix, and still percent-encoded.
@@ -31,6 +39,7 @@ class Call:
     query: str = field(repr=False)
     headers: CIMultiDict[str] = field(repr=False)
     prefix: str = ""
+    body: bytes = field(default=b"", repr=False)
     # The vault's values for this upstream, one of which is in `headers` or `query`.
     guarded: tuple[str, ...] = field(default=(), repr=False)
     cutovers: Cutovers | None = None
@@ -38,6 +47,7 @@ class Call:
     own_protocol: str | None = None
     # Headers that the gateway adds to the response.
     extra_headers: dict[str, str] = field(default_factory=dict)
+    dismissed: asyncio.Future[Closing] = field(default_factory=asyncio.Future)
 
     @classmethod
     def of(cls, request: web.Request, prefix: str = "", cutovers: Cutovers | None = None) -> "Call":
@@ -51,6 +61,15 @@ class Call:
     @property
     def public_base(self) -> str:
         return f"{self.request.scheme}://{self.request.host}{self.prefix}"
+
+    @property
+    def is_websocket(self) -> bool:
+        return self.request.headers.get("Upgrade", "").strip().lower() == "websocket"
+
+    def dismiss(self, closing: Closing) -> None:
+        """Close the call if it is a WebSocket, which would otherwise never end."""
+        if not self.dismissed.done():
+            self.dismissed.set_result(closing)
 
     async def store_cuts(self, guard: Guard) -> None:
         """Store what was cut over, so that a client who sees the end can follow the pointer."""

@@ -25,20 +25,20 @@ _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
 async def exchange(link: Link, call: Call) -> web.StreamResponse:
-    request, received = call.request, b""
+    request = call.request
     try:
         url = link.target.url(call.path, call.query)
         sent_headers = headers.for_upstream(call, scanned=link.enforces("responses"))
-        received = await _read_request(link, request)
-        body = await _scan_request(link, call, received)
-        if body != received:
+        call.body = await _read_request(link, request)
+        body = await _scan_request(link, call, call.body)
+        if body != call.body:
             _drop_digests(sent_headers)
         async with Watchdog(request, link.config.read_timeout_s):
             upstream = await link.session.request(
                 request.method, url, headers=sent_headers, data=body or None, allow_redirects=False
             )
     except Exception as error:
-        return failures.response(link.failed(request, error).problem, received)
+        return failures.response(link.failed(request, error).problem, call.body)
     return await forward_response(link, call, upstream)
 
 
@@ -48,7 +48,7 @@ async def forward_response(
     try:
         return await _Reply(link, call, upstream).forward()
     except Exception as error:
-        return failures.response(link.failed(call.request, error).problem)
+        return failures.response(link.failed(call.request, error).problem, call.body)
     finally:
         # A response that was read to its end has gone back to the pool; any other is cancelled.
         upstream.close()
@@ -181,6 +181,7 @@ class _Reply:
             ending: bytes | None = b""
         except Exception as error:
             self._upstream.close()
+            self._guard.json_rpc_request = failures.json_rpc_request(self._call.body)
             ending = body.ending(link.failed(request, error))
         with contextlib.suppress(ConnectionError):
             if ending is not None:
@@ -196,19 +197,21 @@ class _Reply:
     ) -> None:
         """Forward the body. What it leaves in `out`, even on failure, is safe to send."""
         read, cuts, compressor = self._upstream.content.readany, self._guard.cuts, self._compressor
-        limit, inflated = self._link.config.max_body_bytes, 0
+        limit, inflated, unanswered = self._link.config.max_body_bytes, 0, 0
         while chunk := await read():
             watchdog.waited = None
             if compressor and (inflated := inflated + len(chunk)) > limit:
                 raise _too_large(limit, 502)
-            if len(chunk) <= INLINE_BYTES:
+            # The chunk that completes a large event pays for all of it.
+            if (unanswered := unanswered + len(chunk)) <= INLINE_BYTES:
                 body.feed(chunk, out)
             else:
-                await _feed_in_slices(body, chunk, out)
+                await asyncio.to_thread(body.feed, chunk, out)
             if cuts:
                 await self._store_cuts(out)
             if data := b"".join(out):
                 out.clear()
+                unanswered = 0
                 await response.write(
                     self._compress(data, zlib.Z_SYNC_FLUSH) if compressor else data
                 )
@@ -228,10 +231,3 @@ class _Reply:
         if self._compressor is None:
             return data
         return self._compressor.compress(data) + self._compressor.flush(mode)
-
-
-async def _feed_in_slices(body: Body, chunk: bytes, out: list[bytes]) -> None:
-    """A burst of events must not keep the other streams waiting."""
-    for start in range(0, len(chunk), INLINE_BYTES):
-        body.feed(chunk[start : start + INLINE_BYTES], out)
-        await asyncio.sleep(0)

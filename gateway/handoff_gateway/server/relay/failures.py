@@ -3,16 +3,17 @@
 import os
 import ssl
 from http import HTTPStatus
+from typing import Any
 
 import aiohttp
 from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError
 
 from handoff_filters.dialects import codec
-from handoff_filters.dialects.catalog import recognise
+from handoff_filters.dialects.agents import MCP
 from handoff_filters.dialects.table import Problem, Stop, common_error
 from handoff_gateway.diagnostics import log_exception
-from handoff_gateway.protocol.errors import Code
+from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.relay.call import log
 
 _RETRYABLE = frozenset(code.value for code in Code if code.retryable)
@@ -40,16 +41,22 @@ def explain(error: Exception) -> Stop:
 def response(problem: Problem, request_body: bytes = b"") -> web.Response:
     """An HTTP error that the gateway's own clients, and the request's, can all read."""
     body = common_error(problem, {}) | {"retryable": problem.code in _RETRYABLE}
-    if problem.code == Code.BLOCKED and b'"jsonrpc"' in request_body:
-        try:
-            request = codec.loads(request_body)
-        except (ValueError, RecursionError):
-            request = None
-        if isinstance(request, dict) and "jsonrpc" in request:
-            # JSON-RPC reports an error inside a successful response.
-            body = recognise(request).error(problem, request)
-            problem = problem._replace(status=HTTPStatus.OK)
+    if problem.code == Code.BLOCKED and (request := json_rpc_request(request_body)):
+        # JSON-RPC reports an error inside a successful response.
+        body = MCP.error(problem, request)
+        problem = problem._replace(status=HTTPStatus.OK)
     return web.json_response(body=codec.dumps(body), status=problem.status)
+
+
+def json_rpc_request(body: bytes) -> dict[str, Any] | None:
+    request = codec.loads_or_none(body) if b'"jsonrpc"' in body else None
+    if isinstance(request, dict) and "jsonrpc" in request:
+        return {"jsonrpc": "2.0", "id": request.get("id")}
+    return None
+
+
+def refusal(error: GatewayError) -> web.Response:
+    return response(Problem(error.code, error.message, Code(error.code).status))
 
 
 def _stop(code: Code, message: str) -> Stop:

@@ -9,5 +9,4 @@ from handoff_gateway.server.relay.tunnel import tunnel
 
 
 async def forward(link: Link, call: Call) -> web.StreamResponse:
-    is_websocket = call.request.headers.get("Upgrade", "").strip().lower() == "websocket"
-    return await (tunnel if is_websocket else exchange)(link, call)
+    return await (tunnel if call.is_websocket else exchange)(link, call)

@@ -6,7 +6,7 @@ The source is read no faster than the sink takes it, and pings travel end to end
 import asyncio
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType, web
@@ -14,7 +14,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from handoff_filters.dialects.events import EventFilter, Rewrite
 from handoff_filters.dialects.table import Message, Stop
 from handoff_gateway.protocol.errors import Code
-from handoff_gateway.server.relay.call import Call
+from handoff_gateway.server.relay.call import Call, Closing
 from handoff_gateway.server.relay.link import INLINE_BYTES, Link
 
 Socket = web.WebSocketResponse[Any] | aiohttp.ClientWebSocketResponse[Any]
@@ -26,11 +26,6 @@ _MAX_CONTROL_BYTES = 125
 _QUIET_AFTER_CUT_S = 2.0
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
-
-
-class Closing(NamedTuple):
-    code: int
-    reason: bytes = b""
 
 
 class Pump:
@@ -108,16 +103,13 @@ class Pump:
                 return self.events.feed(data, _BINARY)
         elif _is_utf8(data, may_be_cut=False):
             # Silence in PCM audio is valid UTF-8 too, and holding any back would shift the rest.
-            clean = self.guard.redact(data.decode()).encode()
-            self.guard.check()
+            clean = self.guard.redact_bytes(data)
             return None if clean == data else Rewrite([], clean)
         self.guard.binary(data)
         return None
 
     def _scan_control(self, data: bytes) -> bytes:
-        if not (self._enforces and data):
-            return data
-        return self.guard.redact(data.decode("latin-1")).encode("latin-1")
+        return self.guard.redact_bytes(data) if self._enforces and data else data
 
     async def _finish(self) -> None:
         try:

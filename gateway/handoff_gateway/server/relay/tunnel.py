@@ -13,10 +13,10 @@ from handoff_filters.dialects.catalog import UNKNOWN
 from handoff_filters.dialects.table import Message, Problem, Stop
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.relay import failures, headers
-from handoff_gateway.server.relay.call import Call
+from handoff_gateway.server.relay.call import Call, Closing
 from handoff_gateway.server.relay.exchange import forward_response
 from handoff_gateway.server.relay.link import Link
-from handoff_gateway.server.relay.pump import Closing, Pump, Socket
+from handoff_gateway.server.relay.pump import Pump, Socket
 from handoff_gateway.server.relay.watchdog import Watchdog, has_left
 
 _PROTOCOL = "Sec-WebSocket-Protocol"
@@ -30,6 +30,8 @@ _CLOSE_CODES: dict[str, int] = {
 }
 _MAX_REASON_BYTES = 123
 _CLOSE_TIMEOUT_S = 10.0
+
+_Ending = asyncio.Future[Any]
 
 
 class _Declined(Exception):
@@ -106,32 +108,38 @@ def _offering(request: web.Request, protocol: str | None) -> web.Request:
 
 class _Connection:
     def __init__(self, link: Link, call: Call, client: Socket, upstream: Socket) -> None:
-        self._link, self._request = link, call.request
+        self._link, self._request, self._dismissed = link, call.request, call.dismissed
         self._client, self._upstream = client, upstream
         self.sending = Pump(link, call, "requests", client, upstream)
         self.receiving = Pump(link, call, "responses", upstream, client)
 
     async def run(self) -> None:
-        pumps = {asyncio.create_task(pump.run()): pump for pump in (self.receiving, self.sending)}
+        pumps: dict[_Ending, Pump] = {
+            asyncio.create_task(pump.run()): pump for pump in (self.receiving, self.sending)
+        }
         try:
-            done, _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-            first = next(task for task in pumps if task in done)
-            if isinstance(first.exception(), ConnectionError):
-                # A write failed, so the other pump is about to read why.
-                (other,) = pumps.keys() - {first}
-                await asyncio.wait([other], timeout=_CLOSE_TIMEOUT_S)
-                first = other if other.done() else first
+            first = await self._first_ending([*pumps, self._dismissed])
         finally:
             for task in pumps:
                 task.cancel()
             await asyncio.gather(*pumps, return_exceptions=True)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_CLOSE_TIMEOUT_S):
-                await self._end(first, pumps[first])
+                await self._end(first, pumps.get(first, self.receiving))
 
-    async def _end(self, task: asyncio.Task[Closing | None], pump: Pump) -> None:
+    async def _first_ending(self, endings: list[_Ending]) -> _Ending:
+        done, pending = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        if all(isinstance(ending.exception(), ConnectionError) for ending in done):
+            # A write failed, so the other pump is about to read why.
+            await asyncio.wait(
+                pending, timeout=_CLOSE_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED
+            )
+        ended = [ending for ending in endings if ending.done()]
+        return min(ended, key=lambda ending: isinstance(ending.exception(), ConnectionError))
+
+    async def _end(self, ending: _Ending, pump: Pump) -> None:
         try:
-            closing = task.result()
+            closing = ending.result()
             if pump is self.sending:
                 await self.receiving.keep_cut()
             if closing is None and (pump is self.sending or has_left(self._request)):

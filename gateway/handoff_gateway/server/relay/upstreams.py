@@ -1,0 +1,80 @@
+"""`/v1/upstreams/{name}/...`: the relay for the config's upstreams, behind the gateway's tokens."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+
+from aiohttp import web
+
+from handoff_gateway.config import ConfigError
+from handoff_gateway.protocol import names
+from handoff_gateway.protocol.errors import Close, Code, GatewayError
+from handoff_gateway.server.access import authenticate
+from handoff_gateway.server.relay import entries, failures
+from handoff_gateway.server.relay.call import Call, Closing
+from handoff_gateway.server.relay.link import Link
+from handoff_gateway.server.relay.proxy import forward
+from handoff_gateway.server.relay.vault import Vault, take_parameter, take_token
+from handoff_gateway.server.state import CONNECTIONS, GATEWAY
+
+LINKS = web.AppKey("links", dict[str, Link])
+_VAULT = web.AppKey("vault", Vault)
+
+
+def install(app: web.Application) -> None:
+    """Raises ConfigError for an upstream or a credential that cannot be used."""
+    gateway = app[GATEWAY]
+    config = gateway.config
+    if not all(map(names.NAME.fullmatch, config.upstreams)):
+        raise ConfigError(f"`upstreams`: a name is {names.GRAMMAR[names.NAME]}")
+    app[LINKS] = {
+        name: Link(name, upstream, gateway.redactor, config.risk.low_findings)
+        for name, upstream in config.upstreams.items()
+    }
+    app[_VAULT] = Vault(config.vault, config.upstreams)
+    app.cleanup_ctx.append(_connected)
+    app.router.add_route("*", r"/v1/upstreams/{name}{path:(/[\s\S]*)?}", _relay)
+
+
+async def _connected(app: web.Application) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        for link in app[LINKS].values():
+            await stack.enter_async_context(link)
+        yield
+
+
+async def _relay(request: web.Request) -> web.StreamResponse:
+    app, name = request.app, request.match_info["name"]
+    gateway = app[GATEWAY]
+    call = Call.of(request, prefix=f"/v1/upstreams/{name}")
+    slot = take_token(call)
+    if gateway.config.server.open:
+        take_parameter(call, "agent")
+    # An upstream's page must not run with the gateway's origin.
+    call.extra_headers["Content-Security-Policy"] = "sandbox"
+    try:
+        caller = await authenticate(request, slot.token if slot else None)
+        if name not in app[LINKS]:
+            raise GatewayError(Code.NOT_FOUND, "the config has no upstream of this name")
+        app[_VAULT].admit(caller.agent, name, call, slot)
+        call.cutovers = entries.on_board(gateway, caller.agent)
+        with app[CONNECTIONS].hold(caller, _Held(call)):
+            return await forward(app[LINKS][name], call)
+    except GatewayError as error:
+        return failures.refusal(error)
+
+
+class _Held:
+    """A call, as the gateway's list of connections sees it."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def probe(self) -> None:
+        """Pings are left to the two ends."""
+
+    def close(self, code: Close, reason: str) -> None:
+        call = self._call
+        call.dismiss(Closing(code, reason.encode()))
+        # A response may finish while the gateway drains, but not after its token is revoked.
+        if code is Close.REVOKED and not call.is_websocket and call.request.transport:
+            call.request.transport.abort()

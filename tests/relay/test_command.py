@@ -1,0 +1,59 @@
+import asyncio
+import json
+import re
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from handoff_gateway.cli import main
+from tests.support.secrets import GITHUB_MARKER, github_token, leaks
+from tests.support.upstreams import streaming
+
+TOKEN = github_token()
+
+
+async def test_the_command_relays_cuts_over_and_serves_the_entry(net, tmp_path):
+    lines = [{"piece": piece} for piece in f"use {TOKEN} now"] + [{"done": True}]
+    body = "".join(f"{json.dumps(line)}\n" for line in lines).encode()
+    upstream = await net.upstream(streaming(body, content_type="application/x-ndjson"))
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "handoff_gateway", "relay", upstream, "--port", "0"),
+        *("--on-risk", "cutover", "--data", tmp_path, "--text-path", "piece", "--end-when", "done"),
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
+        relay = (await process.stdout.readline()).decode().split()[1]
+        async with net.http.get(relay) as response:
+            text = "".join([json.loads(line).get("piece", "") async for line in response.content])
+        pointer = re.fullmatch(r"use \S+ \[continued at (\S+)\]", text)[1]
+        async with net.http.get(f"{relay}/_handoff/board/{pointer}") as response:
+            assert (await response.json())["value"]["text"] == f"use {GITHUB_MARKER} now"
+        async with net.http.get(relay, headers={"Host": "rebound.example"}) as response:
+            assert response.status == 403
+    finally:
+        process.terminate()
+        _, log = await process.communicate()
+    assert process.returncode == 0
+    assert b"github-token" in log
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert not leaks(TOKEN[4:], (log + stored).decode("latin-1"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["localhost:80"], "must be http://"),
+        ([f"http://me:{TOKEN}@localhost"], "use the vault"),
+        (["http://localhost", "--key-path", "id"], "text_path"),
+        (["http://localhost", "--text-path", "a..b"], "not a path"),
+        (["http://localhost", "--on-risk", "observe"], "is not one of"),
+    ],
+    ids=["scheme", "password", "key alone", "path", "observe"],
+)
+def test_bad_arguments_are_named(arguments, message):
+    result = CliRunner().invoke(main, ["relay", *arguments])
+    assert result.exit_code != 0
+    assert message in result.output
+    assert not leaks(TOKEN, result.output)
