@@ -1,0 +1,127 @@
+"""The operator's TOML file. An unknown key or a wrong type stops start-up, by name."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from handoff_filters.textfile import read_toml
+from handoff_gateway.config.relays import Credential, Upstream
+from handoff_gateway.config.routes import Queue, Route, Section
+from handoff_gateway.protocol import limits, names
+from handoff_gateway.protocol.envelope import OnRisk, Positive, Seconds
+
+_DAY = 86400.0
+
+
+class ConfigError(Exception):
+    """The configuration cannot be applied. The message is one line, and names the key."""
+
+
+class Server(Section, frozen=True, kw_only=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8765
+    data: str = "handoff-data"
+    store: str | None = None
+    open: bool = False
+    allow_origins: list[str] = []
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    workers: Annotated[int, msgspec.Meta(ge=1, le=256)] = 1
+
+
+class Scanner(Section, frozen=True, kw_only=True):
+    profile: Literal["live", "strict"] = "live"
+    rules: list[str] = []
+
+
+class Risk(Section, frozen=True, kw_only=True):
+    on_risk: OnRisk = "cutover"
+    risk_floor: OnRisk = "redact"
+    low_findings: Positive = 3
+
+
+class Limits(limits.Limits, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Retention(Section, frozen=True, kw_only=True):
+    handoffs_s: Seconds = 7 * _DAY
+    audit_s: Seconds = 90 * _DAY
+    versions: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
+
+
+class Grants(Section, frozen=True, kw_only=True):
+    read: list[str] = []
+    write: list[str] = []
+
+
+class Config(Section, frozen=True, kw_only=True):
+    server: Server = Server()
+    scanner: Scanner = Scanner()
+    risk: Risk = Risk()
+    limits: Limits = Limits()
+    retention: Retention = Retention()
+    agents: dict[str, Grants] = {}
+    routes: dict[str, Route] = {}
+    queues: dict[str, Queue] = {}
+    upstreams: dict[str, Upstream] = {}
+    vault: dict[str, Credential] = {}
+
+
+def load_config(path: Path) -> Config:
+    try:
+        table = read_toml(path)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    try:
+        return _relative_to(path.parent, parse_config(table))
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def parse_config(table: dict[str, object]) -> Config:
+    try:
+        config = msgspec.convert(table, Config)
+    except msgspec.ValidationError as error:
+        raise ConfigError(_name_the_key(str(error), table)) from None
+    for section in ("routes", "queues"):
+        for name in getattr(config, section):
+            if not names.NAME.fullmatch(name):
+                raise ConfigError(f"`{section}.{name}`: a name is {names.GRAMMAR[names.NAME]}")
+    return config
+
+
+def _name_the_key(message: str, table: dict[str, object]) -> str:
+    """msgspec writes `[...]` for the name of a table; find the one that it means."""
+    message = message.replace("Object contains unknown field", "unknown key")
+    for section in msgspec.structs.fields(Config):
+        members = table.get(section.name)
+        placeholder = f"$.{section.name}[...]"
+        if placeholder in message and isinstance(members, dict):
+            for name, member in members.items():
+                try:
+                    msgspec.convert({name: member}, section.type)
+                except msgspec.ValidationError:
+                    message = message.replace(placeholder, f"$.{section.name}.{name}")
+                    break
+    return message.replace("`$.", "`")
+
+
+def _relative_to(folder: Path, config: Config) -> Config:
+    """Paths in a file are relative to that file."""
+    replace = msgspec.structs.replace
+    server = config.server
+    paths = {
+        key: str(folder / value)
+        for key in ("data", "tls_cert", "tls_key")
+        if (value := getattr(server, key)) not in (None, getattr(Server(), key))
+    }
+    rules = [str(folder / path) for path in config.scanner.rules]
+    return replace(
+        config,
+        server=replace(server, **paths),
+        scanner=replace(config.scanner, rules=rules),
+        upstreams={name: each.relative_to(folder) for name, each in config.upstreams.items()},
+        vault={name: each.relative_to(folder) for name, each in config.vault.items()},
+    )

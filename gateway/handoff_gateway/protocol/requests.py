@@ -1,0 +1,166 @@
+"""Frames from a client. One that carries a `ref` gets exactly one answer with that `ref`."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from handoff_gateway.protocol.envelope import (
+    Count,
+    Envelope,
+    Positive,
+    Profile,
+    Refusal,
+    Seconds,
+)
+
+PageSize: TypeAlias = Annotated[int, Meta(ge=1, le=1000)]
+Declared: TypeAlias = Annotated[list[str], Meta(max_length=256)]
+
+
+class _Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    ref: Count | None = None
+
+
+class _OnHandoff(_Request, frozen=True, kw_only=True):
+    id: str
+    attempt: Positive | None = None  # A callee's fence: the frame counts for this attempt alone.
+
+
+class Open(Envelope, frozen=True, kw_only=True, tag="open"):
+    data: Any = None
+    secrets: Declared = []
+    ref: Count | None = None
+
+
+class Accept(_OnHandoff, frozen=True, kw_only=True, tag="accept"):
+    secrets: Declared = []
+
+
+class Refuse(_OnHandoff, frozen=True, kw_only=True, tag="refuse"):
+    refusal: Refusal
+
+
+class Chunk(_OnHandoff, frozen=True, kw_only=True, tag="chunk", gc=False):
+    text: str
+    seq: Positive | None = None
+    channel: str | None = None
+    reply: bool = False
+
+
+class End(_OnHandoff, frozen=True, kw_only=True, tag="end"):
+    channel: str | None = None
+    reply: bool = False
+
+
+class Complete(_OnHandoff, frozen=True, kw_only=True, tag="complete"):
+    result: Any = None
+
+
+class Fail(_OnHandoff, frozen=True, kw_only=True, tag="fail"):
+    message: str = ""
+
+
+class Cancel(_OnHandoff, frozen=True, kw_only=True, tag="cancel"):
+    pass
+
+
+class Renew(_OnHandoff, frozen=True, kw_only=True, tag="renew"):
+    pass
+
+
+class Resume(_OnHandoff, frozen=True, kw_only=True, tag="resume"):
+    after: Count = 0
+    reply: bool = False
+    checksum: Count | None = None  # CRC-32 of the UTF-8 text of chunks 1 to `after`.
+
+
+class Pause(_OnHandoff, frozen=True, kw_only=True, tag="pause"):
+    reply: bool = False
+
+
+class Inspect(_OnHandoff, frozen=True, kw_only=True, tag="inspect"):
+    pass
+
+
+class Decide(_OnHandoff, frozen=True, kw_only=True, tag="decide"):
+    action: Literal["release", "deny", "retry", "reroute"]
+    to: str | None = None
+
+
+class Propose(_OnHandoff, frozen=True, kw_only=True, tag="propose"):
+    score: float
+
+
+class Claim(_Request, frozen=True, kw_only=True, tag="claim"):
+    queue: str | None = None
+    lease_s: Seconds | None = None
+
+
+class Unclaim(_Request, frozen=True, kw_only=True, tag="unclaim"):
+    queue: str | None = None
+
+
+class Register(Profile, frozen=True, kw_only=True, tag="register"):
+    ref: Count | None = None
+
+
+class ListAgents(_Request, frozen=True, kw_only=True, tag="agents"):
+    capability: str | None = None
+
+
+class Get(_Request, frozen=True, kw_only=True, tag="get"):
+    key: str
+    version: Positive | None = None
+    field: str | Annotated[list[str], Meta(max_length=64)] | None = None
+
+
+class Put(_Request, frozen=True, kw_only=True, tag="put"):
+    key: str
+    value: Any
+    if_version: Count | None = None  # 0 means that the key must not exist.
+    ttl_s: Seconds | None = None
+
+
+class Delete(_Request, frozen=True, kw_only=True, tag="delete"):
+    key: str
+    if_version: Count | None = None
+
+
+class History(_Request, frozen=True, kw_only=True, tag="history"):
+    key: str
+
+
+class ListKeys(_Request, frozen=True, kw_only=True, tag="list"):
+    prefix: str = ""
+    after: str | None = None
+    limit: PageSize = 100
+
+
+class Watch(_Request, frozen=True, kw_only=True, tag="watch"):
+    prefix: str = ""
+
+
+class Unwatch(_Request, frozen=True, kw_only=True, tag="unwatch"):
+    prefix: str = ""
+
+
+HandoffRequest: TypeAlias = (
+    Open
+    | Accept
+    | Refuse
+    | Chunk
+    | End
+    | Complete
+    | Fail
+    | Cancel
+    | Renew
+    | Resume
+    | Pause
+    | Inspect
+    | Decide
+    | Propose
+)
+BoardRequest: TypeAlias = Get | Put | Delete | History | ListKeys
+Request: TypeAlias = (
+    HandoffRequest | BoardRequest | Watch | Unwatch | Claim | Unclaim | Register | ListAgents
+)
