@@ -1,0 +1,106 @@
+"""Who did what, and when. A record names things and never holds their content."""
+
+import secrets
+from collections.abc import Callable
+
+import msgspec
+
+from handoff_gateway.core.indexes import SEPARATOR, stamp
+from handoff_gateway.store.contract import Add, Change, Remove, Store
+
+_ALL = "audit"
+_PAGE = 500
+
+
+class AuditRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    time: float
+    agent: str
+    action: str
+    handoff: str | None = None
+    key: str | None = None
+    version: int | None = None
+    detail: str | None = None
+
+
+class AuditPage(msgspec.Struct, frozen=True):
+    records: list[AuditRecord]
+    next: str | None
+
+
+class Audit:
+    """A record is itself the member of each index that lists it, behind its time."""
+
+    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+        self._store = store
+        self._clock = clock
+
+    def note(
+        self,
+        agent: str,
+        action: str,
+        *,
+        handoff: str | None = None,
+        key: str | None = None,
+        version: int | None = None,
+        detail: str | None = None,
+    ) -> list[Change]:
+        """The changes that record an action, to be committed with it."""
+        record = AuditRecord(
+            time=self._clock(),
+            agent=agent,
+            action=action,
+            handoff=handoff,
+            key=key,
+            version=version,
+            detail=detail,
+        )
+        cursor = stamp(record.time) + secrets.token_hex(3)
+        member = f"{cursor}{SEPARATOR}{msgspec.json.encode(record).decode()}"
+        return [Add(index, member) for index in _indexes(agent, handoff, key)]
+
+    async def query(
+        self,
+        *,
+        agent: str | None = None,
+        handoff: str | None = None,
+        key: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        before: str | None = None,
+        limit: int = 100,
+    ) -> AuditPage:
+        """The newest records that match. `before` is the `next` of an earlier page."""
+        members = await self._store.members(
+            _indexes(agent, handoff, key)[-1],
+            after=None if since is None else stamp(since),
+            before=before or (None if until is None else stamp(until + 1e-6)),
+            limit=limit,
+            reverse=True,
+        )
+        records = [
+            record
+            for record in map(_parse, members)
+            if agent in (None, record.agent) and handoff in (None, record.handoff)
+        ]
+        more = len(members) == limit
+        return AuditPage(records, members[-1].partition(SEPARATOR)[0] if more else None)
+
+    async def prune(self, older_than: float) -> None:
+        while members := await self._store.members(_ALL, before=stamp(older_than), limit=_PAGE):
+            await self._store.commit(
+                [
+                    Remove(index, member)
+                    for member, record in zip(members, map(_parse, members), strict=True)
+                    for index in _indexes(record.agent, record.handoff, record.key)
+                ]
+            )
+
+
+def _parse(member: str) -> AuditRecord:
+    return msgspec.json.decode(member.partition(SEPARATOR)[2], type=AuditRecord)
+
+
+def _indexes(agent: str | None, handoff: str | None, key: str | None) -> list[str]:
+    """Broadest first."""
+    scopes = {"agent": agent, "handoff": handoff, "key": key}
+    return [_ALL, *(f"audit/{scope}/{name}" for scope, name in scopes.items() if name)]

@@ -1,0 +1,79 @@
+"""Work that runs beside the requests: tasks on the loop, and scanning off it."""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from typing import Any, TypeVar, TypeVarTuple
+
+from handoff_gateway.diagnostics import log_exception
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.store.contract import Unavailable
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+logger = logging.getLogger("handoff_gateway")
+
+# A thread shares the interpreter lock with the event loop, so every token would wait on a long
+# scan. From this many characters on, that costs more than copying the text to a process.
+_PROCESS_FROM = 256 * 1024
+
+
+class Background:
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._pool: ProcessPoolExecutor | None = None
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run work that nobody awaits. If the store fails it, upkeep does it again later."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, Unavailable | GatewayError):
+            log_exception(logger, "a background task failed", error)
+
+    async def offload(self, work: Callable[[*Args], T], *args: *Args, size: int = 0) -> T:
+        """Run a scan of `size` characters off the loop. Function and arguments must pickle."""
+        if size < _PROCESS_FROM:
+            return await asyncio.to_thread(work, *args)
+        pool = self._pool = self._pool or ProcessPoolExecutor(
+            max(1, min(4, (os.cpu_count() or 1) // 2)),
+            multiprocessing.get_context("spawn"),
+            _become_worker,
+        )
+        try:
+            return await asyncio.get_running_loop().run_in_executor(pool, work, *args)
+        except BrokenExecutor:
+            self._pool = None
+            raise GatewayError(Code.OVERLOADED, "a scanning process died; try again") from None
+
+    async def close(self) -> None:
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)
+        if self._pool:
+            await asyncio.to_thread(self._pool.shutdown, cancel_futures=True)
+
+
+def _become_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(10)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(0)

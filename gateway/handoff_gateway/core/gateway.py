@@ -1,0 +1,138 @@
+"""One node: the parts of the core, wired together over a store."""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeAlias
+
+from handoff_filters import Redactor
+from handoff_gateway.config import Config
+from handoff_gateway.core.audit import Audit
+from handoff_gateway.core.background import Background
+from handoff_gateway.core.bids import Bids
+from handoff_gateway.core.board import Board
+from handoff_gateway.core.bus import Bus
+from handoff_gateway.core.directory import Directory
+from handoff_gateway.core.handoffs import Handoffs
+from handoff_gateway.core.health import WatchedStore
+from handoff_gateway.core.ledger import Ledger
+from handoff_gateway.core.log import Logs
+from handoff_gateway.core.observer import Observer
+from handoff_gateway.core.offers import Offers
+from handoff_gateway.core.opening import Opener
+from handoff_gateway.core.oversight import Oversight
+from handoff_gateway.core.permissions import Permissions
+from handoff_gateway.core.quotas import Quotas
+from handoff_gateway.core.record import Peer
+from handoff_gateway.core.routing import AskModel, Routing
+from handoff_gateway.core.screen import Screen
+from handoff_gateway.core.streams import Streams
+from handoff_gateway.core.tokens import Tokens
+from handoff_gateway.core.upkeep import Upkeep
+from handoff_gateway.protocol import events, requests
+from handoff_gateway.store.contract import Store, Unavailable
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.session import Session
+
+# The requests that mean the same on a socket and over HTTP, since they subscribe to nothing.
+Operation: TypeAlias = (
+    requests.Chunk
+    | requests.End
+    | requests.Refuse
+    | requests.Complete
+    | requests.Fail
+    | requests.Cancel
+    | requests.Renew
+    | requests.Inspect
+    | requests.Decide
+    | requests.Register
+    | requests.ListAgents
+    | requests.BoardRequest
+)
+
+
+class Gateway:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        redactor: Redactor,
+        *,
+        ask_model: AskModel | None = None,
+        observer: Observer | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.config = config
+        self.redactor = redactor
+        self.clock = clock
+        self.observer = observer or Observer()
+        self.node = secrets.token_hex(8)
+        self.draining = False
+        self.sessions: dict[str, set[Session]] = {}
+
+        self.store = WatchedStore(store, self.observer)
+        self.bus = Bus(self.store)
+        self.background = Background()
+        self.quotas = Quotas(config.limits)
+        self.screen = Screen(redactor, config, self.background, self.observer)
+        self.audit = Audit(self.store, clock)
+        self.tokens = Tokens(self.store)
+        self.permissions = Permissions(config, self.store)
+        self.directory = Directory(self.store, self.screen, self.background, self.node)
+        self.logs = Logs(self.store, self.bus, self.background)
+        self.board = Board(
+            self.store, self.screen, self.permissions, self.audit, config.retention, clock
+        )
+
+        self.ledger = Ledger(self)
+        self.upkeep = Upkeep(self)
+        self.routing = Routing(self, ask_model)
+        self.bids = Bids(self)
+        self.offers = Offers(self)
+        self.opener = Opener(self)
+        self.streams = Streams(self)
+        self.handoffs = Handoffs(self)
+        self.oversight = Oversight(self)
+
+    async def start(self) -> None:
+        await self.upkeep.start()
+
+    async def close(self) -> None:
+        """Commit what was forwarded, and leave. Close the sessions first."""
+        try:
+            with suppress(Unavailable):
+                await self.logs.flush_all()
+                await self.upkeep.bury(self.node)
+        finally:
+            await self.background.close()
+            await self.store.close()
+
+    async def perform(self, peer: Peer, request: Operation) -> events.Answer | None:
+        match request:
+            case requests.Chunk():
+                await self.streams.write(peer, request)
+            case requests.End():
+                await self.streams.end(peer, request)
+            case requests.Refuse():
+                await self.handoffs.refuse(peer, request)
+            case requests.Complete():
+                await self.handoffs.complete(peer, request)
+            case requests.Fail():
+                await self.handoffs.fail(peer, request)
+            case requests.Cancel():
+                await self.handoffs.cancel(peer, request)
+            case requests.Renew():
+                await self.handoffs.renew(peer, request)
+            case requests.Register():
+                await self.directory.register(peer.agent, request)
+            case requests.Inspect():
+                return await self.oversight.inspect(peer.agent, request.id)
+            case requests.Decide():
+                return await self.oversight.decide(peer.agent, request)
+            case requests.ListAgents():
+                return events.Agents(agents=await self.directory.agents(request.capability))
+            case _:
+                return await self.board.handle(peer.agent, request)
+        return None

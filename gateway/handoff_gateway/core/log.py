@@ -1,0 +1,248 @@
+"""The log of one stream, which is also its only buffer.
+
+A chunk goes to the readers that are keeping up at once, and to the store with the next batch.
+Memory holds only the uncommitted tail. A reader that falls behind costs a cursor: it catches up
+from the store at its own pace, and rejoins the live ones.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Protocol, TypeAlias
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from handoff_filters import Scanned
+from handoff_gateway.core.background import Background
+from handoff_gateway.core.bus import Bus
+from handoff_gateway.store.contract import Append, LogEntry, Store, Unavailable
+
+Piece: TypeAlias = tuple[Scanned, str]  # Text, and its channel.
+
+# An entry is a batch of pieces, at the position of its last. A retry can make batches overlap.
+encode_batch = msgspec.msgpack.Encoder().encode
+_decode_batch = msgspec.msgpack.Decoder(list[Piece]).decode
+
+# A lone gateway's readers never wait for a commit, so its batches can be large and few.
+# Readers on other nodes see a chunk only once it is stored.
+_LONE_FLUSH_S = 0.25
+_SHARED_FLUSH_S = 0.005
+_RETRY_S = 0.5
+_TAIL_LIMIT = 128 * 1024  # Past this, the writer waits for a commit.
+_PIECE_OVERHEAD = 16
+_ENTRIES_PER_READ = 8  # Bounds what a stalled reader holds.
+
+
+def log_name(handoff_id: str, reply: bool) -> str:
+    return f"log/{handoff_id}/{'reply' if reply else 'request'}"
+
+
+def pieces_of(entries: Iterable[LogEntry], after: int = 0) -> list[Piece]:
+    pieces: list[Piece] = []
+    for position, data in entries:
+        pieces += _decode_batch(data)[after - position :]
+        after = position
+    return pieces
+
+
+class Sink(Protocol):
+    def deliver(self, seq: int, text: Scanned, channel: str) -> bool:
+        """Take a chunk, and say whether there is room for another."""
+
+    async def drained(self) -> None: ...
+
+    def caught_up(self) -> None: ...
+
+    def lost(self) -> None:
+        """Chunks that were delivered will not be stored: another node's writer took over."""
+
+
+class Follower:
+    def __init__(self, log: "StreamLog", after: int, sink: Sink) -> None:
+        self.after = after
+        self.sink = sink
+        self._log = log
+        self._catching_up: asyncio.Task[None] | None = None
+        self._poked = False
+
+    @property
+    def is_current(self) -> bool:
+        return self._catching_up is None
+
+    def poke(self) -> None:
+        """Look for chunks that did not come through `append`."""
+        if self._catching_up:
+            self._poked = True
+        elif not self._log.writer or self.after < self._log.length:
+            self._fall_behind()
+
+    def stop(self) -> None:
+        self._log.followers = [each for each in self._log.followers if each is not self]
+        if self._catching_up:
+            self._catching_up.cancel()
+
+    def push(self, seq: int, text: Scanned, channel: str) -> None:
+        if self._catching_up is None and seq == self.after + 1:
+            self.after = seq
+            if not self.sink.deliver(seq, text, channel):
+                self._fall_behind()
+        elif seq > self.after:
+            self.poke()
+
+    def _fall_behind(self) -> None:
+        if self in self._log.followers:
+            self._catching_up = self._log.logs.background.spawn(self._catch_up())
+
+    async def _catch_up(self) -> None:
+        while True:
+            await self.sink.drained()
+            self._poked = False
+            try:
+                pieces = await self._log.read(self.after)
+            except Unavailable:
+                await asyncio.sleep(_RETRY_S)
+                continue
+            if not pieces and not self._poked:
+                break
+            for text, channel in pieces:
+                self.after += 1
+                if not self.sink.deliver(self.after, text, channel):
+                    await self.sink.drained()
+        self._catching_up = None
+        self.sink.caught_up()
+
+
+class StreamLog:
+    def __init__(self, name: str, logs: "Logs") -> None:
+        self.name = name
+        self.logs = logs
+        self.writer = ""  # Set while this node writes the log; only then is `length` known.
+        self.length = 0
+        self.followers: list[Follower] = []
+        self.needs_flush = False
+        self._tail: list[Piece] = []
+        self._tail_size = 0
+
+    @property
+    def committed(self) -> int:
+        return self.length - len(self._tail)
+
+    def follow(self, after: int, sink: Sink) -> Follower:
+        """Deliver each chunk past `after` once and in order, stored ones first."""
+        follower = Follower(self, after, sink)
+        self.followers = [*self.followers, follower]  # A new list, as `append` may be iterating.
+        follower.poke()
+        return follower
+
+    def append(self, text: Scanned, channel: str) -> None:
+        if not self._tail:
+            self.logs.flush_soon(self)
+        self._tail.append((text, channel))
+        self._tail_size += len(text) + _PIECE_OVERHEAD
+        self.needs_flush = self._tail_size > _TAIL_LIMIT
+        self.length = seq = self.length + 1
+        for follower in self.followers:
+            follower.push(seq, text, channel)
+
+    async def flush(self) -> None:
+        await self.logs.flush([self])
+
+    async def read(self, after: int) -> list[Piece]:
+        if self.writer and after >= self.committed:
+            return self._tail[after - self.committed :]
+        return pieces_of(await self.logs.store.read(self.name, after, _ENTRIES_PER_READ), after)
+
+    async def entries(self) -> list[LogEntry]:
+        """All that is committed."""
+        entries: list[LogEntry] = []
+        page_size = 1024
+        while True:
+            after = entries[-1].position if entries else 0
+            page = await self.logs.store.read(self.name, after, page_size)
+            entries += page
+            if len(page) < page_size:
+                return entries
+
+    def assign(self, writer: str, length: int) -> None:
+        self.writer, self.length = writer, length
+
+    def resign(self) -> None:
+        committed, had_tail = self.committed, bool(self._tail)
+        self.writer = ""
+        self._trim(len(self._tail))
+        for follower in self.followers:
+            if had_tail and follower.after > committed:
+                follower.sink.lost()
+            else:
+                follower.poke()
+
+    def batch(self) -> Append | None:
+        if not self._tail:
+            return None
+        return Append(self.name, self.writer, self.length, encode_batch(self._tail))
+
+    def stored(self, batch: Append, accepted: bool) -> None:
+        if batch.writer != self.writer:
+            return
+        if accepted:
+            self._trim(max(0, batch.position - self.committed))
+        else:
+            self.resign()
+
+    def _trim(self, count: int) -> None:
+        del self._tail[:count]
+        self._tail_size = sum(len(text) + _PIECE_OVERHEAD for text, _ in self._tail)
+        self.needs_flush = self._tail_size > _TAIL_LIMIT
+        if self._tail:
+            self.logs.flush_soon(self)
+
+
+class Logs:
+    """The logs in use on this node, committed together in one call to the store."""
+
+    def __init__(self, store: Store, bus: Bus, background: Background) -> None:
+        self.store = store
+        self.background = background
+        self._open: WeakValueDictionary[str, StreamLog] = WeakValueDictionary()
+        self._dirty: set[StreamLog] = set()
+        self._flushing: asyncio.Task[None] | None = None
+        bus.on("log", self._grew)
+
+    def get(self, handoff_id: str, reply: bool) -> StreamLog:
+        name = log_name(handoff_id, reply)
+        if (log := self._open.get(name)) is None:
+            log = self._open[name] = StreamLog(name, self)
+        return log
+
+    def flush_soon(self, log: StreamLog) -> None:
+        self._dirty.add(log)
+        if self._flushing is None:
+            self._flushing = self.background.spawn(self._keep_flushing())
+
+    async def flush(self, logs: Iterable[StreamLog]) -> None:
+        batches = {log: batch for log in logs if (batch := log.batch())}
+        if batches:
+            rejected = await self.store.append(list(batches.values()))
+            for log, batch in batches.items():
+                log.stored(batch, log.name not in rejected)
+
+    async def flush_all(self) -> None:
+        await self.flush(list(self._open.values()))
+
+    async def _keep_flushing(self) -> None:
+        try:
+            while self._dirty:
+                await asyncio.sleep(_SHARED_FLUSH_S if self.store.shared else _LONE_FLUSH_S)
+                dirty, self._dirty = self._dirty, set()
+                try:
+                    await self.flush(dirty)
+                except Unavailable:
+                    self._dirty |= dirty
+                    await asyncio.sleep(_RETRY_S)
+        finally:
+            self._flushing = None
+
+    def _grew(self, rest: str, _: bytes) -> None:
+        if log := self._open.get(f"log/{rest}"):
+            for follower in log.followers:
+                follower.poke()

@@ -1,0 +1,105 @@
+"""The way in for everything that is not a stream: names are checked, whole values scanned."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NewType
+
+import msgspec
+
+from handoff_filters import Finding, Redactor, RiskMeter, Scanner
+from handoff_gateway.config import Config
+from handoff_gateway.core.background import Background
+from handoff_gateway.core.observer import Observer
+from handoff_gateway.protocol import names
+from handoff_gateway.protocol.codec import encode
+from handoff_gateway.protocol.errors import Code, GatewayError
+
+# JSON whose every string came from the scanner. The blackboard takes nothing else.
+ScannedJson = NewType("ScannedJson", bytes)
+
+_INLINE_BYTES = 4096  # Scanning this much is quicker than handing it to a thread.
+
+
+class Screened(NamedTuple):
+    json: ScannedJson
+    findings: Sequence[Finding]
+    scanner: Scanner  # Knows the values that it found.
+
+    @property
+    def value(self) -> Any:
+        return msgspec.json.decode(self.json)
+
+
+class Screen:
+    def __init__(
+        self, redactor: Redactor, config: Config, background: Background, observer: Observer
+    ) -> None:
+        self._redactor = redactor
+        self._config = config
+        self._background = background
+        self._observer = observer
+
+    def is_clean(self, text: str, grammar: re.Pattern[str]) -> bool:
+        return bool(grammar.fullmatch(text)) and self._redactor.redact(text) == text
+
+    def check(self, what: str, text: str, grammar: re.Pattern[str] = names.NAME) -> str:
+        """A name is stored and shown as it is, so one that holds a secret is refused."""
+        code = Code.BAD_KEY if grammar in (names.KEY, names.KEY_PREFIX) else Code.BAD_NAME
+        if not grammar.fullmatch(text):
+            raise GatewayError(code, f"{what} must be {names.GRAMMAR[grammar]}")
+        if not self.is_clean(text, grammar):
+            raise GatewayError(code, f"{what} holds what looks like a credential; choose another")
+        return text
+
+    def scanner(self, secrets: Sequence[str] = ()) -> Scanner:
+        # One more than the limit, which counts named channels only.
+        scanner = self._redactor.scanner(max_channels=self._config.limits.channels + 1)
+        self.declare(scanner, secrets)
+        return scanner
+
+    def declare(self, scanner: Scanner, secrets: Sequence[str]) -> None:
+        if not secrets:
+            return
+        if sum(map(len, secrets)) > 64 * 1024:
+            raise GatewayError(Code.BAD_REQUEST, "`secrets` holds more than 65536 characters")
+        try:
+            scanner.declare(secrets)
+        except ValueError as error:
+            raise GatewayError(Code.BAD_REQUEST, f"`secrets`: {error}") from None
+
+    def meter(self) -> RiskMeter:
+        return RiskMeter(low_findings=self._config.risk.low_findings)
+
+    def is_risky(self, findings: Sequence[Finding]) -> bool:
+        return any(map(self.meter().add, findings))
+
+    async def scan(self, value: Any, knowing: Scanner | None = None) -> Screened:
+        raw = encode(value)
+        scanner = knowing.fork() if knowing else self.scanner()
+        depth = self._config.limits.json_depth
+        if len(raw) <= _INLINE_BYTES:
+            screened = _scan(raw, scanner, depth)
+        else:
+            screened = await self._background.offload(_scan, raw, scanner, depth, size=len(raw))
+        self._observer.chars += len(raw)
+        for finding in screened.findings:
+            self._observer.found(finding, None)
+        return screened
+
+
+def _scan(raw: bytes, scanner: Scanner, max_depth: int) -> Screened:
+    value = msgspec.json.decode(raw)
+    level = [value]
+    for _ in range(max_depth + 1):
+        containers = [each for each in level if isinstance(each, dict | list)]
+        if not containers:
+            break
+        level = [
+            item
+            for container in containers
+            for item in (container.values() if isinstance(container, dict) else container)
+        ]
+    else:
+        raise GatewayError(Code.TOO_DEEP, f"the JSON is nested deeper than {max_depth} levels")
+    clean = ScannedJson(encode(scanner.redact_json(value)))
+    return Screened(clean, list(scanner.findings), scanner.fork())

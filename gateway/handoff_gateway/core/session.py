@@ -1,0 +1,308 @@
+"""One agent's connection: frames in, frames out, and no knowledge of the socket.
+
+A chunk whose handoff has nothing pending is scanned and forwarded within `receive`, with no task,
+timer or lock. Every other frame waits its turn in a lane, one per handoff or key.
+"""
+
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from handoff_gateway.core.failures import as_gateway_error
+from handoff_gateway.core.feed import Feed
+from handoff_gateway.core.lanes import Lanes
+from handoff_gateway.core.ledger import Live
+from handoff_gateway.core.offers import Taker
+from handoff_gateway.core.outlet import Outlet
+from handoff_gateway.core.record import Peer
+from handoff_gateway.core.salvage import salvage
+from handoff_gateway.core.watching import Watcher
+from handoff_gateway.protocol import events, names, requests
+from handoff_gateway.protocol.codec import decode_request
+from handoff_gateway.protocol.errors import Code, GatewayError
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+_UNASKED_OFFERS = 4096  # The most offers that a connection holds without having claimed them.
+_TIME_ONE_IN = 31  # Odd, so that the sample does not keep falling on one of 2**n streams.
+_MAX_QUEUES = 256
+_MAX_INVITATIONS = 1024
+
+
+class Session:
+    def __init__(self, gateway: "Gateway", agent: str, outlet: Outlet, *, claims: bool) -> None:
+        """With `claims`, the connection gets only the offers that it asks for."""
+        self.peer = Peer(agent=agent, connection=secrets.token_hex(8), node=gateway.node)
+        self.lanes = Lanes(gateway.background)
+        self._gateway = gateway
+        self._outlet = outlet
+        self._max_frame = gateway.config.limits.frame_bytes
+        self._feeds: dict[str, Feed] = {}
+        self._takers: dict[str | None, Taker] = {}
+        self._unasked: set[str] | None = None if claims else set()
+        self._invitations: dict[str, None] = {}
+        self._watcher: Watcher | None = None
+        self._closed = False
+
+        gateway.sessions.setdefault(agent, set()).add(self)
+        gateway.directory.connected(agent)
+        outlet.send(events.Hello(agent=agent, limits=gateway.config.limits))
+        if not claims:
+            gateway.offers.grant(self._taker(None), _UNASKED_OFFERS)
+
+    def receive(self, raw: bytes) -> None:
+        """Take one text frame. Afterwards the caller waits for `lanes.room` if they are full."""
+        observer = self._gateway.observer
+        started = 0.0 if observer.chunks % _TIME_ONE_IN else time.perf_counter()
+        try:
+            if len(raw) > self._max_frame:
+                message = f"a frame holds up to {self._max_frame} bytes; send smaller chunks"
+                raise GatewayError(Code.FRAME_TOO_LARGE, message)
+            request = decode_request(raw)
+        except GatewayError as error:
+            self.reject(raw, error)
+            return
+        if type(request) is not requests.Chunk or not self._write_at_once(request):
+            self._enqueue(request, len(raw))
+        elif started:
+            observer.relayed(time.perf_counter() - started)
+
+    def reject(self, raw: bytes, error: GatewayError) -> None:
+        """Answer a frame that cannot be used, and stop any stream that it may have belonged to."""
+        remains = salvage(raw)
+        named = remains.id in self._feeds or remains.id in self.lanes.busy
+        if remains.may_be_chunk and named:
+            self._in_turn(remains.id, self._gateway.streams.halt)
+        elif remains.may_be_chunk:
+            self._doubt_all()
+        self._send_error(error, remains.id, remains.ref, remains.attempt)
+
+    def invite(self, call: events.BidRequest) -> None:
+        if len(self._invitations) >= _MAX_INVITATIONS:
+            del self._invitations[next(iter(self._invitations))]
+        self._invitations[call.id] = None
+        self._outlet.send(call)
+
+    async def close(self) -> None:
+        """Finish the frames that were received, then start the grace times."""
+        gateway, agent = self._gateway, self.peer.agent
+        try:
+            for taker in self._takers.values():
+                gateway.offers.withdraw(taker)
+            await self.lanes.idle()
+            self._closed = True
+            for taker in self._takers.values():
+                gateway.offers.withdraw(taker)
+            if self._watcher:
+                self._watcher.close()
+            feeds = list(self._feeds.values())
+            for feed in feeds:
+                feed.close()
+            await gateway.upkeep.leave([feed.live for feed in feeds], self.peer)
+        finally:
+            gateway.directory.disconnected(agent)
+            gateway.sessions[agent].discard(self)
+            if not gateway.sessions[agent]:
+                del gateway.sessions[agent]
+
+    # Chunks
+
+    def _write_at_once(self, chunk: requests.Chunk) -> bool:
+        feed = self._feeds.get(chunk.id)
+        if feed is None or chunk.id in self.lanes.busy or chunk.ref is not None:
+            return False
+        live = feed.live
+        writer = live.writers.get(chunk.reply)
+        if writer is None or not writer.is_ready_for(self.peer, chunk.attempt):
+            return False
+        try:
+            writer.write(chunk)
+        except GatewayError as error:
+            self._send_error(error, chunk.id, None, chunk.attempt)
+        if writer.unsettled:
+            settle = partial(self._gateway.streams.settle, live, chunk.reply, writer)
+            self.lanes.add(chunk.id, partial(self._run, chunk, settle))
+        return True
+
+    def _in_turn(self, handoff_id: Any, act: Callable[[Live, Peer], None]) -> None:
+        async def job() -> None:
+            if live := self._gateway.ledger.cached(handoff_id):
+                act(live, self.peer)
+
+        self.lanes.add(handoff_id, job)
+
+    def _doubt_all(self) -> None:
+        doubt = self._gateway.streams.doubt
+        for handoff_id in [lane for lane in self.lanes.busy if isinstance(lane, str)]:
+            self._in_turn(handoff_id, doubt)
+        for handoff_id, feed in self._feeds.items():
+            if handoff_id not in self.lanes.busy:
+                doubt(feed.live, self.peer)
+
+    # Other frames
+
+    def _enqueue(self, request: requests.Request, size: int) -> None:
+        quotas, agent = self._gateway.quotas, self.peer.agent
+        handoff_id = getattr(request, "id", None)
+        try:
+            if not isinstance(request, requests.Chunk):
+                quotas.count_request(agent)
+            quotas.reserve(agent, size)
+        except GatewayError as error:
+            if isinstance(request, requests.Chunk | requests.End):
+                self._in_turn(handoff_id, self._gateway.streams.halt)
+            self._send_error(error, handoff_id, request.ref, getattr(request, "attempt", None))
+            return
+
+        async def job() -> None:
+            try:
+                await self._run(request, partial(self._handle, request))
+            finally:
+                quotas.release(agent, size)
+
+        lane: Hashable = handoff_id if handoff_id is not None else (getattr(request, "key", None),)
+        self.lanes.add(lane, job, size)
+
+    async def _run(self, request: requests.Request, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except Exception as error:
+            address = getattr(request, "id", None), request.ref, getattr(request, "attempt", None)
+            self._send_error(as_gateway_error(error), *address)
+
+    async def _handle(self, request: requests.Request) -> None:
+        gateway, peer = self._gateway, self.peer
+        match request:
+            case requests.Open():
+                await self._open(request)
+            case requests.Accept():
+                await self._accept(request)
+            case requests.Resume():
+                await self._resume(request)
+            case requests.Propose() | requests.Refuse() if self._is_bid(request):
+                del self._invitations[request.id]
+                await gateway.bids.answer(peer.agent, request.id, getattr(request, "score", None))
+                self._answer(request, None)
+            case requests.Propose():
+                raise GatewayError(Code.UNKNOWN_ID, "no bid is wanted for this id")
+            case requests.Pause():
+                if feed := self._feeds.get(request.id):
+                    feed.pause(request.reply)
+                    feed.sync()
+                self._answer(request, None)
+            case requests.Claim() | requests.Unclaim() | requests.Watch() | requests.Unwatch():
+                self._subscribe(request)
+                self._answer(request, None)
+            case _:
+                answer = await gateway.perform(peer, request)
+                if answer:
+                    await self._outlet.drained()  # An answer can be large.
+                self._answer(request, answer)
+
+    async def _open(self, request: requests.Open) -> None:
+        live, next_seq, is_new = await self._gateway.opener.open(self.peer, request)
+        self._answer(request, events.Opened(id=request.id, next_seq=next_seq))
+        is_first_sight = request.id not in self._feeds
+        feed = self._feed(live)
+        feed.as_caller()
+        # Once the reply has begun, only `resume` can say how much of it the caller has.
+        if is_new or (is_first_sight and not live.handoff.reply):
+            feed.read(True)
+        feed.sync()
+
+    async def _accept(self, request: requests.Accept) -> None:
+        await self._outlet.drained()
+        live, attempt, answer, is_new = await self._gateway.handoffs.accept(self.peer, request)
+        self._answer(request, answer)
+        feed = self._feed(live)
+        feed.as_callee(attempt)
+        if is_new and live.handoff.envelope.mode == "stream":
+            feed.read(False)
+        feed.sync()
+
+    async def _resume(self, request: requests.Resume) -> None:
+        live, attempt = await self._gateway.handoffs.resume(self.peer, request)
+        self._answer(request, None)
+        feed = self._feed(live)
+        if attempt is None:
+            feed.as_caller()
+        else:
+            feed.as_callee(attempt)
+        feed.read(request.reply, request.after, request.checksum)
+        feed.sync()
+
+    def _is_bid(self, request: requests.Propose | requests.Refuse) -> bool:
+        return request.id in self._invitations and request.attempt is None
+
+    def _subscribe(
+        self, request: requests.Claim | requests.Unclaim | requests.Watch | requests.Unwatch
+    ) -> None:
+        offers = self._gateway.offers
+        match request:
+            case requests.Claim():
+                taker = self._taker(request.queue)
+                if request.queue is not None:
+                    taker.lease_s = request.lease_s or taker.lease_s
+                offers.grant(taker)
+            case requests.Unclaim():
+                if withdrawn := self._takers.pop(request.queue, None):
+                    offers.withdraw(withdrawn)
+            case requests.Watch():
+                if self._watcher is None:
+                    self._watcher = Watcher(self._gateway, self.peer.agent, self._outlet)
+                self._watcher.add(request.prefix)
+            case requests.Unwatch():
+                if self._watcher:
+                    self._watcher.remove(request.prefix)
+
+    def _taker(self, queue: str | None) -> Taker:
+        if queue not in self._takers:
+            if len(self._takers) >= _MAX_QUEUES:
+                raise GatewayError(Code.BAD_REQUEST, f"claim from at most {_MAX_QUEUES} queues")
+            self._takers[queue] = self._gateway.offers.taker(self.peer, queue, self._offer)
+        return self._takers[queue]
+
+    def _offer(self, live: Live, offer: events.Offer) -> None:
+        if self._closed:
+            self._gateway.background.spawn(self._gateway.upkeep.leave([live], self.peer))
+            return
+        self._invitations.pop(offer.id, None)
+        self._outlet.send(offer)
+        if self._unasked is not None and offer.queue is None:
+            self._unasked.add(offer.id)
+        feed = self._feed(live)
+        feed.as_callee(offer.attempt)
+        feed.sync()
+
+    def _feed(self, live: Live) -> Feed:
+        handoff_id = live.handoff.id
+        if handoff_id not in self._feeds:
+            forget = partial(self._forget, handoff_id)
+            self._feeds[handoff_id] = Feed(self._gateway, live, self.peer, self._outlet, forget)
+        return self._feeds[handoff_id]
+
+    def _forget(self, handoff_id: str) -> None:
+        del self._feeds[handoff_id]
+        if self._unasked and handoff_id in self._unasked:
+            self._unasked.remove(handoff_id)
+            if taker := self._takers.get(None):
+                self._gateway.offers.grant(taker)
+
+    def _answer(self, request: requests.Request, answer: events.Answer | None) -> None:
+        if request.ref is not None:
+            self._outlet.send(replace(answer or events.Ok(), ref=request.ref))
+        elif answer:
+            self._outlet.send(answer)
+
+    def _send_error(
+        self, error: GatewayError, handoff_id: str | None, ref: int | None, attempt: int | None
+    ) -> None:
+        is_known = handoff_id is None or handoff_id in self._feeds
+        if not is_known and not self._gateway.screen.is_clean(str(handoff_id), names.ID):
+            handoff_id = None
+        self._outlet.send(events.Error.of(error, id=handoff_id, ref=ref, attempt=attempt))

@@ -1,0 +1,71 @@
+"""One client's watch on blackboard prefixes. It learns which key changed, never the value."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from handoff_gateway.core.outlet import Outlet
+from handoff_gateway.protocol import events, names
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.store.contract import RESYNC, Unavailable
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+_MAX_PREFIXES = 256
+_MAX_PENDING = 10_000
+
+
+class Watcher:
+    """A watcher that lags gets only each key's latest change, and an error past a bound."""
+
+    def __init__(self, gateway: "Gateway", agent: str, outlet: Outlet) -> None:
+        self._gateway = gateway
+        self._agent = agent
+        self._outlet = outlet
+        self._prefixes: set[str] = set()
+        self._pending: dict[str, events.Changed] = {}
+        self._sending: asyncio.Task[None] | None = None
+        gateway.bus.on("board", self._hear)
+        gateway.bus.on(RESYNC, self._missed)
+
+    def add(self, prefix: str) -> None:
+        if len(self._prefixes) >= _MAX_PREFIXES and prefix not in self._prefixes:
+            raise GatewayError(Code.BAD_REQUEST, f"watch at most {_MAX_PREFIXES} prefixes")
+        self._prefixes.add(self._gateway.screen.check("the prefix", prefix, names.KEY_PREFIX))
+
+    def remove(self, prefix: str) -> None:
+        self._prefixes.discard(prefix)
+
+    def close(self) -> None:
+        self._gateway.bus.off("board", self._hear)
+        self._gateway.bus.off(RESYNC, self._missed)
+        if self._sending:
+            self._sending.cancel()
+
+    def _hear(self, _: str, payload: bytes) -> None:
+        change = msgspec.json.decode(payload, type=events.Changed)
+        if not change.key.startswith(tuple(self._prefixes)):
+            return
+        if len(self._pending) >= _MAX_PENDING:
+            self._missed()
+        self._pending[change.key] = change
+        self._sending = self._sending or self._gateway.background.spawn(self._send())
+
+    def _missed(self, *_: object) -> None:
+        self._pending.clear()
+        message = "some changes were missed; list the prefix again"
+        self._outlet.send(events.Error(code=Code.WATCH_GAP, message=message, retryable=True))
+
+    async def _send(self) -> None:
+        try:
+            while self._pending:
+                change = self._pending.pop(next(iter(self._pending)))
+                allowed = await self._gateway.permissions.may_read(self._agent, change.key)
+                if allowed and not self._outlet.send(change):
+                    await self._outlet.drained()
+        except Unavailable:
+            self._missed()
+        finally:
+            self._sending = None
