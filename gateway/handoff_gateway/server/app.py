@@ -1,0 +1,58 @@
+"""The gateway's routes, as one aiohttp application."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.server import board, health, websocket
+from handoff_gateway.server.access import Access
+from handoff_gateway.server.connections import Connections
+from handoff_gateway.server.relay import upstreams
+from handoff_gateway.server.responses import coded_errors
+from handoff_gateway.server.state import ACCESS, CONNECTIONS, GATEWAY
+
+_ROUTES = [
+    health.routes,
+    websocket.routes,
+    board.routes,
+]
+
+
+def make_app(gateway: Gateway, operator_token: str) -> web.Application:
+    app = web.Application(
+        middlewares=[coded_errors, _origins], client_max_size=gateway.config.limits.frame_bytes
+    )
+    app[GATEWAY] = gateway
+    app[ACCESS] = Access(gateway, operator_token)
+    app[CONNECTIONS] = Connections(gateway)
+    for routes in _ROUTES:
+        app.add_routes(routes)
+    upstreams.install(app)
+    app.on_response_prepare.append(_allow_origin)
+    return app
+
+
+@web.middleware
+async def _origins(request: web.Request, handler: Handler) -> web.StreamResponse:
+    access = request.app[ACCESS]
+    access.check_origin(request)
+    method = request.headers.get("Access-Control-Request-Method")
+    if request.method == "OPTIONS" and method and access.allows_origin(_origin(request)):
+        headers = {
+            "Access-Control-Allow-Methods": "GET, POST, PUT, DELETE",
+            "Access-Control-Allow-Headers": "*, Authorization",
+            "Access-Control-Max-Age": "600",
+        }
+        return web.Response(status=204, headers=headers)
+    return await handler(request)
+
+
+async def _allow_origin(request: web.Request, response: web.StreamResponse) -> None:
+    if (origin := _origin(request)) and request.app[ACCESS].allows_origin(origin):
+        response.headers["Access-Control-Allow-Origin"] = origin
+        response.headers["Access-Control-Expose-Headers"] = "ETag"
+        response.headers.add("Vary", "Origin")
+
+
+def _origin(request: web.Request) -> str | None:
+    return request.headers.get("Origin")

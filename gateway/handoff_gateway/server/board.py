@@ -1,0 +1,68 @@
+"""`/v1/board`: the blackboard over HTTP. An entry's version is its ETag."""
+
+import re
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from handoff_gateway.protocol import requests
+from handoff_gateway.protocol.codec import convert
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.server.access import authenticate
+from handoff_gateway.server.responses import json_response, read_json
+from handoff_gateway.server.state import GATEWAY
+
+T = TypeVar("T")
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/v1/board")
+async def list_keys(request: web.Request) -> web.Response:
+    caller = await authenticate(request)
+    query = _from_query(request, requests.ListKeys)
+    return json_response(await request.app[GATEWAY].board.list_keys(caller.agent, query))
+
+
+@routes.get("/v1/board/{key:.*}")
+async def get(request: web.Request) -> web.Response:
+    board, caller = request.app[GATEWAY].board, await authenticate(request)
+    if "history" in request.query:
+        return json_response(
+            await board.history(caller.agent, _from_query(request, requests.History))
+        )
+    fields = request.query.getall("field", [])
+    field = fields if len(fields) > 1 else next(iter(fields), None)
+    entry = await board.get(caller.agent, _from_query(request, requests.Get, field=field))
+    return json_response(entry, ETag=f'"{entry.version}"')
+
+
+@routes.put("/v1/board/{key:.*}")
+async def put(request: web.Request) -> web.Response:
+    caller = await authenticate(request)
+    write = _from_query(
+        request, requests.Put, value=await read_json(request), **_precondition(request)
+    )
+    written = await request.app[GATEWAY].board.put(caller.agent, write)
+    return json_response(written, ETag=f'"{written.version}"')
+
+
+@routes.delete("/v1/board/{key:.*}")
+async def delete(request: web.Request) -> web.Response:
+    caller = await authenticate(request)
+    removal = _from_query(request, requests.Delete, **_precondition(request))
+    return json_response(await request.app[GATEWAY].board.delete(caller.agent, removal))
+
+
+def _from_query(request: web.Request, shape: type[T], **fields: Any) -> T:
+    query = {name: value for name, value in request.query.items() if name != "type"}
+    return convert({**query, **request.match_info, **fields}, shape, strict=False)
+
+
+def _precondition(request: web.Request) -> dict[str, int]:
+    match, none_match = request.headers.get("If-Match"), request.headers.get("If-None-Match")
+    if match is None and none_match in (None, "*"):
+        return {"if_version": 0} if none_match else {}
+    if none_match is None and (found := re.fullmatch(r'"?([0-9]{1,15})"?', match or "")):
+        return {"if_version": int(found[1])}
+    raise GatewayError(Code.BAD_REQUEST, 'send either `If-Match: "VERSION"` or `If-None-Match: *`')

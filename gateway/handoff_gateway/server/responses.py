@@ -1,0 +1,59 @@
+"""JSON in and out of HTTP handlers. Errors carry the same codes as on the socket."""
+
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from handoff_gateway.core.failures import as_gateway_error
+from handoff_gateway.protocol import events
+from handoff_gateway.protocol.codec import decode_json, encode
+from handoff_gateway.protocol.errors import Code, GatewayError
+
+_BY_STATUS = {404: Code.NOT_FOUND, 413: Code.FRAME_TOO_LARGE}
+
+
+def json_response(value: object, status: int = 200, **headers: str) -> web.Response:
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **headers}
+    return web.Response(
+        body=encode(value), status=status, content_type="application/json", headers=headers
+    )
+
+
+def error_response(error: GatewayError, status: int | None = None) -> web.Response:
+    response = json_response(events.Error.of(error), status or Code(error.code).status)
+    if error.code == Code.UNAUTHORIZED:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    if error.retryable:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+async def read_json(request: web.Request) -> Any:
+    try:
+        return decode_json(await request.read())
+    except web.HTTPRequestEntityTooLarge:
+        message = f"a body holds up to {request.client_max_size} bytes"
+        raise GatewayError(Code.FRAME_TOO_LARGE, message) from None
+    except web.RequestPayloadError:
+        raise GatewayError(Code.BAD_REQUEST, "the body's encoding is broken") from None
+
+
+@web.middleware
+async def coded_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPError as error:
+        # aiohttp's own text can quote the request.
+        code = _BY_STATUS.get(error.status, Code.BAD_REQUEST)
+        response = error_response(GatewayError(code, error.reason), error.status)
+        if allowed := error.headers.get("Allow"):
+            response.headers["Allow"] = allowed
+        return response
+    except (web.HTTPException, ConnectionError):
+        raise
+    except Exception as error:
+        coded = as_gateway_error(error)
+        if request.writer.output_size and request.transport:
+            request.transport.abort()  # The response has begun, and must not pass for whole.
+        return error_response(coded)

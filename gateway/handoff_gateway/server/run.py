@@ -1,0 +1,137 @@
+"""Starting and stopping a gateway."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import ssl
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from aiohttp import web
+
+from handoff_filters import Redactor, RuleError
+from handoff_gateway.config import Config, ConfigError, Server
+from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.server import model_router
+from handoff_gateway.server.access import is_loopback
+from handoff_gateway.server.app import make_app
+from handoff_gateway.server.operator_token import ensure_operator_token
+from handoff_gateway.server.state import CONNECTIONS
+from handoff_gateway.store import StoreError, open_store
+from handoff_gateway.store.contract import Unavailable
+
+T = TypeVar("T")
+
+# Each is one line that tells an operator what to change.
+STARTUP_ERRORS = (ConfigError, RuleError, StoreError)
+
+_SHUTDOWN_S = 5.0
+
+
+class Running(NamedTuple):
+    gateway: Gateway
+    url: str
+    operator_token: str
+
+
+@asynccontextmanager
+async def running(config: Config) -> AsyncIterator[Running]:
+    """A gateway that serves until the block ends, and then drains."""
+    settings = config.server
+    if settings.open and not is_loopback(settings.host):
+        raise ConfigError("--open lets anybody be any agent, so it binds to loopback only")
+    model_router.check_keys(config)
+    redactor = Redactor(profile=config.scanner.profile, rules=config.scanner.rules)
+    tls = _tls_context(settings)
+    async with AsyncExitStack() as stack:
+        store = await open_store(settings.store, Path(settings.data))
+        gateway = Gateway(config, store, redactor, ask_model=model_router.ask_model)
+        stack.push_async_callback(gateway.close)
+        operator_token = ensure_operator_token(Path(settings.data))
+        app = make_app(gateway, operator_token)
+        try:
+            await gateway.start()
+        except Unavailable as error:
+            raise StoreError(f"the store is unavailable: {error}") from None
+        url = await stack.enter_async_context(
+            listening(app, settings.host, settings.port, tls=tls, share=settings.workers > 1)
+        )
+        stack.push_async_callback(app[CONNECTIONS].drain)
+        yield Running(gateway, url, operator_token)
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application,
+    host: str,
+    port: int,
+    *,
+    tls: ssl.SSLContext | None = None,
+    share: bool = False,
+    **options: Any,
+) -> AsyncIterator[str]:
+    """Serve an application, and give its URL. `options` go to aiohttp's runner."""
+    _keep_requests_out_of_logs()
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHUTDOWN_S, **options)
+    await runner.setup()
+    try:
+        site = web.TCPSite(runner, host, port, ssl_context=tls, backlog=2048, reuse_port=share)
+        try:
+            await site.start()
+        except OSError as error:
+            named = isinstance(error, socket.gaierror) or not error.errno
+            reason = error.strerror if named else os.strerror(error.errno or 0)
+            raise ConfigError(f"cannot listen on {host} port {port}: {reason}") from None
+        shown = f"[{host}]" if ":" in host else host
+        yield f"{'https' if tls else 'http'}://{shown}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, on uvloop where the platform has it."""
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
+
+    return uvloop.run(main)
+
+
+async def until_signalled() -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels the main task instead.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop.set)
+    await stop.wait()
+
+
+def _tls_context(settings: Server) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        if settings.tls_key:
+            raise ConfigError("a TLS key needs a certificate: give --tls-cert too")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        reason = "not a matching pair in PEM" if isinstance(error, ssl.SSLError) else error.strerror
+        raise ConfigError(f"cannot load the TLS certificate and key: {reason}") from None
+    return context
+
+
+def _keep_requests_out_of_logs() -> None:
+    """aiohttp logs the bytes of a request that it cannot parse, and offered subprotocols."""
+    for name in ("aiohttp.server", "aiohttp.web", "aiohttp.websocket"):
+        logging.getLogger(name).addFilter(_without_details)
+
+
+def _without_details(record: logging.LogRecord) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
+    record.msg = f"a request could not be served: {type(error).__name__}"
+    record.args, record.exc_info = (), None
+    return error is not None

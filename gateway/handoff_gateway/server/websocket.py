@@ -1,0 +1,50 @@
+"""`/v1/ws`: the native protocol."""
+
+from aiohttp import WSMsgType, web
+
+from handoff_gateway.core.session import Session
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.server.access import SUBPROTOCOL, authenticate
+from handoff_gateway.server.socket import Socket
+from handoff_gateway.server.state import CONNECTIONS, GATEWAY
+
+routes = web.RouteTableDef()
+
+# A frame somewhat over the limit gets an error, and the connection goes on. One far over it is
+# not worth holding in memory: the connection is closed with 1009.
+_OVERSIZE_FACTOR = 4
+_MIN_READ_LIMIT = 1 << 20
+
+
+@routes.get("/v1/ws")
+async def connect(request: web.Request) -> web.StreamResponse:
+    gateway, caller = request.app[GATEWAY], await authenticate(request)
+    max_frame = max(gateway.config.limits.frame_bytes * _OVERSIZE_FACTOR, _MIN_READ_LIMIT)
+    socket = Socket(request, max_frame=max_frame, protocols=[SUBPROTOCOL])
+    with request.app[CONNECTIONS].hold(caller, socket):
+        await socket.accept()
+        claims = request.query.get("offers") == "claimed"
+        session = Session(gateway, caller.agent, socket, claims=claims)
+        try:
+            await _read(socket, session)
+        finally:
+            await socket.finish()
+            await session.close()
+    return socket.response
+
+
+async def _read(socket: Socket, session: Session) -> None:
+    receive, lanes = socket.response.receive, session.lanes
+    while not socket.closing:
+        kind, payload, _ = await receive()
+        socket.heard = True
+        if kind is WSMsgType.TEXT:
+            session.receive(payload)
+        elif kind is WSMsgType.BINARY:
+            session.reject(payload, GatewayError(Code.BINARY_FRAME, "send JSON in text frames"))
+        elif not socket.control(kind, payload):
+            return
+        if lanes.busy and lanes.is_full:
+            socket.paused = True
+            await lanes.room()
+            socket.paused = False
