@@ -1,0 +1,269 @@
+"""`connect`, and the agent that it gives."""
+
+import asyncio
+import inspect
+import logging
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from ssl import SSLContext
+from typing import Any, Literal, TypeAlias
+from weakref import WeakValueDictionary
+
+from handoff_gateway.client.board import Board, gap
+from handoff_gateway.client.delegation import Delegator, Options
+from handoff_gateway.client.handoff import Handoff
+from handoff_gateway.client.line import Line, socket_url
+from handoff_gateway.client.link import Link
+from handoff_gateway.client.mailbox import Mailbox
+from handoff_gateway.client.serving import Handler, current_task, run_handler
+from handoff_gateway.client.side import Side
+from handoff_gateway.client.stream_events import Source
+from handoff_gateway.client.task import Task
+from handoff_gateway.diagnostics import log_exception
+from handoff_gateway.protocol import events, requests
+from handoff_gateway.protocol.envelope import AgentInfo, Contract, Refusal
+from handoff_gateway.protocol.errors import Code, GatewayError
+
+Bidder: TypeAlias = Callable[[events.BidRequest], Awaitable[float | None] | float | None]
+
+logger = logging.getLogger("handoff_gateway.client")
+
+
+@asynccontextmanager
+async def connect(
+    url: str,
+    *,
+    token: str | None = None,
+    name: str | None = None,
+    ssl: SSLContext | None = None,
+    reconnect_s: float = 60.0,
+    replay_bytes: int = 64 << 20,
+) -> AsyncIterator["Agent"]:
+    """Connect as the agent that `token` belongs to, or as `name` on an open gateway.
+
+    A dropped connection is made again for up to `reconnect_s`, and every handoff resumes. Each
+    stream being written keeps up to `replay_bytes` for that. Leaving the block without an
+    exception waits for the streams given to `hand_off`.
+    """
+    token = token.strip() if token else None
+    if token and not (token.isascii() and token.isprintable()):
+        raise ValueError("the token has characters that no token has")
+    dial = partial(Line.open, socket_url(url, name), token, ssl)
+    link = Link(await dial(), dial, reconnect_s)
+    agent = Agent(link, replay_bytes)
+    try:
+        yield agent
+        while agent._pumps:
+            await asyncio.wait(agent._pumps)
+    finally:
+        await link.close()
+
+
+class Agent(Delegator):
+    """Made by `connect`."""
+
+    def __init__(self, link: Link, replay_bytes: int) -> None:
+        self.name = link.hello.agent
+        self.limits = link.hello.limits
+        self.board = Board(link)
+        self._link = link
+        self._replay_bytes = replay_bytes
+        # By id, and whether this is the caller. A side that is over lasts while the program
+        # holds it, since there may be text left to read.
+        self._sides: WeakValueDictionary[tuple[str, bool], Side] = WeakValueDictionary()
+        self._unfinished: set[Side] = set()
+        self._pumps: set[asyncio.Task[None]] = set()
+        self._mailboxes: dict[str | None, Mailbox] = {}
+        self._bidder: Bidder | None = None
+        link.start(self._on_event, self._on_reconnect, self._on_close)
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+    async def inbox(
+        self, *, queue: str | None = None, lease_s: float | None = None
+    ) -> AsyncIterator[Task]:
+        """The tasks sent to this agent, or those of a queue, whose leases renew themselves."""
+        if queue not in self._mailboxes:
+            self._mailboxes[queue] = Mailbox(self._link, queue)
+        while True:
+            task = await self._mailboxes[queue].next(lease_s)
+            task._hold_lease()
+            yield task
+
+    async def serve(
+        self,
+        handler: Handler,
+        *,
+        concurrency: int = 8,
+        queue: str | None = None,
+        lease_s: float | None = None,
+    ) -> None:
+        """Run `handler` on each task, until cancelled.
+
+        What it returns completes the task, `Refused` refuses it, and another exception fails it.
+        It is cancelled if its task ends from outside.
+        """
+        if concurrency < 1:
+            raise ValueError("concurrency must be at least 1")
+
+        async def work() -> None:
+            async for task in self.inbox(queue=queue, lease_s=lease_s):
+                await run_handler(handler, task)
+
+        workers = [asyncio.create_task(work()) for _ in range(concurrency)]
+        try:
+            done, _ = await asyncio.wait(workers, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+
+    async def register(
+        self,
+        *,
+        description: str = "",
+        capabilities: Sequence[str] = (),
+        contract: Contract | None = None,
+        bid: Bidder | None = None,
+    ) -> None:
+        """Say what this agent does and accepts, replacing what it said before.
+
+        On a route by bids, `bid` sees a task's `summary` and gives a score, or None to decline.
+        """
+        self._bidder = bid
+        await self._link.call(
+            requests.Register(
+                description=description, capabilities=list(capabilities), contract=contract
+            )
+        )
+
+    async def agents(self, capability: str | None = None) -> list[AgentInfo]:
+        answer: events.Agents = await self._link.call(requests.ListAgents(capability=capability))
+        return answer.agents
+
+    async def inspect(self, handoff_id: str) -> events.HandoffInfo:
+        info: events.HandoffInfo = await self._link.call(requests.Inspect(id=handoff_id))
+        return info
+
+    async def decide(
+        self,
+        handoff_id: str,
+        action: Literal["release", "deny", "retry", "reroute"],
+        *,
+        to: str | None = None,
+    ) -> events.Decided:
+        """As the operator, settle a review, an escalation or a dead letter."""
+        request = requests.Decide(id=handoff_id, action=action, to=to)
+        decided: events.Decided = await self._link.call_once(request)
+        return decided
+
+    def _parentage(self) -> tuple["Agent", Task | None]:
+        task = current_task.get()
+        return self, task if task and task._agent is self else None
+
+    async def _open(
+        self, to: str, summary: str, stream: Source | None, options: Options
+    ) -> Handoff:
+        fields: dict[str, Any] = {
+            "id": uuid.uuid4().hex,
+            "mode": "push" if options.get("data") is not None else "stream",
+            **{
+                name: dict(value) if name == "params" and isinstance(value, Mapping) else value
+                for name, value in options.items()
+                if value is not None
+            },
+        }
+        if stream is not None and fields["mode"] != "stream":
+            raise ValueError('`stream` goes with mode "stream", and `data` with the others')
+        request = requests.Open(to=to, summary=summary, **fields)
+        if (earlier := self._sides.get((request.id, True))) and not earlier.over.is_set():
+            raise GatewayError(Code.ID_CONFLICT, "this agent has a handoff open under this id")
+        side = self._add_side(request)
+        try:
+            await side.join()
+        except BaseException:
+            side.lose(None)
+            raise
+        if stream is not None and not side.over.is_set():
+            pump = self._link.spawn(_pump(side, stream))
+            self._pumps.add(pump)
+            pump.add_done_callback(self._pumps.discard)
+            side.on_over.append(pump.cancel)
+        return Handoff(side, to)
+
+    def _add_side(self, join: requests.Open | requests.Accept) -> Side:
+        side = Side(self._link, join, self._replay_bytes)
+        self._sides[side.id, side.attempt is None] = side
+        self._unfinished.add(side)
+        side.on_over.append(partial(self._unfinished.discard, side))
+        return side
+
+    def _on_event(self, event: events.Event) -> None:
+        match event:
+            case events.Chunk() | events.Cutover() | events.End():
+                if side := self._sides.get((event.id, event.reply)):
+                    side.on_event(event)
+            case events.Outcome():
+                for is_caller in (False, True):
+                    if side := self._sides.get((event.id, is_caller)):
+                        side.on_event(event)
+            case events.Error(code=Code.WATCH_GAP):
+                self.board._end_watches(gap())
+            case events.Error(id=str(handoff_id)):
+                side = self._sides.get((handoff_id, event.attempt is None))
+                if side and side.attempt == event.attempt:
+                    side.on_event(event)
+            case events.Offer():
+                self._on_offer(event)
+            case events.Changed():
+                self.board._on_change(event)
+            case events.BidRequest() if self._bidder:
+                self._link.spawn(self._bid(self._bidder, event))
+
+    def _on_offer(self, offer: events.Offer) -> None:
+        if earlier := self._sides.get((offer.id, False)):
+            earlier.lose(GatewayError(Code.SUPERSEDED, "the task has been offered again"))
+        side = self._add_side(requests.Accept(id=offer.id, attempt=offer.attempt))
+        if mailbox := self._mailboxes.get(offer.queue):
+            mailbox.put(Task(self, side, offer))
+
+    async def _bid(self, bidder: Bidder, call: events.BidRequest) -> None:
+        try:
+            score = bidder(call)
+            if inspect.isawaitable(score):
+                score = await score
+        except Exception as error:
+            log_exception(logger, "the bid function failed", error)
+            score = None
+        if score is None:
+            self._link.notify(requests.Refuse(id=call.id, refusal=Refusal("scope")))
+        else:
+            self._link.notify(requests.Propose(id=call.id, score=score))
+
+    def _on_reconnect(self) -> None:
+        for side in list(self._sides.values()):
+            side.on_reconnect()
+        for mailbox in self._mailboxes.values():
+            mailbox.reset()
+        self.board._end_watches(gap())
+
+    def _on_close(self, error: GatewayError) -> None:
+        for side in list(self._sides.values()):
+            side.lose(error)
+        for mailbox in self._mailboxes.values():
+            mailbox.reset()
+        self.board._end_watches(error)
+
+
+async def _pump(side: Side, stream: Source) -> None:
+    try:
+        await side.pump(stream)
+        await side.end(None)
+    except Exception as error:
+        if not side.over.is_set():
+            with suppress(GatewayError):
+                await side.fail(f"{type(error).__name__}: {error}")

@@ -1,0 +1,61 @@
+"""Offers from one inbox or queue. One is claimed for each waiter, so a busy agent hoards none."""
+
+import asyncio
+from collections import deque
+
+from handoff_gateway.client.link import Link
+from handoff_gateway.client.task import Task
+from handoff_gateway.protocol import requests
+from handoff_gateway.protocol.errors import GatewayError
+
+
+class Mailbox:
+    def __init__(self, link: Link, queue: str | None) -> None:
+        self._link = link
+        self._queue = queue
+        self._tasks: deque[Task] = deque()
+        self._waiting = 0
+        self._claimed = 0  # On the present connection.
+        self._changed = asyncio.Event()
+
+    async def next(self, lease_s: float | None) -> Task:
+        claim = requests.Claim(queue=self._queue, lease_s=lease_s)
+        self._waiting += 1
+        try:
+            while True:
+                if self._link.error:
+                    raise self._link.error
+                if self._tasks:
+                    if not (task := self._tasks.popleft())._side.over.is_set():
+                        return task
+                elif self._claimed < self._waiting:
+                    await self._link.retry(lambda: self._claim(claim))
+                else:
+                    self._changed.clear()
+                    await self._changed.wait()
+        finally:
+            self._waiting -= 1
+            if self._claimed and not self._waiting and not self._link.error:
+                self._claimed = 0
+                self._link.notify(requests.Unclaim(queue=self._queue))
+
+    def put(self, task: Task) -> None:
+        self._claimed = max(0, self._claimed - 1)
+        self._tasks.append(task)
+        self._changed.set()
+
+    def reset(self) -> None:
+        """The connection has gone, and its claims with it."""
+        self._claimed = 0
+        self._changed.set()
+
+    async def _claim(self, claim: requests.Claim) -> None:
+        line = await self._link.line()
+        if self._claimed < self._waiting:
+            self._claimed += 1
+            try:
+                await line.call(claim)
+            except GatewayError:
+                if line is self._link.current:
+                    self._claimed = max(0, self._claimed - 1)
+                raise

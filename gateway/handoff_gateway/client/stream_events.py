@@ -1,0 +1,36 @@
+"""What `events()` yields, and what a stream may be written from."""
+
+from collections.abc import AsyncIterable, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    channel: str | None = None
+    live: bool = True  # False for what was read from the blackboard after a cutover.
+
+
+@dataclass(frozen=True, slots=True)
+class ChannelEnd:
+    channel: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cutover:
+    """Live text has stopped. The rest follows once the writer has ended."""
+
+    pointer: str
+    rules: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    pointer: str
+
+
+StreamEvent: TypeAlias = Text | ChannelEnd | Cutover | End
+
+# One stream's `events()` can be the source of another.
+Source: TypeAlias = str | Iterable[str | StreamEvent] | AsyncIterable[str | StreamEvent]

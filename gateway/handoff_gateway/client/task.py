@@ -1,0 +1,148 @@
+"""A handoff as its callee sees it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from handoff_gateway.client.delegation import Delegator
+from handoff_gateway.client.side import Side
+from handoff_gateway.client.stream_events import End, Source, StreamEvent, Text
+from handoff_gateway.protocol import events, requests
+from handoff_gateway.protocol.codec import encode
+from handoff_gateway.protocol.envelope import Disposition, Refusal, RefusalKind, Turn
+from handoff_gateway.protocol.errors import GatewayError
+
+if TYPE_CHECKING:
+    from handoff_gateway.client.agent import Agent
+
+
+class Task(Delegator):
+    """An offer, from `Agent.inbox` or `Agent.serve`. Reading, replying or completing accepts it.
+
+    What it hands off becomes its child: bounded by its deadline, and cancelled with it.
+    """
+
+    def __init__(self, agent: "Agent", side: Side, offer: events.Offer) -> None:
+        self.id = offer.id
+        self.attempt = offer.attempt
+        self.sender = offer.sender
+        self.to = offer.to
+        self.mode = offer.mode
+        self.summary = offer.summary
+        self.done = offer.done
+        self.todo = offer.todo
+        self.facts = offer.facts
+        self.params = offer.params
+        self.keys = offer.keys
+        self.parent = offer.parent
+        self.thread = offer.thread
+        self.timeout_s = offer.timeout_s
+        self.on_risk = offer.on_risk
+        self.traceparent = offer.traceparent
+        self.pointer = offer.pointer
+        self.data: Any = None  # Both are there once the task is accepted.
+        self.history: list[Turn] = []
+        self._agent = agent
+        self._side = side
+        self._lease_s = offer.lease_s
+        self._loaded = False
+        self._finishing = False
+
+    def __repr__(self) -> str:
+        return f"<Task {self.id} from {self.sender}>"
+
+    async def accept(self, *, secrets: Sequence[str] = ()) -> None:
+        """Take the task on. `secrets` are values that must not get into the reply or result."""
+        if secrets:
+            self._side.declare(secrets)
+        await self._side.join()
+        if not self._loaded:
+            accepted: events.Accepted = self._side.joined
+            if accepted.pointer:
+                get = requests.Get(key=accepted.pointer, version=accepted.version)
+                self.pointer, self.data = accepted.pointer, (await self._side.link.call(get)).value
+            elif self.mode == "push":
+                self.data = accepted.data
+            self.history, self._loaded = accepted.history, True
+
+    async def text(self) -> AsyncIterator[str]:
+        """The request's default channel as it arrives, and after a cutover the rest."""
+        async for event in self.events():
+            if isinstance(event, Text) and event.channel is None:
+                yield event.text
+
+    async def events(self) -> AsyncIterator[StreamEvent]:
+        """The request with its channels and its cutover. `data` comes as one text."""
+        await self.accept()
+        if self.mode == "stream":
+            async for event in self._side.read():
+                yield event
+            return
+        if self.data is not None:
+            text = self.data if isinstance(self.data, str) else encode(self.data).decode()
+            yield Text(text, live=False)
+        yield End(f"output/{self.sender}/{self.id}")
+
+    async def send(self, text: str, *, channel: str | None = None) -> None:
+        """Write more of the reply."""
+        await self.accept()
+        await self._side.send(text, channel)
+
+    async def end(self, *, channel: str | None = None) -> None:
+        """End one channel, or the whole reply, which returns once it is sealed."""
+        await self.accept()
+        await self._side.end(channel)
+
+    async def reply(self, stream: Source, *, channel: str | None = None) -> None:
+        """Write all of the reply, or of one of its channels, and end that."""
+        await self.accept()
+        await self._side.pump(stream, channel)
+        await self._side.end(channel)
+
+    async def complete(self, result: Any = None) -> None:
+        """Raises if the result did not count: the handoff had ended, or has a new attempt."""
+        await self.accept()
+        side, self._finishing = self._side, True
+        await side.call(requests.Complete(id=self.id, attempt=self.attempt, result=result))
+        side.lose(None)
+        side.check()
+
+    async def refuse(
+        self,
+        kind: RefusalKind | Refusal | dict[str, Any],
+        evidence: Any = "",
+        recovery: Any = "",
+        disposition: Disposition = "fatal",
+    ) -> None:
+        if isinstance(kind, dict):
+            kind = Refusal(**kind)
+        refusal = (
+            kind if isinstance(kind, Refusal) else Refusal(kind, evidence, recovery, disposition)
+        )
+        self._finishing = True
+        await self._side.call_unjoined(
+            requests.Refuse(id=self.id, attempt=self.attempt, refusal=refusal)
+        )
+        self._side.lose(None)
+
+    async def fail(self, message: str = "") -> None:
+        self._finishing = True
+        await self._side.fail(message)
+        self._side.lose(None)
+
+    def _parentage(self) -> tuple["Agent", "Task | None"]:
+        return self._agent, self
+
+    def _hold_lease(self) -> None:
+        if self._lease_s:
+            renewing = self._side.link.spawn(self._renew(self._lease_s / 3))
+            self._side.on_over.append(renewing.cancel)
+
+    async def _renew(self, period_s: float) -> None:
+        renew = requests.Renew(id=self.id, attempt=self.attempt)
+        while True:
+            await asyncio.sleep(period_s)
+            # A lost lease is reported on its own, and a new connection renews by resuming.
+            with suppress(GatewayError):
+                await self._side.link.call_once(renew)

@@ -1,0 +1,54 @@
+import logging
+import uuid
+
+import pytest
+
+from tests.support.gateway import Node
+from tests.support.redis import RedisServer
+
+
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(shared_redis):
+    """An empty store, for any number of gateways."""
+    return f"{shared_redis.url}?namespace={uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def expected_errors():
+    """Add the start of any error that the gateway is meant to log. Others fail the test."""
+    return ["the store is unavailable"]
+
+
+@pytest.fixture
+async def start_gateway(tmp_path, caplog, expected_errors):
+    """Start a gateway from config tables, given as keyword arguments."""
+    nodes, tokens = [], {}
+
+    async def start(**config):
+        node = Node(tmp_path / f"data{len(nodes)}", tokens, **config)
+        await node.start()
+        nodes.append(node)
+        return node
+
+    yield start
+    for node in nodes:
+        await node.close_clients()
+    for node in nodes:
+        await node.stop()
+    errors = [
+        record.getMessage()
+        for record in [*caplog.get_records("call"), *caplog.records]
+        if record.levelno >= logging.ERROR and record.name in ("handoff_gateway", "asyncio")
+    ]
+    assert [error for error in errors if not error.startswith(tuple(expected_errors))] == []
+
+
+@pytest.fixture
+async def gateway(start_gateway):
+    return await start_gateway()
