@@ -1,11 +1,12 @@
 """Every text of every dialect, cut at every position."""
 
 import json
+import random
 
 import pytest
 
 from handoff_filters.dialects.catalog import custom
-from handoff_filters.dialects.paths import find, steps
+from handoff_filters.dialects.paths import find, replace, steps
 from tests.support import model_streams as streams
 from tests.support.model_streams import chat_call, chat_chunk, cuts, gemini_chunk, sse
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
@@ -177,6 +178,19 @@ def test_block_delivers_what_came_before_and_then_one_error(scan, build, path):
         assert joined(events, path) == "use ghp_"
         assert "github-token" in json.dumps(error)
         assert "error" in error or error["type"] == "RUN_ERROR"
+
+
+@every_text
+def test_a_field_of_the_wrong_type_breaks_nothing(scan, build, path):
+    chance = random.Random(0)
+    for _ in range(25):
+        events = json.loads(json.dumps(build(["one ", "tw", "o"])))
+        places = [place for place, _ in find(events, steps("[].**"))]
+        for place in sorted(chance.sample(places, 2), key=len, reverse=True):
+            replace(events, place, chance.choice([None, 1, True, [], [[]], {}, {"a": [1]}, TOKEN]))
+        risk = chance.choice(["redact", "block", "cutover"])
+        out = scan.chunks([sse(events)], guarded=VAULT, on_risk=risk)
+        assert not leaks(TOKEN[4:], out.decode())
 
 
 def test_interleaved_tool_calls_both_parse(scan):

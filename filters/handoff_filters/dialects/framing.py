@@ -90,6 +90,9 @@ class Sse(Framing):
                 name, data = usual.groups()
                 if (rewrite := self.events.feed(data, name)) is None:
                     out.append(usual[0])
+                elif not rewrite.before and rewrite.data[:1] == b"{" and b"\n" not in rewrite.data:
+                    start, stop = usual.span(2)
+                    out += chunk[at:start], rewrite.data, chunk[stop : usual.end()]
                 else:
                     out += map(self.encode, rewrite.before)
                     fields = chunk[at : usual.start(2)].rpartition(b"data:")[0]
