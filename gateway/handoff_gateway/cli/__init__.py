@@ -12,6 +12,8 @@ from handoff_gateway import __version__
 
 # Each command is the attribute of its own name in the module given (`import_` for `import`).
 _MODULES = {
+    "serve": "serve",
+    "agents": "agents",
     "redact": "redact",
     "rules": "rules",
     "relay": "relay",

@@ -4,7 +4,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.server import board, health, websocket
+from handoff_gateway.server import agents, board, health, websocket
 from handoff_gateway.server.access import Access
 from handoff_gateway.server.connections import Connections
 from handoff_gateway.server.relay import upstreams
@@ -15,6 +15,7 @@ _ROUTES = [
     health.routes,
     websocket.routes,
     board.routes,
+    agents.routes,
 ]
 
 

@@ -7,7 +7,7 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -17,7 +17,7 @@ from aiohttp import web
 from handoff_filters import Redactor, RuleError
 from handoff_gateway.config import Config, ConfigError, Server
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.server import model_router
+from handoff_gateway.server import address, model_router
 from handoff_gateway.server.access import is_loopback
 from handoff_gateway.server.app import make_app
 from handoff_gateway.server.operator_token import ensure_operator_token
@@ -31,6 +31,8 @@ T = TypeVar("T")
 STARTUP_ERRORS = (ConfigError, RuleError, StoreError)
 
 _SHUTDOWN_S = 5.0
+
+logger = logging.getLogger("handoff_gateway")
 
 
 class Running(NamedTuple):
@@ -62,7 +64,20 @@ async def running(config: Config) -> AsyncIterator[Running]:
             listening(app, settings.host, settings.port, tls=tls, share=settings.workers > 1)
         )
         stack.push_async_callback(app[CONNECTIONS].drain)
+        if settings.workers == 1:  # Otherwise the supervisor does, as it outlives each worker.
+            stack.enter_context(address.published(settings, url))
         yield Running(gateway, url, operator_token)
+
+
+async def serve_until_signalled(config: Config, announce: Callable[[str], None]) -> None:
+    raise_open_files_limit()
+    stop = signalled()  # From the start, so that an early signal is a clean stop too.
+    async with running(config) as started:
+        announce(started.url)
+        if config.server.open:
+            logger.warning("--open: any program on this machine can act as any agent")
+        await stop.wait()
+        logger.info("draining")
 
 
 @asynccontextmanager
@@ -102,12 +117,31 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
+def raise_open_files_limit() -> None:
+    """The usual soft limit, 1,024 or 256, is fewer connections than one gateway holds."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, and refuses more than it has.
+    for wanted in (hard, 65536, 10240):
+        if wanted > soft:
+            with suppress(ValueError, OSError):
+                return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 async def until_signalled() -> None:
+    await signalled().wait()
+
+
+def signalled() -> asyncio.Event:
+    """An event that SIGINT and SIGTERM set."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels the main task instead.
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop.set)
-    await stop.wait()
+    return stop
 
 
 def _tls_context(settings: Server) -> ssl.SSLContext | None:
