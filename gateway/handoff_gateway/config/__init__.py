@@ -7,6 +7,7 @@ import msgspec
 
 from handoff_filters.textfile import read_toml
 from handoff_gateway.config.relays import Credential, Upstream
+from handoff_gateway.config.rooms import Room
 from handoff_gateway.config.routes import Queue, Route, Section
 from handoff_gateway.protocol import limits, names
 from handoff_gateway.protocol.envelope import OnRisk, Positive, Seconds
@@ -65,6 +66,7 @@ class Config(Section, frozen=True, kw_only=True):
     agents: dict[str, Grants] = {}
     routes: dict[str, Route] = {}
     queues: dict[str, Queue] = {}
+    rooms: dict[str, Room] = {}
     upstreams: dict[str, Upstream] = {}
     vault: dict[str, Credential] = {}
 

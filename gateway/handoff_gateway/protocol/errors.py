@@ -63,6 +63,7 @@ class Close(IntEnum):
 
     RESTARTING = 1012
     TOO_SLOW = 4001
+    MESSAGES_LOST = 4002
     REVOKED = 4501
 
 
