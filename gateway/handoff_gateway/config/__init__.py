@@ -9,6 +9,7 @@ from handoff_filters.textfile import read_toml
 from handoff_gateway.config.relays import Credential, Upstream
 from handoff_gateway.config.rooms import Room
 from handoff_gateway.config.routes import Queue, Route, Section
+from handoff_gateway.config.telemetry import Telemetry
 from handoff_gateway.protocol import limits, names
 from handoff_gateway.protocol.envelope import OnRisk, Positive, Seconds
 
@@ -63,6 +64,7 @@ class Config(Section, frozen=True, kw_only=True):
     risk: Risk = Risk()
     limits: Limits = Limits()
     retention: Retention = Retention()
+    telemetry: Telemetry = Telemetry()
     agents: dict[str, Grants] = {}
     routes: dict[str, Route] = {}
     queues: dict[str, Queue] = {}

@@ -4,7 +4,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.server import agents, board, health, websocket
+from handoff_gateway.server import agents, board, health, telemetry, websocket
 from handoff_gateway.server.access import Access
 from handoff_gateway.server.connections import Connections
 from handoff_gateway.server.relay import upstreams
@@ -29,6 +29,7 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
     for routes in _ROUTES:
         app.add_routes(routes)
     upstreams.install(app)
+    telemetry.install(app)
     app.on_response_prepare.append(_allow_origin)
     return app
 

@@ -1,0 +1,69 @@
+"""The gateway's numbers over time: totals on demand, and a short history for the console."""
+
+import asyncio
+import time
+from collections import deque
+
+from msgspec import Struct
+
+from handoff_gateway.server.telemetry.recorder import Recorder
+from handoff_gateway.server.telemetry.totals import Totals
+from handoff_gateway.server.telemetry.workers import Workers
+
+HISTORY_S = 300
+_TICK_S = 0.25
+
+
+class Sample(Struct, frozen=True):
+    """One second of work."""
+
+    time: int
+    tokens: float
+    latency_p50: float | None
+    latency_p99: float | None
+
+
+class Meter:
+    def __init__(self, recorder: Recorder, workers: Workers | None) -> None:
+        self._recorder = recorder
+        self._workers = workers
+        self.history: deque[Sample] = deque(maxlen=HISTORY_S)
+
+    def totals(self) -> Totals:
+        """Of all workers. The others' numbers are up to a second old."""
+        if self._workers is None:
+            return self._recorder.totals()
+        self.share()
+        return self._workers.totals()
+
+    def share(self) -> None:
+        if self._workers:
+            self._workers.share(self._recorder.totals())
+
+    async def run(self) -> None:
+        """Workers share on the second and sample on the half, so each sample covers one second."""
+        shared = sampled = -1
+        earlier, earlier_at = self._shared_totals(), time.monotonic()
+        while True:
+            pause = _TICK_S - time.time() % _TICK_S + 0.002  # Timers may fire a little early.
+            due = time.monotonic() + pause
+            await asyncio.sleep(pause)
+            now = time.monotonic()
+            self._recorder.lagged(max(0.0, now - due))
+            second, fraction = divmod(time.time(), 1)
+            if second != shared:
+                shared = int(second)
+                self.share()
+            if second != sampled and fraction >= 0.5:
+                sampled, totals = int(second), self._shared_totals()
+                self.history.append(_sample(sampled, earlier, totals, now - earlier_at))
+                earlier, earlier_at = totals, now
+
+    def _shared_totals(self) -> Totals:
+        return (self._workers or self._recorder).totals()
+
+
+def _sample(second: int, earlier: Totals, later: Totals, seconds: float) -> Sample:
+    latency = later.histogram("relay_latency").plus(earlier.histogram("relay_latency"), sign=-1)
+    tokens = (later.total("chunks") - earlier.total("chunks")) / seconds
+    return Sample(second, round(tokens, 1), latency.quantile(0.5), latency.quantile(0.99))

@@ -1,0 +1,77 @@
+"""The observer that keeps this process's numbers, and passes a stream's moments to the tracer."""
+
+from collections.abc import Callable
+
+from handoff_filters import Finding
+from handoff_filters.dialects.guard import Tally
+from handoff_gateway.core.observer import Observer
+from handoff_gateway.core.record import Handoff
+from handoff_gateway.server.telemetry.totals import Totals
+
+Attributes = dict[str, str | int | bool]
+
+
+class Recorder(Observer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tallies: dict[tuple[str, str], Tally] = {}  # By upstream and direction.
+        # Takes a handoff's id, an event's name and its attributes.
+        self.note: Callable[[str, str, Attributes], None] = lambda *_: None
+        self._totals = Totals()
+
+    def held(self, seconds: float) -> None:
+        self._totals.histogram("hold").observe(seconds)
+
+    def relayed(self, seconds: float) -> None:
+        self._totals.histogram("relay_latency").observe(seconds)
+
+    def committed(self, seconds: float) -> None:
+        self._totals.histogram("commit").observe(seconds)
+
+    def lagged(self, seconds: float) -> None:
+        self._totals.histogram("event_loop_lag").observe(seconds)
+
+    def first_token(self, handoff_id: str, reply: bool) -> None:
+        self.note(handoff_id, "first_token", {"handoff.stream": _stream_name(reply)})
+
+    def found(self, finding: Finding, handoff_id: str | None) -> None:
+        self._totals.count("findings", finding.rule)
+        if handoff_id:
+            attributes: Attributes = {
+                "handoff.rule": finding.rule,
+                "handoff.confidence": finding.confidence,
+            }
+            self.note(handoff_id, "finding", attributes)
+
+    def changed(self, old: Handoff | None, new: Handoff) -> None:
+        if old is None:
+            self._totals.count("opened", new.envelope.mode)
+        for reply in (False, True):
+            was, now = old and old.stream(reply), new.stream(reply)
+            if now and now.cut_by and not (was and was.cut_by):
+                self._totals.count("cutovers")
+                attributes: Attributes = {
+                    "handoff.stream": _stream_name(reply),
+                    "handoff.rules": ",".join(now.cut_by),
+                }
+                self.note(new.id, "cutover", attributes)
+        if new.verdict and not (old and old.verdict):
+            self._totals.count("outcomes", new.state)
+
+    def totals(self) -> Totals:
+        """A copy of all that this process has counted."""
+        totals = Totals.of([self._totals])
+        totals.count("chunks", amount=self.chunks)
+        totals.count("scanned_characters", amount=self.chars)
+        for where, tally in self.tallies.items():
+            totals.count("scanned_characters", amount=tally.scanned_chars)
+            totals.count("cutovers", amount=tally.cutovers)
+            totals.count("upstream_unscanned_bytes", *where, amount=tally.unscanned_bytes)
+            for rule, count in list(tally.findings.items()):  # A thread may be scanning a body.
+                totals.count("findings", rule, amount=count)
+                totals.count("upstream_findings", *where, rule, amount=count)
+        return totals
+
+
+def _stream_name(reply: bool) -> str:
+    return "reply" if reply else "request"
