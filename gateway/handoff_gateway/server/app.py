@@ -4,7 +4,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.server import agents, board, health, telemetry, websocket
+from handoff_gateway.server import agents, board, handoffs, health, listings, telemetry, websocket
 from handoff_gateway.server.access import Access
 from handoff_gateway.server.connections import Connections
 from handoff_gateway.server.relay import upstreams
@@ -15,6 +15,7 @@ _ROUTES = [
     health.routes,
     websocket.routes,
     board.routes,
+    listings.routes,
     agents.routes,
 ]
 
@@ -28,6 +29,7 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
     app[CONNECTIONS] = Connections(gateway)
     for routes in _ROUTES:
         app.add_routes(routes)
+    handoffs.install(app)
     upstreams.install(app)
     telemetry.install(app)
     app.on_response_prepare.append(_allow_origin)

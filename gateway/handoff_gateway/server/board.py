@@ -1,15 +1,17 @@
-"""`/v1/board`: the blackboard over HTTP. An entry's version is its ETag."""
+"""`/v1/board` and `/v1/watch`: the blackboard over HTTP. An entry's version is its ETag."""
 
 import re
 from typing import Any, TypeVar
 
 from aiohttp import web
 
+from handoff_gateway.core.watching import Watcher
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.codec import convert
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.access import authenticate
 from handoff_gateway.server.responses import json_response, read_json
+from handoff_gateway.server.sse import event_stream
 from handoff_gateway.server.state import GATEWAY
 
 T = TypeVar("T")
@@ -52,6 +54,20 @@ async def delete(request: web.Request) -> web.Response:
     caller = await authenticate(request)
     removal = _from_query(request, requests.Delete, **_precondition(request))
     return json_response(await request.app[GATEWAY].board.delete(caller.agent, removal))
+
+
+@routes.get("/v1/watch", allow_head=False)
+async def watch(request: web.Request) -> web.StreamResponse:
+    caller = await authenticate(request)
+    async with event_stream(request, caller) as stream:
+        watcher = Watcher(request.app[GATEWAY], caller.agent, stream)
+        try:
+            for prefix in request.query.getall("prefix", [""]):
+                watcher.add(prefix)
+            await stream.run()
+        finally:
+            watcher.close()
+    return stream.response
 
 
 def _from_query(request: web.Request, shape: type[T], **fields: Any) -> T:
