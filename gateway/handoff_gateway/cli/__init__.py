@@ -12,6 +12,7 @@ from handoff_gateway import __version__
 
 # Each command is the attribute of its own name in the module given (`import_` for `import`).
 _MODULES = {
+    "demo": "demo",
     "serve": "serve",
     "agents": "agents",
     "redact": "redact",

@@ -1,5 +1,8 @@
 """`handoff-gateway serve`: run a gateway."""
 
+import asyncio
+import logging
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,10 +10,14 @@ import click
 import msgspec
 
 from handoff_gateway.config import Config, Server, load_config
+from handoff_gateway.server.access import is_loopback
 from handoff_gateway.server.logs import LogStyle
 from handoff_gateway.server.run import STARTUP_ERRORS, run, serve_until_signalled
+from handoff_gateway.server.supervisor import supervise
 
 _DEFAULTS = Server()
+
+logger = logging.getLogger("handoff_gateway")
 
 
 @click.command()
@@ -91,16 +98,28 @@ def serve(
     log_style.apply()
     try:
         config = _with_flags(load_config(config_file) if config_file else Config(), flags)
-        run(serve_until_signalled(config, log_style.announce))
+        announce = partial(_announce, config.server, log_style)
+        if config.server.workers == 1:
+            run(serve_until_signalled(config, announce))
+        else:
+            asyncio.run(supervise(config, log_style, announce))
     except STARTUP_ERRORS as error:
         raise click.ClickException(str(error)) from None
+
+
+def _announce(settings: Server, log_style: LogStyle, url: str) -> None:
+    log_style.announce(url)
+    if settings.open:
+        logger.warning("--open: any program on this machine can act as any agent")
+    elif not settings.tls_cert and not is_loopback(settings.host):
+        logger.warning("tokens cross the network in the clear unless TLS ends in front of this")
 
 
 def _with_flags(config: Config, flags: dict[str, Any]) -> Config:
     flags["allow_origins"] = list(flags["allow_origins"]) or None
     given = {key: value for key, value in flags.items() if value is not None}
     for key in ("host", "data"):
-        # An empty host would bind every interface, and an unset shell variable makes one.
+        # As from a shell variable that is not set.
         if given.get(key) == "":
             raise click.UsageError(f"--{key} is empty")
     return msgspec.structs.replace(config, server=msgspec.structs.replace(config.server, **given))

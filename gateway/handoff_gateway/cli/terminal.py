@@ -1,4 +1,4 @@
-"""Output. What agents wrote is shown as text: a terminal never gets a control character of theirs."""
+"""Output. What agents wrote is shown as text: no control character of theirs gets through."""
 
 import os
 import sys

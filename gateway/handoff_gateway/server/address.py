@@ -15,6 +15,7 @@ _LOOPBACK_FOR = {"//0.0.0.0:": "//127.0.0.1:", "//[::]:": "//[::1]:"}
 
 class Address(msgspec.Struct, frozen=True):
     url: str
+    shared: bool = False  # The store is Redis, and not in this directory.
     # The gateway's own certificate. A local client trusts just that, whatever names it is for.
     certificate: str | None = None
 
@@ -23,7 +24,8 @@ class Address(msgspec.Struct, frozen=True):
 def published(settings: Server, url: str) -> Iterator[None]:
     for wildcard, loopback in _LOOPBACK_FOR.items():
         url = url.replace(wildcard, loopback)
-    address = Address(url, settings.tls_cert and _first_certificate(Path(settings.tls_cert)))
+    certificate = settings.tls_cert and _first_certificate(Path(settings.tls_cert))
+    address = Address(url, settings.store not in (None, "sqlite"), certificate)
     data_dir = Path(settings.data)
     path, draft = data_dir / FILE_NAME, data_dir / f"{FILE_NAME}.{os.getpid()}"
     try:
@@ -33,7 +35,7 @@ def published(settings: Server, url: str) -> Iterator[None]:
         draft.replace(path)
     except OSError as error:
         # On Redis, with the operator's token in the environment, nothing else needs the directory.
-        if settings.store in (None, "sqlite"):
+        if not address.shared:
             raise ConfigError(f"cannot write {path}: {error.strerror}") from None
     try:
         yield

@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import os
 import signal
-import socket
 import ssl
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -12,17 +10,16 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from aiohttp import web
-
 from handoff_filters import Redactor, RuleError
 from handoff_gateway.config import Config, ConfigError, Server
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.server import address, model_router
+from handoff_gateway.server import address, model_router, telemetry
 from handoff_gateway.server.access import is_loopback
 from handoff_gateway.server.app import make_app
+from handoff_gateway.server.listener import listening as listening
 from handoff_gateway.server.operator_token import ensure_operator_token
 from handoff_gateway.server.state import CONNECTIONS
-from handoff_gateway.store import StoreError, open_store
+from handoff_gateway.store import Locked, Store, StoreError, open_store
 from handoff_gateway.store.contract import Unavailable
 
 T = TypeVar("T")
@@ -30,7 +27,8 @@ T = TypeVar("T")
 # Each is one line that tells an operator what to change.
 STARTUP_ERRORS = (ConfigError, RuleError, StoreError)
 
-_SHUTDOWN_S = 5.0
+_LOCK_TRIES = 15
+_LOCK_WAIT_S = 0.1
 
 logger = logging.getLogger("handoff_gateway")
 
@@ -45,14 +43,16 @@ class Running(NamedTuple):
 async def running(config: Config) -> AsyncIterator[Running]:
     """A gateway that serves until the block ends, and then drains."""
     settings = config.server
-    if settings.open and not is_loopback(settings.host):
-        raise ConfigError("--open lets anybody be any agent, so it binds to loopback only")
+    check_bind(settings)
     model_router.check_keys(config)
     redactor = Redactor(profile=config.scanner.profile, rules=config.scanner.rules)
     tls = _tls_context(settings)
+    observer = telemetry.observer_for(config)
     async with AsyncExitStack() as stack:
-        store = await open_store(settings.store, Path(settings.data))
-        gateway = Gateway(config, store, redactor, ask_model=model_router.ask_model)
+        store = await _open_store(settings)
+        gateway = Gateway(
+            config, store, redactor, ask_model=model_router.ask_model, observer=observer
+        )
         stack.push_async_callback(gateway.close)
         operator_token = ensure_operator_token(Path(settings.data))
         app = make_app(gateway, operator_token)
@@ -74,38 +74,24 @@ async def serve_until_signalled(config: Config, announce: Callable[[str], None])
     stop = signalled()  # From the start, so that an early signal is a clean stop too.
     async with running(config) as started:
         announce(started.url)
-        if config.server.open:
-            logger.warning("--open: any program on this machine can act as any agent")
         await stop.wait()
         logger.info("draining")
 
 
-@asynccontextmanager
-async def listening(
-    app: web.Application,
-    host: str,
-    port: int,
-    *,
-    tls: ssl.SSLContext | None = None,
-    share: bool = False,
-    **options: Any,
-) -> AsyncIterator[str]:
-    """Serve an application, and give its URL. `options` go to aiohttp's runner."""
-    _keep_requests_out_of_logs()
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHUTDOWN_S, **options)
-    await runner.setup()
-    try:
-        site = web.TCPSite(runner, host, port, ssl_context=tls, backlog=2048, reuse_port=share)
-        try:
-            await site.start()
-        except OSError as error:
-            named = isinstance(error, socket.gaierror) or not error.errno
-            reason = error.strerror if named else os.strerror(error.errno or 0)
-            raise ConfigError(f"cannot listen on {host} port {port}: {reason}") from None
-        shown = f"[{host}]" if ":" in host else host
-        yield f"{'https' if tls else 'http'}://{shown}:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+def check_bind(settings: Server) -> None:
+    if not settings.host:
+        raise ConfigError("`server.host` is empty: 0.0.0.0 is every IPv4 address")
+    if settings.open and not is_loopback(settings.host):
+        raise ConfigError("--open lets anybody be any agent, so it binds to loopback only")
+
+
+async def _open_store(settings: Server) -> Store:
+    """A command such as `agents add` may hold the data directory for a moment."""
+    for _ in range(_LOCK_TRIES):
+        with suppress(Locked):
+            return await open_store(settings.store, Path(settings.data))
+        await asyncio.sleep(_LOCK_WAIT_S)
+    return await open_store(settings.store, Path(settings.data))
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -120,7 +106,7 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 def raise_open_files_limit() -> None:
     """The usual soft limit, 1,024 or 256, is fewer connections than one gateway holds."""
     if sys.platform == "win32":
-        return None
+        return
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -128,7 +114,8 @@ def raise_open_files_limit() -> None:
     for wanted in (hard, 65536, 10240):
         if wanted > soft:
             with suppress(ValueError, OSError):
-                return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                break
 
 
 async def until_signalled() -> None:
@@ -156,16 +143,3 @@ def _tls_context(settings: Server) -> ssl.SSLContext | None:
         reason = "not a matching pair in PEM" if isinstance(error, ssl.SSLError) else error.strerror
         raise ConfigError(f"cannot load the TLS certificate and key: {reason}") from None
     return context
-
-
-def _keep_requests_out_of_logs() -> None:
-    """aiohttp logs the bytes of a request that it cannot parse, and offered subprotocols."""
-    for name in ("aiohttp.server", "aiohttp.web", "aiohttp.websocket"):
-        logging.getLogger(name).addFilter(_without_details)
-
-
-def _without_details(record: logging.LogRecord) -> bool:
-    error = record.exc_info[1] if record.exc_info else None
-    record.msg = f"a request could not be served: {type(error).__name__}"
-    record.args, record.exc_info = (), None
-    return error is not None
