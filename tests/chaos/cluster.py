@@ -1,0 +1,112 @@
+"""Real gateway processes and their store behind proxies, and the faults that befall them."""
+
+import asyncio
+import signal
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+
+from tests.chaos.proxy import Proxy
+from tests.support.process import GatewayProcess
+from tests.support.redis import RedisServer
+from tests.support.secrets import random_text
+
+OPERATOR_TOKEN = random_text(40, "operator")
+
+# A quick heartbeat finds half-open sockets within a short run. All else is as it ships.
+_CONFIG = "[limits]\nheartbeat_s = 2\n"
+_REDIS_NODES = 3
+
+
+class Cluster:
+    def __init__(self, directory, nodes, front, redis=None, back=None):
+        self.directory, self.nodes, self.front = directory, nodes, front
+        self.redis, self.back = redis, back
+        self.url = f"http://127.0.0.1:{front.port}"
+        self.faults = [self.sigkill, self.sigterm, self.cut, self.half_open, self.lose_answers]
+        if redis:
+            self.faults += [self.restart_redis, self.lose_store_answers]
+
+    async def sigkill(self, rng):
+        await _restart(rng.choice(self.nodes), signal.SIGKILL)
+
+    async def sigterm(self, rng):
+        await _restart(rng.choice(self.nodes), signal.SIGTERM)
+
+    async def cut(self, rng):
+        for pipe in await _some_pipes(self.front, rng):
+            pipe.cut()
+
+    async def half_open(self, rng):
+        for pipe in await _some_pipes(self.front, rng):
+            pipe.silence(rng.uniform(0.1, 1.5), unaware="backend")
+
+    async def lose_answers(self, rng):
+        for pipe in await _some_pipes(self.front, rng):
+            pipe.lose_answers(rng.uniform(0.05, 0.5))
+
+    async def lose_store_answers(self, rng):
+        for pipe in await _some_pipes(self.back, rng):
+            pipe.lose_answers(rng.uniform(0.05, 0.5))
+
+    async def restart_redis(self, rng):
+        self.redis.kill()
+        await asyncio.sleep(rng.uniform(0, 1))
+        await asyncio.to_thread(self.redis.start)
+
+    async def crash_everything(self):
+        """Only the first gateway comes back."""
+        for node in self.nodes:
+            node.kill()
+        if self.redis:
+            self.redis.kill()
+            await asyncio.to_thread(self.redis.start)
+        await asyncio.to_thread(self.nodes[0].start)
+
+    def as_operator(self):
+        headers = {"Authorization": f"Bearer {OPERATOR_TOKEN}"}
+        return aiohttp.ClientSession(self.nodes[0].url, headers=headers)
+
+    def files(self):
+        paths = [path for path in self.directory.rglob("*") if path.is_file()]
+        files = {str(path.relative_to(self.directory)): path.read_bytes() for path in paths}
+        return files | {f"gateway{n}.log": node.log.encode() for n, node in enumerate(self.nodes)}
+
+
+@asynccontextmanager
+async def cluster(directory, store, seed, planted=()):
+    config = directory / "gateway.toml"
+    config.write_text(_CONFIG)
+    flags, env = ["--config", config], {"HANDOFF_OPERATOR_TOKEN": OPERATOR_TOKEN}
+    if planted:
+        env |= {"PYTHONPATH": str(Path(__file__).parent / "planted"), "PLANT": ",".join(planted)}
+    async with AsyncExitStack() as stack:
+        redis = back = None
+        if store == "redis":
+            redis = stack.enter_context(RedisServer(directory / "redis", appendonly=True))
+            back = await stack.enter_async_context(Proxy([redis.port]))
+            flags += ["--store", f"redis://127.0.0.1:{back.port}/0"]
+        count = _REDIS_NODES if redis else 1
+        nodes = [GatewayProcess(directory / f"data{n}", *flags, env=env) for n in range(count)]
+        for node in nodes:
+            await asyncio.to_thread(node.start)
+            stack.push(node)
+            stack.callback(node.kill)  # Draining would wait on a proxy that runs in this loop.
+        front = Proxy([node.port for node in nodes], seed, records=True)
+        yield Cluster(directory, nodes, await stack.enter_async_context(front), redis, back)
+
+
+async def _restart(node, number):
+    code = await asyncio.to_thread(node.stop, number)
+    if code != (0 if number == signal.SIGTERM else -number):
+        raise RuntimeError(f"a gateway exited with {code} on {number.name}:\n{node.log[-2000:]}")
+    await asyncio.to_thread(node.start)
+
+
+async def _some_pipes(proxy, rng):
+    """At least one, so that every fault that is counted has hit something."""
+    async with asyncio.timeout(60):
+        while not (pipes := proxy.pipes):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+    return rng.sample(pipes, rng.randint(1, len(pipes)))

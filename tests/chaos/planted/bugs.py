@@ -1,0 +1,90 @@
+"""Bugs to patch into a gateway, to show that the checker notices. Each sleeps until a fault."""
+
+import asyncio
+
+from handoff_gateway.core import writer
+from handoff_gateway.core.board import Board
+from handoff_gateway.core.log import StreamLog
+from handoff_gateway.core.session import Session
+from handoff_gateway.protocol import events
+from handoff_gateway.protocol.envelope import State
+from handoff_gateway.server.connections import Connections
+
+
+def _around(owner, name):
+    def patch(wrapper):
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *arguments: wrapper(original, *arguments))
+
+    return patch
+
+
+def lose():
+    """A writer that resumes is told to continue one chunk too late."""
+
+    @_around(writer.Writer, "resume")
+    def _(resume, self):
+        self.next_seq += self.next_seq > 1
+        return resume(self)
+
+
+def repeat():
+    """After a restart, what the log has already is appended again."""
+    writer.Replay.__bool__ = lambda self: False
+
+
+def reorder():
+    """A reader that catches up gets each page backwards."""
+
+    @_around(StreamLog, "read")
+    async def _(read, self, after):
+        return (await read(self, after))[::-1]
+
+
+def leak():
+    """The scanner forgets its place when a writer resumes, and passes on the rest of a key."""
+
+    @_around(writer.Writer, "resume")
+    def _(resume, self):
+        self.scanner = self.scanner.fork()
+        return resume(self)
+
+
+def vanish():
+    """A blackboard write is acknowledged a second before it is committed."""
+    pending = set()
+
+    @_around(Board, "put")
+    async def _(put, self, agent, request):
+        async def later():
+            await asyncio.sleep(1)
+            await put(self, agent, request)
+
+        pending.add(asyncio.create_task(later()))
+        return events.Written(key=request.key, version=1, redacted=[])
+
+
+def two_outcomes():
+    """A gateway that drains tells its clients of an outcome that it does not store."""
+
+    @_around(Connections, "drain")
+    def _(drain, self):
+        for session in set().union(*self._gateway.sessions.values()):
+            for handoff_id in session._feeds:
+                session._outlet.send(events.Outcome(id=handoff_id, state=State.CANCELLED))
+        return drain(self)
+
+
+def no_outcome():
+    """A caller that has resumed is never told the outcome."""
+
+    @_around(Session, "_resume")
+    async def _(resume, self, request):
+        await resume(self, request)
+        if request.reply and (feed := self._feeds.get(request.id)):
+            feed.close()
+
+
+BUGS = {
+    bug.__name__: bug for bug in (lose, repeat, reorder, leak, vanish, two_outcomes, no_outcome)
+}
