@@ -12,6 +12,7 @@ start together, the rule with the best priority.
 from heapq import heapify, heappop, heappush
 from itertools import chain, count
 
+from handoff_filters.anchors import Table
 from handoff_filters.candidate import Candidate
 from handoff_filters.escapes import View
 from handoff_filters.findings import Finding, Piece, Scanned
@@ -23,6 +24,8 @@ MAX_ANCHOR = 64
 _HISTORY = CONTEXT + MAX_ANCHOR + LEAD_LIMIT  # How far back from a value a rule can look.
 _SLICE = 1 << 16  # A longer chunk is taken in slices, which bounds the candidates in memory.
 _KNOWN_STRIDE = 2048  # Searching no further for known values keeps a run of hits linear.
+MAX_PASSED = 512
+_SHORT_WORD = 128
 _PRINTABLE = "".join(map(chr, range(0x21, 0x7F)))
 
 _tie_breaker = count()
@@ -70,6 +73,7 @@ class Channel:
         "_view",
         "gate_state",
         "passed",
+        "word_state",
     )
 
     def __init__(
@@ -89,6 +93,7 @@ class Channel:
         # While the channel is idle, the scanner vets tokens by itself and leaves them in `passed`.
         self.gate_state: int | None = None
         self.passed = ""
+        self.word_state: int | None = None  # In place of `gate_state`, for `pass_words`.
 
     @property
     def held(self) -> int:
@@ -96,31 +101,58 @@ class Channel:
 
     @property
     def idle(self) -> bool:
-        """Whether text with no anchor, escape or known value in it would go straight out."""
-        return not (
-            self._unsent or self._candidates or self._secret or self._view.mid_escape
-        ) and not (self._strict or self._known.word_hold)
+        """Whether nothing is pending but, at most, some plain text."""
+        return not (self._candidates or self._secret or self._view.mid_escape) and (
+            self._unsent == self._view.text[self._place :]
+        )
 
-    @property
-    def recent(self) -> str:
-        return self._view.text
+    def open_gate(self, gate: Table) -> None:
+        """Let an idle channel take the short way for tokens that `gate` finds nothing in."""
+        state = gate.state_after(self._view.text)
+        if self._strict or self._known.initials:
+            self.word_state = state
+        elif not self._unsent:
+            self.gate_state = state
+
+    def pass_words(self, chunk: str, state: int, gate: Table) -> str | None:
+        """The short way when words are held or values known. None if the chunk needs `feed`."""
+        rows, ends, known = gate.rows, gate.ends, self._known
+        for byte in chunk.encode("utf-8", "surrogatepass"):
+            state = rows[state][byte]
+            if ends[state]:
+                return None
+        text = self._unsent + chunk
+        if len(text) >= (LONG_WORD if self._strict else _SHORT_WORD):
+            return None
+        ready = text.rstrip(_PRINTABLE if known.word_hold else WORD_CHARACTERS * self._strict)
+        if not known.initials.isdisjoint(ready) and known.may_start(text, len(ready)):
+            return None
+        self.word_state = state
+        self._unsent = text[len(ready) :]
+        self.passed += chunk
+        if len(self.passed) > MAX_PASSED:
+            self.absorb()
+        return ready
 
     def absorb(self) -> None:
-        """Take note of the text in `passed`."""
+        """Take note of the text in `passed`, of which only the end can be unsent."""
         self._view.append_plain(self.passed)
-        self._sent += len(self.passed)
-        self._place = self._searched = len(self._view.text)
+        self._sent = self._view.received - len(self._unsent)
+        self._searched = len(self._view.text)
+        self._place = self._searched - len(self._unsent)
         self.passed = ""
         self._forget()
 
     def feed(self, chunk: str, final: bool = False) -> list[Piece]:
+        self.gate_state = self.word_state = None
         if self.passed:
             self.absorb()
         pieces: list[Piece] = []
-        last = (len(chunk) - 1) // _SLICE * _SLICE if chunk else 0
-        for start in range(0, last, _SLICE):
+        start = 0
+        while len(chunk) - start > _SLICE:
             self._scan(chunk[start : start + _SLICE], False, pieces)
-        self._scan(chunk[last:], final, pieces)
+            start += _SLICE
+        self._scan(chunk[start:], final, pieces)
         return pieces
 
     def _scan(self, chunk: str, final: bool, pieces: list[Piece]) -> None:

@@ -49,6 +49,14 @@ class KnownValues:
         self._by_head: dict[str, dict[str, Label]] = {}  # By their first MIN_LENGTH characters.
         self._openings: set[str] = set()  # Every prefix of a head.
 
+    def copy(self) -> "KnownValues":
+        twin = KnownValues()
+        twin.learned, twin.word_hold = self.learned, self.word_hold
+        twin.initials |= self.initials
+        twin._openings |= self._openings
+        twin._by_head = {head: dict(values) for head, values in self._by_head.items()}
+        return twin
+
     def declare(self, values: Iterable[str], rule: str = DECLARED) -> None:
         """Add all of the values or, if one is too short, none."""
         if isinstance(values, str):
@@ -75,6 +83,14 @@ class KnownValues:
             self._by_head.setdefault(value[:MIN_LENGTH], {}).setdefault(value, label)
             self._openings.update(value[:length] for length in range(1, MIN_LENGTH + 1))
             self.initials.add(value[0])
+
+    def may_start(self, text: str, stop: int) -> bool:
+        """A quick test of a few characters: whether a value might start in `text[:stop]`."""
+        initials, openings = self.initials, self._openings
+        for place in range(stop):
+            if text[place] in initials and text[place : place + MIN_LENGTH] in openings:
+                return True
+        return False
 
     def first(
         self, text: str, start: int, stop: int, final: bool
@@ -109,7 +125,7 @@ class KnownValues:
         """Each place in the range where a head starts, by whichever search is cheaper."""
         heads = self._by_head
         if len(heads) * 4 > stop - start:
-            yield from (at for at in range(start, stop) if text[at : at + MIN_LENGTH] in heads)
+            yield from [at for at in range(start, stop) if text[at : at + MIN_LENGTH] in heads]
             return
         while True:
             places = [text.find(head, start, stop + MIN_LENGTH - 1) for head in heads]

@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from handoff_filters.channel import Channel
 from handoff_filters.findings import Scanned, render
+from handoff_filters.known import KnownValues
 from handoff_filters.rulefile import RuleSource
 from handoff_filters.scanner import Scanner
 from handoff_filters.stream import ByteStream, Stream
@@ -69,8 +71,8 @@ class Redactor:
 
     def redact(self, text: str) -> Scanned:
         """Redact a text, exactly as a stream would."""
-        scanner = self.scanner()
-        return render([*scanner.feed(text), *scanner.close()])
+        rules, strict = self._source.rules, self._profile == "strict"
+        return render(Channel("", rules, KnownValues(), strict).feed(text, final=True))
 
     def redact_json(self, value: Any) -> Any:
         """Return a redacted copy of parsed JSON, scanned with the strict profile."""

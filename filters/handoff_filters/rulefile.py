@@ -74,7 +74,8 @@ def _rule(
         ),
         ignore_case=entry.get("ignore_case", False),
         word_start=word_start,
-        cut_off=20 if word_start else 8,  # After a short prefix, a short value is often an id.
+        # After a short prefix, a short value is often an id.
+        cut_off=entry.get("cut_off", 8 if distinctive or general else 20),
         general=general,
         encoded=entry.get("encoded", distinctive),
         built_in=any(document is built_in for built_in in built_in_documents()),

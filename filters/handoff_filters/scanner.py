@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-from handoff_filters.channel import Channel
+from handoff_filters.channel import MAX_PASSED, Channel
 from handoff_filters.findings import Finding, Piece, Scanned, render
 from handoff_filters.known import GUARDED, KnownValues
 from handoff_filters.rulefile import RuleSource
@@ -13,7 +13,6 @@ from handoff_filters.rulefile import RuleSource
 _MAX_FINDINGS = 1000  # Kept in `findings`. Later ones are only counted.
 _MAX_DEPTH = 100  # Of JSON: far inside Python's recursion limit.
 _SMALL_CHUNK = 96  # Up to this length, the table beats the fixed cost of a full scan.
-_MAX_PASSED = 512
 
 # In {"name": "DB_PASSWORD", "value": "..."}, the name is the value's context.
 _NAME_FIELDS = ("name", "Name", "key", "Key")
@@ -69,6 +68,13 @@ class Scanner:
         """Redact these values from now on. Raises ValueError for one under 6 characters."""
         self._known.declare(values)
 
+    def fork(self) -> "Scanner":
+        """A scanner with no channels or findings, that starts with a copy of the known values."""
+        twin = Scanner(self._source, strict=self._strict, max_channels=self._max_channels)
+        twin._known = self._known.copy()
+        twin._initials = twin._known.initials
+        return twin
+
     def feed(self, text: str, channel: str = "") -> Sequence[Piece]:
         """Return, in order, the text now safe to send and a finding in place of each secret."""
         # Nearly every token takes this path, so it is kept in one piece and calls nothing.
@@ -77,7 +83,7 @@ class Scanner:
             current is not None
             and (state := current.gate_state) is not None
             and 0 < len(text) <= _SMALL_CHUNK
-            and (not self._initials or self._initials.isdisjoint(text))
+            and not self._initials
         ):
             rows, ends = self._rows, self._ends
             try:
@@ -88,7 +94,7 @@ class Scanner:
                 else:
                     current.gate_state = state
                     current.passed = passed = current.passed + text
-                    if len(passed) > _MAX_PASSED:
+                    if len(passed) > MAX_PASSED:
                         current.absorb()
                     return (text,)  # type: ignore[return-value]  # Scanned() would be a call.
             except UnicodeEncodeError:
@@ -103,12 +109,17 @@ class Scanner:
             channel = Channel(name, self._source.rules, self._known, self._strict)
             self._channels[name] = channel
             return self._record(channel.feed(text))  # One chunk is no reason to build the table.
-        channel.gate_state = None
+        if len(text) > _SMALL_CHUNK:
+            return self._record(channel.feed(text))
+        gate = self._source.rules.search.gate
+        if channel.word_state is not None:
+            ready = channel.pass_words(text, channel.word_state, gate)
+            if ready is not None:
+                return (Scanned(ready),) if ready else ()
         pieces = self._record(channel.feed(text))
-        if len(text) <= _SMALL_CHUNK and channel.idle:
-            gate = self._source.rules.search.gate
+        if channel.idle:
             self._rows, self._ends = gate.rows, gate.ends
-            channel.gate_state = gate.state_after(channel.recent)
+            channel.open_gate(gate)
         return pieces
 
     def close(self, channel: str = "") -> Sequence[Piece]:
