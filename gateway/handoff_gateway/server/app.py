@@ -4,17 +4,29 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.server import agents, board, handoffs, health, listings, telemetry, websocket
+from handoff_gateway.server import (
+    agents,
+    board,
+    console,
+    handoffs,
+    health,
+    listings,
+    telemetry,
+    websocket,
+)
+from handoff_gateway.server.a2a import endpoint as a2a
 from handoff_gateway.server.access import Access
 from handoff_gateway.server.connections import Connections
 from handoff_gateway.server.relay import upstreams
 from handoff_gateway.server.responses import coded_errors
+from handoff_gateway.server.rooms import endpoint as rooms
 from handoff_gateway.server.state import ACCESS, CONNECTIONS, GATEWAY
 
 _ROUTES = [
     health.routes,
     websocket.routes,
     board.routes,
+    a2a.routes,
     listings.routes,
     agents.routes,
 ]
@@ -31,7 +43,9 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
         app.add_routes(routes)
     handoffs.install(app)
     upstreams.install(app)
+    rooms.install(app)
     telemetry.install(app)
+    console.install(app)
     app.on_response_prepare.append(_allow_origin)
     return app
 

@@ -16,6 +16,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
@@ -116,9 +117,8 @@ class Spans:
         if given:
             return _Place(given.trace_id, given.trace_flags, given, links)
         trace_id = _digest(handoff, "trace", 16)
-        is_sampled = self._provider.sampler.should_sample(
-            Context(), trace_id, "handoff"
-        ).decision.is_sampled()
+        sampling = self._provider.sampler.should_sample(Context(), trace_id, "handoff")
+        is_sampled = sampling.decision is Decision.RECORD_AND_SAMPLE
         return _Place(trace_id, TraceFlags(int(is_sampled)), None)
 
 

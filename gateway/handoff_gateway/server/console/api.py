@@ -1,0 +1,66 @@
+"""`/console/api`: for the console that is served with it, and not a stable interface."""
+
+import msgspec
+from aiohttp import web
+
+from handoff_gateway import __version__
+from handoff_gateway.protocol.codec import convert
+from handoff_gateway.server.access import authenticate_operator
+from handoff_gateway.server.console import family, playground
+from handoff_gateway.server.responses import json_response, read_json
+from handoff_gateway.server.state import GATEWAY
+from handoff_gateway.server.telemetry.census import take_census
+from handoff_gateway.server.telemetry.meter import Meter
+from handoff_gateway.server.telemetry.prometheus import METER
+
+routes = web.RouteTableDef()
+
+
+class _Since(msgspec.Struct):
+    after: float = 0  # The time of the last sample that the page has.
+
+
+@routes.get("/console/api/overview")
+async def overview(request: web.Request) -> web.Response:
+    await authenticate_operator(request)
+    gateway, meter = request.app[GATEWAY], request.app.get(METER)
+    since = convert(dict(request.query), _Since, strict=False)
+    redactor, upstreams = gateway.redactor, gateway.config.upstreams
+    return json_response(
+        {
+            "time": gateway.clock(),
+            "version": __version__,
+            "ruleset": redactor.version,
+            "rules": len(redactor.rule_names),
+            "profile": redactor.profile,
+            "writable": gateway.store.writable,
+            "observing": [name for name, each in upstreams.items() if each.on_risk == "observe"],
+            **msgspec.structs.asdict(await take_census(gateway)),
+            "metrics": meter and _metrics(meter, since.after),
+        }
+    )
+
+
+def _metrics(meter: Meter, after: float) -> dict[str, object]:
+    totals = meter.totals()
+    return {
+        "samples": [sample for sample in meter.history if sample.time > after],
+        "findings": totals.counters.get("findings", {}),
+        "scanned": totals.total("scanned_characters"),
+        "cutovers": totals.total("cutovers"),
+    }
+
+
+@routes.get("/console/api/family/{id}")
+async def family_tree(request: web.Request) -> web.Response:
+    await authenticate_operator(request)
+    return json_response(await family.tree(request.app[GATEWAY], request.match_info["id"]))
+
+
+@routes.post("/console/api/playground")
+async def play(request: web.Request) -> web.Response:
+    await authenticate_operator(request)
+    gateway = request.app[GATEWAY]
+    trial = convert(await read_json(request), playground.Trial)
+    scanner, meter = gateway.screen.scanner(), gateway.screen.meter()
+    return json_response(await gateway.background.offload(playground.play, trial, scanner, meter))

@@ -1,0 +1,56 @@
+"""The tree of sub-tasks around one handoff."""
+
+from itertools import pairwise
+
+from msgspec import Struct
+
+from handoff_gateway.core import indexes
+from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.record import Handoff
+
+_MAX_MEMBERS = 100
+_SUMMARY_CHARS = 200
+
+
+class Member(Struct):
+    id: str
+    to: str
+    summary: str
+    state: str
+    children: list["Member"] = []
+    omitted: int = 0  # Children that did not fit.
+
+
+async def tree(gateway: Gateway, handoff_id: str) -> Member:
+    """From the oldest ancestor down. The handoff's own sub-tasks get the room first."""
+    handoff = (await gateway.ledger.current(handoff_id)).handoff
+    line = [_member(handoff)]
+    for _ in range(len(handoff.chain)):
+        if not (parent := await gateway.ledger.find(handoff.envelope.parent or "")):
+            break
+        handoff = parent.handoff
+        line.append(_member(handoff))
+    below = {above.id: member for member, above in pairwise(line)}
+
+    room, pending = _MAX_MEMBERS, list(line)
+    while pending:
+        generation, pending = pending, []
+        sizes = await gateway.store.count(*(indexes.children(each.id) for each in generation))
+        for member, size in zip(generation, sizes, strict=True):
+            found = []
+            if size and room:
+                found = await gateway.store.members(indexes.children(member.id), limit=room)
+                room -= len(found)
+            children = {each.id: _member(each) for each in await gateway.ledger.load(found)}
+            known = below.get(member.id)
+            pending.extend(each for each in children.values() if not known or each.id != known.id)
+            if known:
+                children[known.id] = known
+            member.children = list(children.values())
+            member.omitted = max(0, size - len(children))
+    return line[-1]
+
+
+def _member(handoff: Handoff) -> Member:
+    summary = handoff.envelope.summary[:_SUMMARY_CHARS]
+    return Member(handoff.id, handoff.callee or handoff.envelope.to, summary, handoff.state)

@@ -1,0 +1,82 @@
+// One stream's text as its reader gets it: channel by channel, with the cutover marked.
+
+import { fill, h } from "./dom.js";
+import { MAX_SHOWN_CHARS, marked } from "./widgets.js";
+
+const FLUSH_MS = 40;
+
+export class Transcript {
+  #live = h("div");
+  #cut = h("div");
+  #rest = h("div.rest");
+  #channels = new Map();
+  #pending = new Map();
+  #room = MAX_SHOWN_CHARS;
+  #timer = null;
+
+  element = h("div.transcript", { tabindex: 0 }, this.#live, this.#cut, this.#rest);
+
+  append(text, channel = "") {
+    if (this.#room <= 0) return;
+    this.#pending.set(channel, (this.#pending.get(channel) ?? "") + text.slice(0, this.#room));
+    this.#room -= text.length;
+    this.#timer ??= setTimeout(() => this.#flush(), FLUSH_MS);
+  }
+
+  cutOver(rules, ...explanation) {
+    this.#flush();
+    const title = h("strong", `Cutover: ${rules.join(", ")}`);
+    this.#following(() => fill(this.#cut, h("div.cutover", title, h("span", explanation))));
+  }
+
+  /** The text from the cut on, as pairs of a channel and its text. */
+  showRest(rests) {
+    const blocks = rests
+      .filter(([, text]) => text)
+      .map(([channel, text]) => [
+        channelName(channel),
+        h("pre", marked(text.slice(0, MAX_SHOWN_CHARS))),
+        text.length > MAX_SHOWN_CHARS && tooLong(),
+      ]);
+    fill(this.#rest, blocks);
+  }
+
+  clear() {
+    for (const part of [this.#live, this.#cut, this.#rest]) fill(part);
+    this.#channels.clear();
+    this.#pending.clear();
+    this.#room = MAX_SHOWN_CHARS;
+  }
+
+  #flush() {
+    clearTimeout(this.#timer);
+    this.#timer = null;
+    if (!this.#pending.size) return;
+    this.#following(() => {
+      for (const [channel, text] of this.#pending) {
+        this.#block(channel).append(...fill(h("div"), marked(text)).childNodes);
+      }
+      if (this.#room <= 0) this.#live.append(tooLong());
+    });
+    this.#pending.clear();
+  }
+
+  #block(channel) {
+    if (!this.#channels.has(channel)) {
+      this.#channels.set(channel, h("pre"));
+      this.#live.append(h("div", channelName(channel), this.#channels.get(channel)));
+    }
+    return this.#channels.get(channel);
+  }
+
+  /** Keep the end in view, unless the reader has scrolled away from it. */
+  #following(change) {
+    const box = this.element;
+    const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 24;
+    change();
+    if (atEnd) box.scrollTop = box.scrollHeight;
+  }
+}
+
+const channelName = (channel) => channel && h("div.channel", channel);
+const tooLong = () => h("p.note", "The rest is too long to show here. The sealed entry has it all.");

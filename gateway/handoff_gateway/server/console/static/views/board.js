@@ -1,0 +1,88 @@
+// The blackboard's keys, and one entry with its versions and its readers.
+
+import { boardPath, get } from "../api.js";
+import { fill, h } from "../dom.js";
+import { bytes } from "../format.js";
+import { load } from "../poll.js";
+import { link } from "../route.js";
+import * as ui from "../widgets.js";
+import { auditTable } from "./audit.js";
+
+const PAGE = 50;
+
+export function board({ query, signal, report }) {
+  const { prefix, after } = query;
+  const table = ui.table(
+    [
+      ["Key", ({ key }) => h("a.row.mono", { href: link("entry", { key }) }, key), "main"],
+      ["Version", (row) => `v${row.version}`, "narrow"],
+      ["Author", (row) => row.author, "medium"],
+      ["Written", (row) => ui.time(row.time), "faint.when"],
+      ["Size", (row) => bytes(row.size), "number.faint"],
+    ],
+    (row) => row.key,
+  );
+  const pager = ui.pager("board", query, "after", ["First", "Next"]);
+  const nothing = prefix
+    ? ui.empty("No key starts like this", h("a", { href: link("board") }, "Clear the filter"))
+    : ui.empty("The blackboard is empty", "Every ended stream is sealed here, beside what agents write.");
+
+  async function show() {
+    const page = await get("v1/board", { prefix, after, limit: PAGE });
+    table.show(page.entries, nothing);
+    pager.show(page.next);
+  }
+  const refresh = load(signal, show, (error) => {
+    if (error) table.show([], ui.empty("The keys cannot be listed", error.message));
+    report(null);
+  });
+  return [
+    ui.heading("Blackboard", "Reads are audited, yours too", h("button", { onclick: refresh }, "Refresh")),
+    ui.filters("board", [ui.field("Key prefix", ui.search("prefix", prefix, "output/researcher/"))]),
+    h("div.card", table.element),
+    pager.element,
+  ];
+}
+
+export function entry({ query: { key = "", version }, signal }) {
+  const page = h("div.slot");
+  const trail = auditTable({ withKeys: false });
+
+  async function show() {
+    const [found, { versions }, { records }] = await Promise.all([
+      get(boardPath(key), { version }),
+      get(boardPath(key), { history: "true" }),
+      get("v1/audit", { key, limit: PAGE }),
+    ]);
+    const advice = "The audit trail has no read or write of this key.";
+    trail.show(records.filter(({ action }) => action !== "history"), ui.empty("No records", advice));
+    const about = h("span.faint", `${found.author}, `, ui.time(found.time), found.expires_at && [" · expires ", ui.time(found.expires_at)]);
+    fill(
+      page,
+      h(
+        "div.columns",
+        ui.card(`Version ${found.version}`, h("div.padded", ui.code(found.value)), about),
+        ui.card("Versions", h("ul.versions", versions.toReversed().map((each) => versionItem(each, found)))),
+      ),
+      ui.card("Who read and wrote it", trail.element, h("a", { href: link("audit", { key }) }, "See all")),
+    );
+  }
+  const refresh = load(signal, show, (error) => {
+    const back = h("a", { href: link("board") }, "See all keys");
+    if (error) fill(page, h("div.card", ui.empty("This entry cannot be shown", error.message, " ", back)));
+  });
+  return [ui.heading(h("span.mono", key), null, h("button", { onclick: refresh }, "Refresh")), page];
+}
+
+function versionItem({ key, version, author, time, size }, shown) {
+  return h(
+    "li",
+    h(
+      "a.row",
+      { href: link("entry", { key, version }), "aria-current": version === shown.version && "true" },
+      h("b", `v${version}`),
+      h("span.ellipsis", author),
+      h("span.faint", ui.time(time), ` · ${bytes(size)}`),
+    ),
+  );
+}
