@@ -8,6 +8,7 @@ from handoff_gateway.server import (
     agents,
     board,
     console,
+    description,
     handoffs,
     health,
     listings,
@@ -28,6 +29,7 @@ _ROUTES = [
     board.routes,
     a2a.routes,
     listings.routes,
+    description.routes,
     agents.routes,
 ]
 
