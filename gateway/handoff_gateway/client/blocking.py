@@ -1,0 +1,361 @@
+"""The SDK without `await`. Each class wraps its async namesake, which holds all of the logic."""
+
+import asyncio
+import inspect
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Sequence,
+)
+from contextlib import AsyncExitStack, contextmanager, suppress
+from functools import partial, wraps
+from ssl import SSLContext
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
+
+from handoff_gateway import client
+from handoff_gateway.client import board, delegation
+from handoff_gateway.client.delegation import Options
+from handoff_gateway.client.errors import Unreachable
+from handoff_gateway.client.portal import Errands, Portal, from_thread, helper_thread
+from handoff_gateway.client.stream_events import Source, StreamEvent
+from handoff_gateway.client.subtasks import Subtask, SubtaskResult
+from handoff_gateway.protocol import events
+from handoff_gateway.protocol.envelope import Contract, Mode, OnRisk, Turn
+from handoff_gateway.protocol.limits import Limits
+
+T = TypeVar("T")
+P = ParamSpec("P")
+D = TypeVar("D", bound=delegation.Delegator)
+
+
+class _Wrapper(Generic[T]):
+    def __init__(self, portal: Portal, inner: T) -> None:
+        self._portal = portal
+        self._inner = inner
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    if not TYPE_CHECKING:  # A type checker is to know the declared attributes, and no others.
+
+        def __getattr__(self, name):
+            if name.startswith("_"):
+                raise AttributeError(name)
+            return getattr(self._inner, name)
+
+
+def _waits(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    @wraps(method)
+    def blocking(self: _Wrapper[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._portal.run(method(self._inner, *args, **kwargs))
+
+    return blocking
+
+
+def _iterates(
+    method: Callable[Concatenate[Any, P], AsyncIterator[T]],
+) -> Callable[Concatenate[Any, P], Iterator[T]]:
+    @wraps(method)
+    def blocking(self: _Wrapper[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return self._portal.iterate(method(self._inner, *args, **kwargs))
+
+    return blocking
+
+
+class Handoff(_Wrapper[client.Handoff]):
+    """Made by `Agent.hand_off`."""
+
+    id: str
+    to: str
+
+    send = _waits(client.Handoff.send)
+    end = _waits(client.Handoff.end)
+    reply = _iterates(client.Handoff.reply)
+    events = _iterates(client.Handoff.events)
+    result = _waits(client.Handoff.result)
+    cancel = _waits(client.Handoff.cancel)
+    fail = _waits(client.Handoff.fail)
+    info = _waits(client.Handoff.info)
+
+
+class Tool(_Wrapper[client.Tool]):
+    """Made by `as_tool`. `name`, `description` and `parameters` are what a model's API asks for."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+    __call__ = _waits(client.Tool.__call__)
+
+
+class Board(_Wrapper[board.Board]):
+    get = _waits(board.Board.get)
+    put = _waits(board.Board.put)
+    delete = _waits(board.Board.delete)
+    history = _waits(board.Board.history)
+    list = _iterates(board.Board.list)
+
+    @contextmanager
+    def watch(self, prefix: str = "") -> Iterator[Iterator[events.Changed]]:
+        """Changes from the start of the block on. If some were missed, `watch_gap` is raised."""
+        stack = AsyncExitStack()
+        changes = self._portal.run(stack.enter_async_context(self._inner.watch(prefix)))
+        try:
+            yield self._portal.iterate(changes)
+        finally:
+            with suppress(Unreachable):
+                self._portal.run(stack.aclose())
+
+
+class _Delegator(_Wrapper[D]):
+    def hand_off(
+        self, to: str, summary: str, *, stream: Source | None = None, **options: Unpack[Options]
+    ) -> Handoff:
+        """Open a handoff to an agent or a route, or with `mode="pull"` a queue.
+
+        This returns once the gateway has stored it, and another thread reads `stream`. With
+        neither `stream` nor `data`, write the request with `send` and `end`.
+        """
+        opening = self._inner.hand_off(to, summary, stream=_off_loop(stream), **options)
+        return Handoff(self._portal, self._portal.run(opening))
+
+    def run_subtask(
+        self,
+        to: str,
+        summary: str,
+        *,
+        stream: Source | None = None,
+        on_text: Callable[[str], object] | None = None,
+        **options: Unpack[Options],
+    ) -> SubtaskResult:
+        """Hand off and wait, raising as `Handoff.result` does. Ctrl-C cancels the sub-task."""
+        errands = Errands()
+        show = partial(errands.call, on_text) if on_text else None
+        work = self._inner.run_subtask(
+            to, summary, stream=_off_loop(stream), on_text=show, **options
+        )
+        return self._portal.run(work, errands)
+
+    def run_subtasks(
+        self,
+        subtasks: Iterable[Subtask],
+        *,
+        parallel: bool = True,
+        on_text: Callable[[int, str], object] | None = None,
+    ) -> list[SubtaskResult]:
+        """One result per sub-task, in order. A child's failure is its result's `error`.
+
+        `on_text` gets each child's index and reply text as it arrives, in the calling thread.
+        """
+        errands = Errands()
+        show = partial(errands.call, on_text) if on_text else None
+        children = [
+            Subtask(each.to, each.summary, stream=_off_loop(each.stream), **each.options)
+            for each in subtasks
+        ]
+        work = self._inner.run_subtasks(children, parallel=parallel, on_text=show)
+        return self._portal.run(work, errands)
+
+    def as_tool(
+        self,
+        to: str,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        **options: Unpack[Options],
+    ) -> Tool:
+        """Another agent, as a tool that a model can call."""
+        tool = self._inner.as_tool(to, name=name, description=description, **options)
+        return Tool(self._portal, tool)
+
+
+class Task(_Delegator[client.Task]):
+    """An offer, from `Agent.inbox` or `Agent.serve`. Reading, replying or completing accepts it."""
+
+    id: str
+    attempt: int
+    sender: str
+    to: str
+    mode: Mode
+    summary: str
+    done: list[Any] | str
+    todo: list[Any] | str
+    facts: dict[str, Any] | list[Any] | str
+    params: dict[str, Any]
+    keys: list[str]
+    parent: str | None
+    thread: str | None
+    timeout_s: float
+    on_risk: OnRisk | None
+    traceparent: str | None
+    pointer: str | None
+    data: Any
+    history: list[Turn]
+
+    accept = _waits(client.Task.accept)
+    text = _iterates(client.Task.text)
+    events = _iterates(client.Task.events)
+    send = _waits(client.Task.send)
+    end = _waits(client.Task.end)
+    complete = _waits(client.Task.complete)
+    refuse = _waits(client.Task.refuse)
+    fail = _waits(client.Task.fail)
+
+    def reply(
+        self, stream: str | Iterable[str | StreamEvent], *, channel: str | None = None
+    ) -> None:
+        """Write all of the reply, or of one of its channels, and end that."""
+        errands = Errands()
+        source = stream if isinstance(stream, str) else errands.each(stream)
+        self._portal.run(self._inner.reply(source, channel=channel), errands)
+
+
+class Agent(_Delegator[client.Agent]):
+    """Made by `connect`. Any thread may use it."""
+
+    name: str
+    limits: Limits
+
+    def __init__(self, portal: Portal, inner: client.Agent, connection: AsyncExitStack) -> None:
+        super().__init__(portal, inner)
+        self.board = Board(portal, inner.board)
+        self._connection = connection
+        self._is_closing = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._abandon()
+
+    agents = _waits(client.Agent.agents)
+    inspect = _waits(client.Agent.inspect)
+    decide = _waits(client.Agent.decide)
+
+    def close(self) -> None:
+        """Wait for the streams given to `hand_off`, and disconnect."""
+        self._disconnect(self._connection.aclose())
+
+    def inbox(self, *, queue: str | None = None, lease_s: float | None = None) -> Iterator[Task]:
+        """The tasks sent to this agent, or those of a queue, whose leases renew themselves."""
+        for task in self._portal.iterate(self._inner.inbox(queue=queue, lease_s=lease_s)):
+            yield Task(self._portal, task)
+
+    def serve(
+        self,
+        handler: Callable[[Task], Any],
+        *,
+        concurrency: int = 8,
+        queue: str | None = None,
+        lease_s: float | None = None,
+    ) -> None:
+        """Run `handler` on each task, in a thread of its own, until Ctrl-C or `close`.
+
+        What it returns completes the task, `Refused` refuses it, and another exception fails it.
+        If its task ends from outside, its next call on the task raises.
+        """
+        _check_blocking(handler)
+
+        async def handle(task: client.Task) -> Any:
+            with helper_thread() as thread:
+                running = thread.call(handler, Task(self._portal, task))
+                try:
+                    return await asyncio.shield(running)
+                except asyncio.CancelledError:
+                    # A thread cannot be cancelled, so it counts as busy until it returns.
+                    if task._side.over.is_set() and not task._finishing:
+                        with suppress(Exception):
+                            await running
+                    running.cancel()
+                    raise
+
+        serving = self._inner.serve(handle, concurrency=concurrency, queue=queue, lease_s=lease_s)
+        try:
+            self._portal.run(serving)
+        except client.GatewayError:
+            if not self._is_closing:
+                raise
+
+    def register(
+        self,
+        *,
+        description: str = "",
+        capabilities: Sequence[str] = (),
+        contract: Contract | None = None,
+        bid: Callable[[events.BidRequest], float | None] | None = None,
+    ) -> None:
+        """Say what this agent does and accepts, replacing what it said before.
+
+        On a route by bids, `bid` sees a task's `summary` and gives a score, or None to decline.
+        """
+        _check_blocking(bid)
+
+        async def bid_in_thread(call: events.BidRequest) -> float | None:
+            with helper_thread() as thread:
+                return await thread.call(bid, call) if bid else None
+
+        self._portal.run(
+            self._inner.register(
+                description=description,
+                capabilities=capabilities,
+                contract=contract,
+                bid=bid_in_thread if bid else None,
+            )
+        )
+
+    def _abandon(self) -> None:
+        # Any exception has the async `connect` skip its wait. The real one stays in this thread.
+        self._disconnect(self._connection.__aexit__(Exception, Exception(), None))
+
+    def _disconnect(self, leaving: Coroutine[Any, Any, object]) -> None:
+        self._is_closing = True
+        try:
+            with suppress(Unreachable):  # It was closed before.
+                self._portal.run(leaving)
+        finally:
+            self._portal.close()
+
+
+def connect(
+    url: str,
+    *,
+    token: str | None = None,
+    name: str | None = None,
+    ssl: SSLContext | None = None,
+    reconnect_s: float = 60.0,
+    replay_bytes: int = 64 << 20,
+) -> Agent:
+    """Connect as the agent that `token` belongs to, or as `name` on an open gateway.
+
+    Use it in a `with` block, or call the agent's `close`. The arguments are those of the async
+    `handoff_gateway.connect`.
+    """
+    portal, connection = Portal(), AsyncExitStack()
+    opening = client.connect(
+        url, token=token, name=name, ssl=ssl, reconnect_s=reconnect_s, replay_bytes=replay_bytes
+    )
+    try:
+        return Agent(portal, portal.run(connection.enter_async_context(opening)), connection)
+    except BaseException:
+        portal.close()
+        raise
+
+
+def _off_loop(stream: Source | None) -> Source | None:
+    if stream is None or isinstance(stream, str | list | tuple | AsyncIterable):
+        return stream
+    return from_thread(stream)
+
+
+def _check_blocking(function: object) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise TypeError("this agent calls plain functions; `handoff_gateway.connect` awaits them")
