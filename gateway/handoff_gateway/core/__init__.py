@@ -1,0 +1,1 @@
+"""The rules of handoffs and the blackboard, apart from any transport."""

@@ -7,6 +7,7 @@ from handoff_gateway.protocol.envelope import State
 ALL = "handoffs"
 DUE = "due"
 ENDED = "ended"
+QUEUED = "queued"  # By queue, which is how queues that are not in the config are found.
 WAITING = "waiting"  # For an operator.
 
 # Sorts below every character of an id or key, so "a b" comes before "ab c".
@@ -104,6 +105,8 @@ def listings(handoff: Handoff | None) -> set[tuple[str, str]]:
         found.add((DUE, at(due)))
     if handoff.ended_at is not None:
         found.add((ENDED, at(handoff.ended_at)))
+    if handoff.envelope.mode == "pull" and not handoff.verdict:
+        found.add((QUEUED, f"{handoff.route}{SEPARATOR}{handoff.id}"))
     for agent, key in _granted(handoff):
         found.add((grants(agent), f"{key}{SEPARATOR}{handoff.id}"))
     return found

@@ -104,7 +104,7 @@ class Ledger:
         self._gateway = gateway
         self._store = gateway.store
         self._live: WeakValueDictionary[str, Live] = WeakValueDictionary()
-        self._kept: set[Live] = set()  # Those whose scanner must outlast a dropped connection.
+        self._kept: set[Live] = set()  # Those whose memory must outlast a dropped connection.
         # Called on the node that commits a change, with the records before and after it.
         self.after_commit: list[Callable[[Handoff | None, Handoff], None]] = []
         gateway.bus.on("handoff", self._hear)
@@ -197,7 +197,7 @@ class Ledger:
             return await swap(attempt)
 
     def keep(self, live: Live) -> None:
-        if (live.writers or live.known) and not live.handoff.verdict:
+        if (live.writers or live.known or live.reply_in_doubt) and not live.handoff.verdict:
             self._kept.add(live)
         else:
             self._kept.discard(live)

@@ -239,6 +239,5 @@ class Opener:
 
 
 def _parties(handoff: Handoff) -> set[str]:
-    attempt = handoff.attempt
-    offered_to = attempt.owner.agent if attempt and attempt.owner else None
-    return {agent for agent in (handoff.sender, handoff.callee, offered_to) if agent}
+    """The caller, and the agent that had the latest offer."""
+    return {handoff.sender, *(each.owner.agent for each in handoff.attempts[-1:] if each.owner)}

@@ -27,8 +27,10 @@ class Permissions:
     def globs(self, agent: str, *, write: bool = False) -> list[str]:
         if agent == OPERATOR:
             return ["*"]
+        rooms = {} if write else self._config.rooms
         return [
             f"output/{agent}/*",
+            *(f"rooms/{name}/*" for name, room in rooms.items() if room.admits(agent)),
             *(
                 glob.replace("{agent}", agent)
                 for pattern, grants in self._config.agents.items()

@@ -28,8 +28,9 @@ class Quotas:
             raise GatewayError(Code.OVERLOADED, f"this agent has {limit} bytes buffered already")
         if self.buffered + size > self._limits.buffered_bytes:
             raise GatewayError(Code.OVERLOADED, "the gateway's buffers are full; try again soon")
-        self._buffered[agent] += size
-        self.buffered += size
+        if size:
+            self._buffered[agent] += size
+            self.buffered += size
 
     def release(self, agent: str, size: int) -> None:
         self.buffered -= size

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _UNASKED_OFFERS = 4096  # The most offers that a connection holds without having claimed them.
 _TIME_ONE_IN = 31  # Odd, so that the sample does not keep falling on one of 2**n streams.
+_SMALL_FRAME = 512  # Always let in, since `end` and `cancel` are what frees full buffers.
 _MAX_QUEUES = 256
 _MAX_INVITATIONS = 1024
 
@@ -149,10 +150,11 @@ class Session:
     def _enqueue(self, request: requests.Request, size: int) -> None:
         quotas, agent = self._gateway.quotas, self.peer.agent
         handoff_id = getattr(request, "id", None)
+        reserved = size if size > _SMALL_FRAME else 0
         try:
             if not isinstance(request, requests.Chunk):
                 quotas.count_request(agent)
-            quotas.reserve(agent, size)
+            quotas.reserve(agent, reserved)
         except GatewayError as error:
             if isinstance(request, requests.Chunk | requests.End):
                 self._in_turn(handoff_id, self._gateway.streams.halt)
@@ -163,7 +165,7 @@ class Session:
             try:
                 await self._run(request, partial(self._handle, request))
             finally:
-                quotas.release(agent, size)
+                quotas.release(agent, reserved)
 
         lane: Hashable = handoff_id if handoff_id is not None else (getattr(request, "key", None),)
         self.lanes.add(lane, job, size)

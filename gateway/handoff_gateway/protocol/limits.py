@@ -23,5 +23,6 @@ class Limits(Struct, frozen=True, kw_only=True):
     buffered_bytes_per_agent: Positive = 256 * _MIB
     buffered_bytes: Positive = 1024 * _MIB
     thread_turns: Positive = 20
+    authenticate_s: Seconds = 20.0
     grace_s: Seconds = 30.0
     heartbeat_s: Seconds = 20.0

@@ -11,6 +11,7 @@ from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.tokens import digest_of
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.server.lobby import admit
 from handoff_gateway.server.state import ACCESS, GATEWAY
 
 SUBPROTOCOL = "handoff.v1"
@@ -87,6 +88,7 @@ def presented_token(request: web.Request) -> str | None:
 async def authenticate(request: web.Request, token: str | None = None) -> Caller:
     """Identify the caller, and count the request against its rate."""
     caller = await request.config_dict[ACCESS].identify(request, token)
+    admit(request)
     request.config_dict[GATEWAY].quotas.count_request(caller.agent)
     return caller
 
