@@ -1,0 +1,1 @@
+"""Rooms: what one member sends goes, scanned, to all the others."""

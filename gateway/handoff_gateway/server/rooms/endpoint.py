@@ -1,0 +1,94 @@
+"""`/v1/rooms/{name}`: who may join, and a member's stay."""
+
+from contextlib import suppress
+from functools import partial
+
+from aiohttp import BasicAuth, web
+
+from handoff_gateway.config import ConfigError
+from handoff_gateway.config.rooms import Room
+from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.protocol import names
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.server.access import authenticate
+from handoff_gateway.server.relay.headers import subprotocols
+from handoff_gateway.server.rooms.hall import Hall
+from handoff_gateway.server.rooms.member import Member
+from handoff_gateway.server.rooms.scanning import Scanning
+from handoff_gateway.server.rooms.speaker import Speaker
+from handoff_gateway.server.socket import Socket
+from handoff_gateway.server.state import CONNECTIONS, GATEWAY
+
+_HALL = web.AppKey("hall", Hall)
+# By the room's name. On an open gateway, None stands for the rooms that the config leaves out.
+_ROOMS = web.AppKey("rooms", dict[str | None, Scanning])
+_FLUSH_S = 2.0
+
+
+def install(app: web.Application) -> None:
+    """Raises ConfigError for a room that cannot be used."""
+    gateway = app[GATEWAY]
+    config = gateway.config
+    if not all(map(names.NAME.fullmatch, config.rooms)):
+        raise ConfigError(f"`rooms`: a name is {names.GRAMMAR[names.NAME]}")
+    app[_ROOMS] = {
+        name: Scanning(gateway, f"rooms.{name}", room) for name, room in config.rooms.items()
+    }
+    if config.server.open:
+        app[_ROOMS][None] = Scanning(gateway, "rooms", Room(members=("*",)))
+    app[_HALL] = Hall(gateway)
+    app.on_cleanup.append(_flush)
+    app.router.add_get("/v1/rooms/{name}", _join)
+
+
+async def _flush(app: web.Application) -> None:
+    await app[_HALL].flush(_FLUSH_S)
+
+
+async def _join(request: web.Request) -> web.StreamResponse:
+    app, caller = request.app, await authenticate(request, _password(request))
+    gateway, hall = app[GATEWAY], app[_HALL]
+    name = gateway.screen.check("a room's name", request.match_info["name"])
+    scanning = app[_ROOMS].get(name) or app[_ROOMS].get(None)
+    if scanning is None:
+        raise GatewayError(Code.NOT_FOUND, f"the config has no [rooms.{name}]")
+    room = scanning.room
+    if not room.admits(caller.agent):
+        raise GatewayError(Code.FORBIDDEN, f"{caller.agent} is not in `rooms.{name}.members`")
+    if hall.is_cut_off:
+        raise GatewayError(Code.STORE_UNAVAILABLE, "the store is unavailable; try again")
+
+    protocols = _agreeable_protocols(gateway, request)
+    socket = Socket(request, max_frame=room.max_message_bytes + 1, protocols=protocols)
+    if not socket.response.can_prepare(request):
+        raise GatewayError(Code.BAD_REQUEST, "join a room with a WebSocket")
+    member = Member(gateway, caller.agent, socket, room.max_backlog_bytes)
+    speaker = Speaker(
+        request, name, caller.agent, socket, scanning, partial(hall.say, name, member)
+    )
+    with app[CONNECTIONS].hold(caller, socket):
+        await socket.accept()
+        try:
+            with hall.seat(name, member):
+                closing = await speaker.run()
+            if closing and not socket.closing:
+                await socket.response.close(code=closing.code, message=closing.reason, drain=False)
+        finally:
+            await socket.finish()
+    return socket.response
+
+
+def _password(request: web.Request) -> str | None:
+    """A client that cannot set a header sends the `user:password@` of its URL as one."""
+    with suppress(ValueError):
+        return BasicAuth.decode(request.headers.get("Authorization", "")).password
+    return None
+
+
+def _agreeable_protocols(gateway: Gateway, request: web.Request) -> list[str]:
+    """A browser hangs up unless one of its offers is chosen. A token is never the one."""
+    return [
+        offer
+        for offer in subprotocols(request.headers)
+        if not offer.startswith("bearer.") and gateway.screen.is_clean(offer, names.LABEL)
+    ]
