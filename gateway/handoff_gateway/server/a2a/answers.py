@@ -1,0 +1,73 @@
+"""The two answers that take a while. If the client leaves either one, its task goes on."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from aiohttp import web
+
+from handoff_gateway.core.ledger import Live
+from handoff_gateway.protocol.errors import Close, GatewayError
+from handoff_gateway.server.a2a import rpc
+from handoff_gateway.server.a2a.rpc import CallId, Json
+from handoff_gateway.server.sse import EventStream, closing_error, is_gone
+
+
+class Waiting:
+    """A request that waits for its task's outcome."""
+
+    def __init__(self, request: web.Request) -> None:
+        self._request = request
+        self._news = asyncio.Event()
+        self._dismissed: GatewayError | None = None
+
+    def probe(self) -> None:
+        self._news.set()
+
+    def close(self, code: Close, reason: str) -> None:
+        self._dismissed = closing_error(code, reason)
+        self._news.set()
+
+    async def until_ended(self, live: Live) -> None:
+        live.watchers.append(self._news.set)
+        try:
+            while not live.handoff.verdict and not self._dismissed and not is_gone(self._request):
+                self._news.clear()
+                await self._news.wait()
+        finally:
+            live.watchers.remove(self._news.set)
+        if self._dismissed:
+            raise rpc.as_rpc_error(self._dismissed, taskId=live.handoff.id)
+
+
+class ResultStream(EventStream):
+    """Server-sent events that are each a JSON-RPC response, the last one too if it is an error."""
+
+    def __init__(self, request: web.Request, call_id: CallId) -> None:
+        super().__init__(request)
+        self._call_id = call_id
+
+    def close(self, code: Close, reason: str) -> None:
+        if code is not Close.TOO_SLOW:  # With no room for an error, `send` would come back here.
+            self._fail(closing_error(code, reason))
+        self.end()
+        super().close(code, reason)
+
+    async def relay(self, results: AsyncGenerator[Json, None]) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            sending = tasks.create_task(self._send_all(results))
+            await self.run()
+            sending.cancel()
+
+    async def _send_all(self, results: AsyncGenerator[Json, None]) -> None:
+        try:
+            async with aclosing(results):
+                async for result in results:
+                    self.send(rpc.success(self._call_id, result))
+                    await self.drained()
+        except Exception as error:
+            self._fail(error)
+        self.end()
+
+    def _fail(self, error: Exception) -> None:
+        self.send(rpc.failure(self._call_id, rpc.as_rpc_error(error)))

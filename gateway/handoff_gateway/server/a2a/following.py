@@ -1,0 +1,160 @@
+"""One client following one task: a feed's frames, turned into A2A's stream responses."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from handoff_gateway.core.feed import Feed
+from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.ledger import Live
+from handoff_gateway.core.log import pieces_of
+from handoff_gateway.core.record import Peer
+from handoff_gateway.protocol import events, requests
+from handoff_gateway.protocol.errors import GatewayError
+from handoff_gateway.server.a2a import shapes
+from handoff_gateway.server.a2a.rpc import Json
+
+_MAX_QUEUED = 64 * 1024  # Characters. Past this the reader falls back on the log.
+_FRAME_COST = 64
+
+
+class _Sealed(msgspec.Struct):
+    text: str
+    rest: str
+
+
+async def reply_text(gateway: Gateway, peer: Peer, live: Live) -> str:
+    """All of the reply that the caller may have by now."""
+    sealed = await _read_sealed(gateway, peer, live)
+    return sealed.text if sealed else (await _read_log(live))[0]
+
+
+async def _read_log(live: Live) -> tuple[str, int]:
+    """The text that went out live, and its count of chunks."""
+    if not live.handoff.reply:
+        return "", 0
+    log = live.logs[True]
+    await log.flush()
+    pieces = pieces_of(await log.entries())
+    return "".join(text for text, channel in pieces if not channel), len(pieces)
+
+
+async def _read_sealed(gateway: Gateway, peer: Peer, live: Live) -> _Sealed | None:
+    handoff = live.handoff
+    if not (reply := handoff.reply) or not reply.sealed or reply.in_review:
+        return None
+    key = handoff.pointer(reply=True)
+    if reply.cut_by:  # This follows the pointer for the client, so it is checked and audited.
+        entry = await gateway.board.get(peer.agent, requests.Get(key=key, version=reply.version))
+    elif found := await gateway.board.read(key, reply.version):
+        entry = found
+    else:
+        return None  # Deleted by its author; the log has the same text.
+    return msgspec.json.decode(entry.value, type=_Sealed)
+
+
+class Following:
+    """The outlet of a feed that reads the reply."""
+
+    def __init__(self, gateway: Gateway, peer: Peer, live: Live) -> None:
+        self._gateway = gateway
+        self._peer = peer
+        self._live = live
+        self._frames: deque[events.Event] = deque()
+        self._queued = 0
+        self._has_room = asyncio.Event()
+        self._news = asyncio.Event()
+
+    def send(self, event: events.Event) -> bool:
+        self._frames.append(event)
+        self._queued += _FRAME_COST + (len(event.text) if isinstance(event, events.Chunk) else 0)
+        self._news.set()
+        if self._queued > _MAX_QUEUED:
+            self._has_room.clear()
+        return self._queued <= _MAX_QUEUED
+
+    async def drained(self) -> None:
+        if self._queued > _MAX_QUEUED:
+            await self._has_room.wait()
+
+    async def responses(self, *, catch_up: bool) -> AsyncGenerator[Json, None]:
+        """The task, then each change to it. With `catch_up` the task holds the reply so far."""
+        live = self._live
+        text, after = await _read_log(live) if catch_up else ("", 0)
+        if live.handoff.verdict:
+            text, after = "", 0
+        begun, told = bool(text), _progress(live)
+        opening = {"task": shapes.opening_task(live.handoff, text)}
+        with self._watching(live) as feed:
+            feed.read(True, after)
+            feed.sync()
+            yield opening
+            while True:
+                if told != _progress(live) and not live.handoff.verdict:
+                    told = _progress(live)
+                    yield shapes.status_update(live.handoff)
+                    continue  # It may have changed again during that write.
+                match await self._next():
+                    case str(text) if text:
+                        yield shapes.reply_update(live.handoff, text, append=begun)
+                        begun = True
+                    case events.End(channel=""):
+                        for update in await self._end_reply(live, begun):
+                            begun = True
+                            yield update
+                    case events.Error(code=code, message=message, retryable=retryable):
+                        raise GatewayError(code, message, retryable)
+                    case events.Outcome():
+                        break
+        if not begun and (result := shapes.result_update(live.handoff)):
+            yield result
+        yield shapes.status_update(live.handoff)
+
+    async def _end_reply(self, live: Live, begun: bool) -> list[Json]:
+        handoff, sealed = live.handoff, await _read_sealed(self._gateway, self._peer, live)
+        whole, rest = (sealed.text, sealed.rest) if sealed else ((await _read_log(live))[0], "")
+        if not whole:
+            return []
+        # The one ending on which clients agree. AG2 ignores all after the first `lastChunk`,
+        # and ADK keeps only the last. The whole text also carries what hindsight revised.
+        return [
+            *([shapes.reply_update(handoff, rest, append=begun)] if rest else []),
+            shapes.reply_update(handoff, "", append=True, last=True),
+            shapes.reply_update(handoff, whole, append=False, last=True),
+        ]
+
+    @contextmanager
+    def _watching(self, live: Live) -> Iterator[Feed]:
+        feed = Feed(self._gateway, live, self._peer, self, lambda: None)
+        wake = self._news.set  # A feed says nothing of an acceptance.
+        live.watchers.append(wake)
+        try:
+            yield feed
+        finally:
+            live.watchers.remove(wake)
+            feed.close()
+            self._has_room.set()
+
+    async def _next(self) -> str | events.Event | None:
+        """The default channel's waiting text, the next other frame, or None for other news."""
+        frames = self._frames
+        if not frames:
+            self._news.clear()
+            await self._news.wait()
+            return None
+        texts = []
+        while frames and isinstance(chunk := frames[0], events.Chunk):
+            frames.popleft()
+            texts.append("" if chunk.channel else chunk.text)
+        found = "".join(texts) if texts else frames.popleft()
+        if not frames:
+            self._queued = 0
+            self._has_room.set()
+        return found
+
+
+def _progress(live: Live) -> tuple[str, str | None]:
+    return shapes.state_of(live.handoff), live.handoff.waiting_for
