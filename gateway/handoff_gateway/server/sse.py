@@ -16,6 +16,7 @@ _HIGH_WATER = 64 * 1024
 # Streams stop at the high-water mark by themselves. This bounds the frames that cannot wait.
 _MAX_BACKLOG = 64 * 1024 * 1024
 _CLOSE_S = 2.0
+_RECONNECT_MS = 500  # After a drain. A browser would wait for three seconds.
 _GONE_CHECK_S = 0.5  # aiohttp does not tell an idle handler that its client has left.
 
 _HEADERS = {
@@ -80,7 +81,8 @@ class EventStream:
             self._queue(_KEEP_ALIVE)
 
     def close(self, code: Close, reason: str) -> None:
-        self._queue(b"data: %b\n\n" % encode(events.Error.of(closing_error(code, reason))))
+        error = encode(events.Error.of(closing_error(code, reason)))
+        self._queue(b"retry: %d\ndata: %b\n\n" % (_RECONNECT_MS, error))
         self.end()
         if (transport := self._request.transport) and not self._abort_timer:
             self._abort_timer = asyncio.get_running_loop().call_later(_CLOSE_S, transport.abort)

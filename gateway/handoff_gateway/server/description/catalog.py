@@ -8,6 +8,7 @@ from handoff_gateway.core.audit import AuditPage
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import Profile
 from handoff_gateway.server import queries
+from handoff_gateway.server.accounts import AccountPage, Issued
 
 JSON, TEXT, SSE = "application/json", "text/plain", "text/event-stream"
 
@@ -192,18 +193,18 @@ ROUTES = {
             "list_accounts",
             "GET /v1/admin/agents",
             "List the agents that have tokens",
-            {200: dict},
+            {200: AccountPage},
             extra_query={"after": {"type": "string"}},
         ),
         Route(
             "add_account",
             "POST /v1/admin/agents",
             "Issue a token to the agent `name`",
-            {201: dict},
+            {201: Issued},
             body=dict,
         ),
         Route(
-            "rotate_token", "POST /v1/admin/agents/{name}/rotate", "Replace a token", {200: dict}
+            "rotate_token", "POST /v1/admin/agents/{name}/rotate", "Replace a token", {200: Issued}
         ),
         Route("revoke_token", "DELETE /v1/admin/agents/{name}", "Revoke a token", {204: None}),
         Route("metrics", "GET /metrics", "Prometheus metrics", {200: str}, gives=TEXT),

@@ -12,7 +12,7 @@ from handoff_gateway.protocol import events, requests
 Schema: TypeAlias = dict[str, Any]
 
 # msgspec puts the module into a name that two types share, such as `Chunk`.
-_QUALIFIED = re.compile(r"handoff_gateway_+protocol_+(request|event)s_+(\w+)")
+_QUALIFIED = re.compile(r"handoff_gateway[._]+protocol[._]+(request|event)s[._]+(\w+)")
 
 
 def generate(types: Sequence[Any], location: str) -> tuple[list[Schema], dict[str, Schema]]:
