@@ -58,7 +58,7 @@ def exit_code(error: GatewayError | HandoffError) -> Exit:
 class Stop(click.ClickException):
     def __init__(self, message: str, code: Exit = Exit.ERROR) -> None:
         super().__init__(inert_line(message))  # It may quote an agent's refusal.
-        self.exit_code = code
+        self.exit_code = code  # type: ignore[misc]
 
 
 def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:

@@ -5,6 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from handoff_filters.textfile import read_text
 from handoff_gateway.config import ConfigError
 from handoff_gateway.core.tokens import new_token
 
@@ -15,17 +16,26 @@ _MIN_LENGTH = 20
 
 def ensure_operator_token(data_dir: Path) -> str:
     path = data_dir / FILE_NAME
-    token = os.environ.get(VARIABLE)
-    source = VARIABLE if token else path
-    if not token:
-        try:
-            if not path.exists():
-                _create(path)
-            token = path.read_text("utf-8-sig", errors="replace").strip()
-        except OSError as error:
-            raise ConfigError(f"cannot use {path}: {error.strerror}") from None
-    if len(token) < _MIN_LENGTH:
-        raise ConfigError(f"the operator token in {source} is under {_MIN_LENGTH} characters")
+    try:
+        if not os.environ.get(VARIABLE) and not path.exists():
+            _create(path)
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    return read_operator_token(data_dir)
+
+
+def read_operator_token(data_dir: Path) -> str:
+    path = data_dir / FILE_NAME
+    given = os.environ.get(VARIABLE)
+    try:
+        token = (given or read_text(path)).strip()
+    except ValueError as error:
+        raise ConfigError(f"cannot read the operator's token: {error}") from None
+    if len(token) < _MIN_LENGTH or not (token.isascii() and token.isprintable()):
+        raise ConfigError(
+            f"the operator's token in {VARIABLE if given else path} must be one line of"
+            f" {_MIN_LENGTH} or more ASCII characters"
+        )
     return token
 
 

@@ -1,0 +1,65 @@
+"""Standard input as text, as it arrives."""
+
+import asyncio
+import codecs
+import os
+import threading
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from handoff_filters.textfile import WIDE_ENCODINGS, encoding_of
+from handoff_gateway.cli.exits import Stop
+
+_READ_BYTES = 64 * 1024
+
+
+async def read_text() -> AsyncIterator[str]:
+    """UTF-8, or what a byte order mark says. A character may be split between reads."""
+    blocks, head = _blocks(), b""
+    async for block in blocks:
+        head += block
+        if not any(mark != head and mark.startswith(head) for mark in WIDE_ENCODINGS):
+            break
+    encoding = encoding_of(head)
+    # These codecs drop the mark, which is no part of the text.
+    codec = "utf-8-sig" if encoding == "utf-8" else encoding.rpartition("-")[0]
+    decode = codecs.getincrementaldecoder(codec)().decode
+    try:
+        yield decode(head)
+        async for block in blocks:
+            yield decode(block)
+        yield decode(b"", True)
+    except UnicodeError:
+        raise Stop(f"standard input is not valid {encoding.upper()}") from None
+
+
+async def read_all(max_chars: int) -> str:
+    parts, size = [], 0
+    async for text in read_text():
+        parts.append(text)
+        if (size := size + len(text)) > max_chars:
+            raise Stop(f"standard input is over the {max_chars:,} bytes that one frame holds")
+    return "".join(parts)
+
+
+async def _blocks() -> AsyncIterator[bytes]:
+    # A thread can read any kind of file, and as a daemon does not keep the command from ending.
+    loop, queue = asyncio.get_running_loop(), asyncio.Queue[bytes | OSError]()
+    wanted = threading.Semaphore()
+
+    def read() -> None:
+        block: bytes | OSError
+        while wanted.acquire():
+            try:
+                block = os.read(0, _READ_BYTES)
+            except OSError as error:
+                block = error
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(queue.put_nowait, block)
+
+    threading.Thread(target=read, daemon=True).start()
+    while block := await queue.get():
+        if isinstance(block, OSError):
+            raise Stop(f"cannot read standard input: {block.strerror}")
+        yield block
+        wanted.release()
