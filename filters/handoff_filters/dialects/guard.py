@@ -26,8 +26,8 @@ class Tally:
         self.unscanned_bytes = 0
         self.cutovers = 0
 
-    def found(self, rule: str) -> None:
-        self.findings[rule] += 1
+    def found(self, finding: Finding) -> None:
+        self.findings[finding.rule] += 1
 
     def unknown_json(self) -> None:
         """A stream's messages are JSON in no known dialect."""
@@ -252,7 +252,7 @@ class Guard:
     def _weigh(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
             self._hid = True
-            self.tally.found(finding.rule)
+            self.tally.found(finding)
             if self._new_pointer and self._room > 0:
                 self._findings.append(finding)
             if not self._meter.add(finding):

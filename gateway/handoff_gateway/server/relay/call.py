@@ -16,6 +16,8 @@ from handoff_gateway.protocol.errors import GatewayError
 
 log = logging.getLogger("handoff_gateway.relay")
 
+_MAX_REASON_BYTES = 123
+
 
 class Cutovers(NamedTuple):
     """Where a reply that was cut over is kept."""
@@ -29,6 +31,11 @@ class Closing(NamedTuple):
 
     code: int
     reason: bytes = b""
+
+    @property
+    def fitted_reason(self) -> bytes:
+        """As many whole characters as a close frame holds."""
+        return self.reason[:_MAX_REASON_BYTES].decode(errors="ignore").encode()
 
 
 @dataclass(eq=False)
@@ -72,10 +79,14 @@ class Call:
             self.dismissed.set_result(closing)
 
     async def store_cuts(self, guard: Guard) -> None:
-        """Store what was cut over, so that a client who sees the end can follow the pointer."""
-        while self.cutovers and guard.cuts:
-            try:
-                await self.cutovers.store(guard.scanner, guard.cuts.pop(0))
-            except GatewayError as error:
-                message = f"the rest of the reply could not be stored: {error.message}"
-                raise Stop(error.code, message, 503) from None
+        await store_cuts(self.cutovers, guard)
+
+
+async def store_cuts(cutovers: Cutovers | None, guard: Guard) -> None:
+    """Store what was cut over, so that a client who sees the end can follow the pointer."""
+    while cutovers and guard.cuts:
+        try:
+            await cutovers.store(guard.scanner, guard.cuts.pop(0))
+        except GatewayError as error:
+            message = f"the rest of the reply could not be stored: {error.message}"
+            raise Stop(error.code, message, 503) from None

@@ -7,7 +7,7 @@ from dataclasses import replace
 import aiohttp
 from aiohttp import web
 
-from handoff_filters import Redactor
+from handoff_filters import Finding, Redactor
 from handoff_filters.dialects.catalog import custom
 from handoff_filters.dialects.guard import Guard, Policy, Tally
 from handoff_filters.dialects.table import Stop
@@ -30,8 +30,9 @@ class _LoggedTally(Tally):
         self._verb = "passed, unredacted," if observing else "hid"
         self._has_advised = False
 
-    def found(self, rule: str) -> None:
-        super().found(rule)
+    def found(self, finding: Finding) -> None:
+        super().found(finding)
+        rule = finding.rule
         count = self.findings[rule]
         # Each one at first, then ever more rarely, so that a stream of keys cannot fill the log.
         if count <= 10 or count.bit_count() == 1:

@@ -6,21 +6,29 @@ The source is read no faster than the sink takes it, and pings travel end to end
 import asyncio
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import aiohttp
-from aiohttp import WSCloseCode, WSMsgType, web
+from aiohttp import WSCloseCode, WSMsgType
 
 from handoff_filters.dialects.events import EventFilter, Rewrite
-from handoff_filters.dialects.table import Message, Stop
+from handoff_filters.dialects.guard import Guard
+from handoff_filters.dialects.table import Message, Problem, Stop
 from handoff_gateway.protocol.errors import Code
-from handoff_gateway.server.relay.call import Call, Closing
-from handoff_gateway.server.relay.link import INLINE_BYTES, Link
-
-Socket = web.WebSocketResponse[Any] | aiohttp.ClientWebSocketResponse[Any]
+from handoff_gateway.server.relay.call import Closing, Cutovers, store_cuts
+from handoff_gateway.server.relay.link import INLINE_BYTES
 
 _BINARY = b"binary"
 _NORMAL_CLOSES = (0, WSCloseCode.OK, WSCloseCode.GOING_AWAY)
+_CLOSE_CODES: dict[str, int] = {
+    Code.BLOCKED: WSCloseCode.POLICY_VIOLATION,
+    Code.FORBIDDEN: WSCloseCode.POLICY_VIOLATION,
+    Code.BINARY_FRAME: WSCloseCode.UNSUPPORTED_DATA,
+    Code.BAD_JSON: WSCloseCode.INVALID_TEXT,
+    Code.BAD_REQUEST: WSCloseCode.PROTOCOL_ERROR,
+    Code.FRAME_TOO_LARGE: WSCloseCode.MESSAGE_TOO_BIG,
+    Code.UPSTREAM_CUT_OFF: WSCloseCode.BAD_GATEWAY,
+}
 _MAX_CONTROL_BYTES = 125
 # Bare text has no end but the connection's. After a cutover, this much silence is taken for one.
 _QUIET_AFTER_CUT_S = 2.0
@@ -28,14 +36,34 @@ _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
+class Source(Protocol):
+    async def receive(self, timeout_s: float | None, /) -> tuple[WSMsgType, Any, Any]: ...
+
+
+class Sink(Protocol):
+    async def send_frame(self, data: bytes, kind: WSMsgType, /) -> None: ...
+
+
+def closing_for(problem: Problem) -> Closing:
+    code = _CLOSE_CODES.get(problem.code, WSCloseCode.INTERNAL_ERROR)
+    return Closing(code, f"{problem.code}: {problem.message}".encode())
+
+
 class Pump:
     def __init__(
-        self, link: Link, call: Call, direction: str, source: Socket, sink: Socket
+        self,
+        guard: Guard,
+        cutovers: Cutovers | None,
+        source: Source,
+        sink: Sink,
+        *,
+        scans: bool = True,
+        enforces: bool = True,
     ) -> None:
-        self.guard = link.guard(direction, call)
-        self.events = EventFilter(self.guard, multiplexed=True)
-        self._call, self._source, self._sink = call, source, sink
-        self._scans, self._enforces = link.scans(direction), link.enforces(direction)
+        self.guard = guard
+        self.events = EventFilter(guard, multiplexed=True)
+        self._cutovers, self._source, self._sink = cutovers, source, sink
+        self._scans, self._enforces = scans, enforces
 
     async def run(self) -> Closing | None:
         """Forward until the source closes. None means that it vanished. May raise Stop."""
@@ -53,7 +81,7 @@ class Pump:
                 else:
                     rewrite = await asyncio.to_thread(self._scan, kind, data)
                 if guard.cuts:
-                    await self._call.store_cuts(guard)
+                    await store_cuts(self._cutovers, guard)
                 if rewrite is None:
                     await send(data, kind)
                 else:
@@ -79,7 +107,7 @@ class Pump:
         """The sink has left. It may hold a pointer, so store what there is."""
         if self.guard.pointer:
             self.events.close()
-        await self._call.store_cuts(self.guard)
+        await store_cuts(self._cutovers, self.guard)
 
     def _patience(self) -> float | None:
         return None if any(end.final for end in self.events.dialect.ends) else _QUIET_AFTER_CUT_S
@@ -118,7 +146,7 @@ class Pump:
             if self._enforces:
                 raise
             return
-        await self._call.store_cuts(self.guard)
+        await store_cuts(self._cutovers, self.guard)
         if self._enforces:
             await self.send(released)
 

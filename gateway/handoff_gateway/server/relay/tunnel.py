@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 import aiohttp
-from aiohttp import WSCloseCode, web
+from aiohttp import web
 from multidict import CIMultiDict
 
 from handoff_filters.dialects.catalog import UNKNOWN
@@ -16,21 +16,13 @@ from handoff_gateway.server.relay import failures, headers
 from handoff_gateway.server.relay.call import Call, Closing
 from handoff_gateway.server.relay.exchange import forward_response
 from handoff_gateway.server.relay.link import Link
-from handoff_gateway.server.relay.pump import Pump, Socket
+from handoff_gateway.server.relay.pump import Pump, closing_for
 from handoff_gateway.server.relay.watchdog import Watchdog, has_left
 
 _PROTOCOL = "Sec-WebSocket-Protocol"
-_CLOSE_CODES: dict[str, int] = {
-    Code.BLOCKED: WSCloseCode.POLICY_VIOLATION,
-    Code.BINARY_FRAME: WSCloseCode.UNSUPPORTED_DATA,
-    Code.BAD_JSON: WSCloseCode.INVALID_TEXT,
-    Code.BAD_REQUEST: WSCloseCode.PROTOCOL_ERROR,
-    Code.FRAME_TOO_LARGE: WSCloseCode.MESSAGE_TOO_BIG,
-    Code.UPSTREAM_CUT_OFF: WSCloseCode.BAD_GATEWAY,
-}
-_MAX_REASON_BYTES = 123
 _CLOSE_TIMEOUT_S = 10.0
 
+Socket = web.WebSocketResponse[Any] | aiohttp.ClientWebSocketResponse[Any]
 _Ending = asyncio.Future[Any]
 
 
@@ -106,12 +98,17 @@ def _offering(request: web.Request, protocol: str | None) -> web.Request:
     return request.clone(headers=kept)
 
 
+def _pump(link: Link, call: Call, direction: str, source: Socket, sink: Socket) -> Pump:
+    guard, scans = link.guard(direction, call), link.scans(direction)
+    return Pump(guard, call.cutovers, source, sink, scans=scans, enforces=link.enforces(direction))
+
+
 class _Connection:
     def __init__(self, link: Link, call: Call, client: Socket, upstream: Socket) -> None:
         self._link, self._request, self._dismissed = link, call.request, call.dismissed
         self._client, self._upstream = client, upstream
-        self.sending = Pump(link, call, "requests", client, upstream)
-        self.receiving = Pump(link, call, "responses", upstream, client)
+        self.sending = _pump(link, call, "requests", client, upstream)
+        self.receiving = _pump(link, call, "responses", upstream, client)
 
     async def run(self) -> None:
         pumps: dict[_Ending, Pump] = {
@@ -148,7 +145,7 @@ class _Connection:
                 raise ConnectionError
         except Exception as error:
             closing = await self._report(self._link.failed(self._request, error), pump)
-        reason = closing.reason[:_MAX_REASON_BYTES].decode(errors="ignore").encode()
+        reason = closing.fitted_reason
         sockets = (self._client, self._upstream)
         await asyncio.gather(*(each.close(code=closing.code, message=reason) for each in sockets))
 
@@ -159,5 +156,4 @@ class _Connection:
             events = pump.events if pump.events.dialect is not UNKNOWN else self.receiving.events
             if events.dialect is not UNKNOWN:
                 await self.receiving.send([Message(events.error(problem).data)])
-        code = _CLOSE_CODES.get(problem.code, WSCloseCode.INTERNAL_ERROR)
-        return Closing(code, f"{problem.code}: {problem.message}".encode())
+        return closing_for(problem)

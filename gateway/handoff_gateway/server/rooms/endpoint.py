@@ -31,11 +31,12 @@ def install(app: web.Application) -> None:
     config = gateway.config
     if not all(map(names.NAME.fullmatch, config.rooms)):
         raise ConfigError(f"`rooms`: a name is {names.GRAMMAR[names.NAME]}")
-    app[_ROOMS] = {
+    rooms: dict[str | None, Scanning] = {
         name: Scanning(gateway, f"rooms.{name}", room) for name, room in config.rooms.items()
     }
     if config.server.open:
-        app[_ROOMS][None] = Scanning(gateway, "rooms", Room(members=("*",)))
+        rooms[None] = Scanning(gateway, "rooms", Room(members=("*",)))
+    app[_ROOMS] = rooms
     app[_HALL] = Hall(gateway)
     app.on_cleanup.append(_flush)
     app.router.add_get("/v1/rooms/{name}", _join)
@@ -64,7 +65,7 @@ async def _join(request: web.Request) -> web.StreamResponse:
         raise GatewayError(Code.BAD_REQUEST, "join a room with a WebSocket")
     member = Member(gateway, caller.agent, socket, room.max_backlog_bytes)
     speaker = Speaker(
-        request, name, caller.agent, socket, scanning, partial(hall.say, name, member)
+        gateway, name, caller.agent, socket, scanning, partial(hall.say, name, member)
     )
     with app[CONNECTIONS].hold(caller, socket):
         await socket.accept()
@@ -72,7 +73,8 @@ async def _join(request: web.Request) -> web.StreamResponse:
             with hall.seat(name, member):
                 closing = await speaker.run()
             if closing and not socket.closing:
-                await socket.response.close(code=closing.code, message=closing.reason, drain=False)
+                reason = closing.fitted_reason
+                await socket.response.close(code=closing.code, message=reason, drain=False)
         finally:
             await socket.finish()
     return socket.response
@@ -81,7 +83,7 @@ async def _join(request: web.Request) -> web.StreamResponse:
 def _password(request: web.Request) -> str | None:
     """A client that cannot set a header sends the `user:password@` of its URL as one."""
     with suppress(ValueError):
-        return BasicAuth.decode(request.headers.get("Authorization", "")).password
+        return str(BasicAuth.decode(request.headers.get("Authorization", "")).password)
     return None
 
 

@@ -1,7 +1,7 @@
 """A room's settings as a policy for the relay's scanning, and what that scanning reports."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 from handoff_filters import Finding
@@ -41,8 +41,11 @@ class Scanning:
             max_body_bytes=kept,
         )
 
-    def new_guard(self, new_pointer: Callable[[], str]) -> "MemberGuard":
-        return MemberGuard(replace(self._policy, tally=_Tally(self._advise)), new_pointer)
+    def new_tally(self) -> "MemberTally":
+        return MemberTally(self._advise)
+
+    def new_guard(self, tally: Tally, new_pointer: Callable[[], str]) -> Guard:
+        return Guard(replace(self._policy, tally=tally), new_pointer)
 
     def _advise(self) -> None:
         if not self._has_advised:
@@ -54,29 +57,22 @@ class Scanning:
             )
 
 
-class _Tally(Tally):
+class MemberTally(Tally):
+    """Keeps its news until `report`, since a large message is scanned off the event loop."""
+
     def __init__(self, advise: Callable[[], None]) -> None:
         super().__init__()
         self._advise = advise
+        self._unreported: list[Finding] = []
+
+    def found(self, finding: Finding) -> None:
+        self._unreported.append(finding)
 
     def unknown_json(self) -> None:
         self._advise()
 
-
-class MemberGuard(Guard):
-    """Keeps its findings until `report`, since a large message is scanned off the event loop."""
-
-    def __init__(self, policy: Policy, new_pointer: Callable[[], str]) -> None:
-        super().__init__(policy, new_pointer)
-        self._unreported: list[Finding] = []
-
     def report(self, observer: Observer) -> None:
-        observer.chars += self.tally.scanned_chars
-        self.tally.scanned_chars = 0
+        observer.chars += self.scanned_chars
+        self.scanned_chars = 0
         while self._unreported:
             observer.found(self._unreported.pop(), None)
-
-    def _weigh(self, findings: Iterable[Finding]) -> None:
-        findings = list(findings)
-        self._unreported += findings
-        super()._weigh(findings)

@@ -5,53 +5,42 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from aiohttp import WSCloseCode, WSMsgType, web
-from multidict import CIMultiDict
+from aiohttp import WSMsgType
 
 from handoff_filters.dialects.catalog import UNKNOWN
-from handoff_filters.dialects.guard import Guard
 from handoff_filters.dialects.table import Message, Stop
+from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.relay import entries, failures
-from handoff_gateway.server.relay.call import Call, Closing
-from handoff_gateway.server.relay.pump import Pump
+from handoff_gateway.server.relay.call import Closing
+from handoff_gateway.server.relay.pump import Pump, closing_for
 from handoff_gateway.server.rooms.member import Frame
 from handoff_gateway.server.rooms.scanning import Scanning
 from handoff_gateway.server.socket import Socket
-from handoff_gateway.server.state import GATEWAY
 
 _FRAMES_PER_TURN = 64  # Reading frames that have already arrived never yields to other tasks.
-_MAX_REASON_BYTES = 123
-_CLOSE_CODES: dict[str, int] = {
-    Code.BLOCKED: WSCloseCode.POLICY_VIOLATION,
-    Code.FORBIDDEN: WSCloseCode.POLICY_VIOLATION,
-    Code.BINARY_FRAME: WSCloseCode.UNSUPPORTED_DATA,
-    Code.BAD_JSON: WSCloseCode.INVALID_TEXT,
-    Code.TOO_DEEP: WSCloseCode.INVALID_TEXT,
-    Code.STREAM_TOO_LARGE: WSCloseCode.MESSAGE_TOO_BIG,
-    Code.TOO_MANY_CHANNELS: WSCloseCode.MESSAGE_TOO_BIG,
-}
 
 
 class Speaker:
     def __init__(
         self,
-        request: web.Request,
+        gateway: Gateway,
         room: str,
         agent: str,
         socket: Socket,
         scanning: Scanning,
         say: Callable[[Frame], Awaitable[None]],
     ) -> None:
-        gateway = request.app[GATEWAY]
         self._observer = gateway.observer
         self._socket = socket
         self._say = say
         self._may_send = scanning.room.may_send(agent)
         self._frames = 0
-        self._guard = scanning.new_guard(lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}")
-        call = Call(request, "", "", CIMultiDict(), cutovers=entries.on_board(gateway, agent))
-        self._pump = Pump(self, call, "requests", self, self)  # type: ignore[arg-type]
+        self._tally = scanning.new_tally()
+        guard = scanning.new_guard(
+            self._tally, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}"
+        )
+        self._pump = Pump(guard, entries.on_board(gateway, agent), source=self, sink=self)
 
     async def run(self) -> Closing | None:
         """Pass the member's messages on until it leaves, or say how it is to be closed."""
@@ -63,26 +52,12 @@ class Speaker:
             await pump.send(stop.released)
             if pump.events.dialect is not UNKNOWN:  # Its readers wait for the reply to end.
                 await pump.send([Message(pump.events.error(stop.problem).data)])
-            code, message, _ = stop.problem
-            reason = f"{code}: {message}".encode()[:_MAX_REASON_BYTES]
-            return Closing(_CLOSE_CODES.get(code, WSCloseCode.INTERNAL_ERROR), reason)
+            return closing_for(stop.problem)
         finally:
-            self._guard.report(self._observer)
-
-    # As the pump's link
-
-    def guard(self, direction: str, call: Call) -> Guard:
-        return self._guard
-
-    def scans(self, direction: str) -> bool:
-        return True
-
-    enforces = scans
-
-    # As the pump's source and sink
+            self._tally.report(self._observer)
 
     async def receive(self, patience_s: float | None) -> tuple[WSMsgType, Any, Any]:
-        self._guard.report(self._observer)
+        self._tally.report(self._observer)
         self._frames += 1
         if self._frames % _FRAMES_PER_TURN == 0:
             await asyncio.sleep(0)
