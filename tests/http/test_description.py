@@ -19,7 +19,7 @@ def test_the_document_is_valid_openapi(document):
     needs.module("openapi_spec_validator").validate(document)
 
 
-def test_the_document_and_the_router_have_the_same_routes(gateway, document):
+async def test_the_document_and_the_router_have_the_same_routes(gateway, document):
     def choices(part):
         found = re.fullmatch(r"\(\?P<\w+>([a-z|]+)\)", part)
         return found[1].split("|") if found else [re.sub(r"\(\?P<(\w+)>.*", r"{\1}", part)]

@@ -1,20 +1,17 @@
 """`/v1/board` and `/v1/watch`: the blackboard over HTTP. An entry's version is its ETag."""
 
 import re
-from typing import Any, TypeVar
 
 from aiohttp import web
 
 from handoff_gateway.core.watching import Watcher
 from handoff_gateway.protocol import requests
-from handoff_gateway.protocol.codec import convert
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.access import authenticate
+from handoff_gateway.server.queries import read_query
 from handoff_gateway.server.responses import json_response, read_json
 from handoff_gateway.server.sse import event_stream
 from handoff_gateway.server.state import GATEWAY
-
-T = TypeVar("T")
 
 routes = web.RouteTableDef()
 
@@ -22,7 +19,7 @@ routes = web.RouteTableDef()
 @routes.get("/v1/board")
 async def list_keys(request: web.Request) -> web.Response:
     caller = await authenticate(request)
-    query = _from_query(request, requests.ListKeys)
+    query = read_query(request, requests.ListKeys)
     return json_response(await request.app[GATEWAY].board.list_keys(caller.agent, query))
 
 
@@ -31,18 +28,18 @@ async def get(request: web.Request) -> web.Response:
     board, caller = request.app[GATEWAY].board, await authenticate(request)
     if "history" in request.query:
         return json_response(
-            await board.history(caller.agent, _from_query(request, requests.History))
+            await board.history(caller.agent, read_query(request, requests.History))
         )
     fields = request.query.getall("field", [])
     field = fields if len(fields) > 1 else next(iter(fields), None)
-    entry = await board.get(caller.agent, _from_query(request, requests.Get, field=field))
+    entry = await board.get(caller.agent, read_query(request, requests.Get, field=field))
     return json_response(entry, ETag=f'"{entry.version}"')
 
 
 @routes.put("/v1/board/{key:.*}")
 async def put(request: web.Request) -> web.Response:
     caller = await authenticate(request)
-    write = _from_query(
+    write = read_query(
         request, requests.Put, value=await read_json(request), **_precondition(request)
     )
     written = await request.app[GATEWAY].board.put(caller.agent, write)
@@ -52,7 +49,7 @@ async def put(request: web.Request) -> web.Response:
 @routes.delete("/v1/board/{key:.*}")
 async def delete(request: web.Request) -> web.Response:
     caller = await authenticate(request)
-    removal = _from_query(request, requests.Delete, **_precondition(request))
+    removal = read_query(request, requests.Delete, **_precondition(request))
     return json_response(await request.app[GATEWAY].board.delete(caller.agent, removal))
 
 
@@ -68,11 +65,6 @@ async def watch(request: web.Request) -> web.StreamResponse:
         finally:
             watcher.close()
     return stream.response
-
-
-def _from_query(request: web.Request, shape: type[T], **fields: Any) -> T:
-    query = {name: value for name, value in request.query.items() if name != "type"}
-    return convert({**query, **request.match_info, **fields}, shape, strict=False)
 
 
 def _precondition(request: web.Request) -> dict[str, int]:

@@ -63,4 +63,4 @@ class ClaimQuery(Struct, frozen=True):
 def read_query(request: web.Request, shape: type[T], **fields: Any) -> T:
     """An empty parameter counts as absent, as when a form's field is left blank."""
     given = {name: value for name, value in request.query.items() if value and name != "type"}
-    return convert({**given, **fields}, shape, strict=False)
+    return convert({**given, **request.match_info, **fields}, shape, strict=False)

@@ -24,6 +24,7 @@ class Route:
     # Fields of `query` or `body` that the route does not take from there, or changes.
     without: Sequence[str] = ()
     optional: Sequence[str] = ()
+    required: Sequence[str] = ()
     nullable: Sequence[str] = ()
     headers: Sequence[str] = ()
     takes: str = JSON
@@ -42,8 +43,11 @@ def _action(name: str, summary: str, body: type, answer: type = events.Ok, **mor
 
 
 def _decision(name: str, summary: str) -> Route:
-    without = ("action", "attempt", *(() if name == "reroute" else ("to",)))
-    return _action(name, f"{summary} (operator)", requests.Decide, events.Decided, without=without)
+    fields = {"without": ["action", "attempt", "to"]}
+    if name == "reroute":
+        fields = {"without": ["action", "attempt"], "required": ["to"]}
+    summary += " (operator)"
+    return _action(name, summary, requests.Decide, events.Decided, **fields)
 
 
 def _upload(stream: str) -> Route:

@@ -10,8 +10,15 @@ from handoff_gateway.protocol import events, names
 from handoff_gateway.server.description.catalog import ROUTES, SSE, Route
 from handoff_gateway.server.description.schemas import Schema, generate
 
-_PATH_GRAMMARS = {"id": names.ID, "name": names.NAME}
+# The core checks these, so the types do not carry them. A key's grammar is not portable.
+_GRAMMARS = {
+    **dict.fromkeys(["id", "parent"], names.ID),
+    **dict.fromkeys(["name", "to", "queue"], names.NAME),
+    **dict.fromkeys(["thread", "capability", "capabilities"], names.LABEL),
+}
+_HEADERS = {"If-Match": {"pattern": '^"[0-9]{1,15}"$'}, "If-None-Match": {"const": "*"}}
 _SOCKET_ONLY = ("type", "ref")
+_STRING = {"type": "string"}
 _NULL = {"type": "null"}
 
 
@@ -91,7 +98,7 @@ class _Describer:
                 for name, schema in {**query, **route.extra_query}.items()
             ),
             *(
-                {"name": name, "in": "header", "schema": {"type": "string"}}
+                {"name": name, "in": "header", "schema": {**_STRING, **_HEADERS.get(name, {})}}
                 for name in route.headers
             ),
         ]
@@ -117,11 +124,15 @@ class _Describer:
         return {
             "type": "object",
             "properties": {
-                name: {"anyOf": [field, _NULL]} if name in route.nullable else field
+                name: {"anyOf": [field, _NULL]} if name in route.nullable else _refined(name, field)
                 for name, field in struct["properties"].items()
                 if name not in dropped
             },
-            "required": [n for n in struct["required"] if n not in (*dropped, *route.optional)],
+            "required": [
+                n
+                for n in (*struct["required"], *route.required)
+                if n not in (*dropped, *route.optional)
+            ],
         }
 
 
@@ -130,12 +141,22 @@ def _in_path(route: Route) -> list[str]:
 
 
 def _path_schema(name: str) -> Schema:
-    if grammar := _PATH_GRAMMARS.get(name):
-        return {"type": "string", "pattern": f"^{grammar.pattern}$"}
-    return {"type": "string", "description": "May contain `/`."}
+    if name == "key":
+        return {**_STRING, "description": names.GRAMMAR[names.KEY]}
+    return _refined(name, _STRING)
+
+
+def _refined(name: str, schema: Schema) -> Schema:
+    if name not in _GRAMMARS:
+        return schema
+    if "items" in schema:
+        return {**schema, "items": _refined(name, schema["items"])}
+    return {**schema, "pattern": f"^{_GRAMMARS[name].pattern}$"}
 
 
 def _not_null(schema: Schema) -> Schema:
     """A query string has no null: the parameter is left out instead."""
     options: list[Schema] = [each for each in schema.get("anyOf", ()) if each != _NULL]
-    return options[0] if len(options) == 1 else schema
+    if len(options) != 1:
+        return schema
+    return options[0] | {key: schema[key] for key in schema if key not in ("anyOf", "default")}

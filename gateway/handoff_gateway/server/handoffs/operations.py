@@ -8,8 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
-from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.record import Peer
+from handoff_gateway.core.record import Handoff, Peer
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import convert, decode_json, to_request
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -67,7 +66,9 @@ async def act(request: web.Request) -> web.Response:
         attempt = read_query(request, AttemptQuery).attempt
         frame: Any = to_request({"attempt": attempt, **fields, "type": action, "id": handoff_id})
         if frame.attempt is None and action != "cancel" and getattr(frame, "reply", True):
-            await check_sole_attempt(gateway, peer, handoff_id, or_caller=action == "fail")
+            live = await (gateway.ledger.get if is_chunk else gateway.ledger.current)(handoff_id)
+            if action != "fail" or peer.agent != live.handoff.sender:
+                check_sole_attempt(live.handoff, peer)
         if isinstance(frame, requests.Accept):
             return json_response((await gateway.handoffs.accept(peer, frame)).answer)
         await gateway.perform(peer, frame)
@@ -94,13 +95,9 @@ async def propose(request: web.Request) -> web.Response:
     return json_response(events.Ok())
 
 
-async def check_sole_attempt(
-    gateway: Gateway, peer: Peer, handoff_id: str, *, or_caller: bool = False
-) -> None:
+def check_sole_attempt(handoff: Handoff, peer: Peer) -> None:
     """With no connection to tell an agent's workers apart, only `attempt` fences a late one."""
-    handoff = (await gateway.ledger.get(handoff_id)).handoff
-    held = sum(1 for each in handoff.attempts if each.owner and each.owner.agent == peer.agent)
-    if held > 1 and not (or_caller and peer.agent == handoff.sender):
+    if sum(1 for each in handoff.attempts if each.owner and each.owner.agent == peer.agent) > 1:
         message = "this agent was offered the handoff more than once; give your offer's `attempt`"
         raise GatewayError(Code.BAD_REQUEST, message)
 

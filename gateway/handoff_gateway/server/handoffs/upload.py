@@ -34,12 +34,13 @@ async def upload(request: web.Request) -> web.Response:
     try:
         gateway.quotas.count_request(peer.agent)
         query = read_query(request, UploadQuery)
-        await gateway.handoffs.resume(
+        # Only a party gets to keep a request waiting on the handoff.
+        live, _ = await gateway.handoffs.resume(
             peer, requests.Resume(id=handoff_id, attempt=query.attempt, reply=not reply)
         )
         if reply and query.attempt is None:
-            await check_sole_attempt(gateway, peer, handoff_id)
-        body = _Body(request, await gateway.ledger.get(handoff_id))
+            check_sole_attempt(live.handoff, peer)
+        body = _Body(request, live)
         with request.app[CONNECTIONS].hold(caller, body):
             while text := await body.read():
                 chunk = requests.Chunk(
