@@ -241,3 +241,15 @@ async def test_a_reader_that_never_reads_stalls_nobody_and_loses_nothing(gateway
     assert min(follower.after for follower in log.followers) < count
     stalled.socket.transport.resume_reading()
     assert seqs(await stalled.until("end")) == everything
+
+
+@pytest.mark.parametrize(
+    "move", [{"type": "chunk", "text": "x", "reply": True}, {"type": "complete"}]
+)
+async def test_a_gateway_that_has_lost_declared_secrets_takes_nothing_without_them(pair, move):
+    _, callee = await pair.accepted()
+    await callee.ask("accept", id="h1", secrets=["blue-heron-42"])
+    await pair.restart()
+    callee = await pair.far.wire("writer")
+    await callee.ask("resume", id="h1")
+    assert (await callee.ask(**move, id="h1"))["code"] == "resume_required"

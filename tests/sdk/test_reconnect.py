@@ -83,3 +83,16 @@ async def test_a_watch_says_when_it_may_have_missed_changes(gateway):
         cut(agent)
         with pytest.raises(GatewayError, match="watch_gap"):
             await anext(changes)
+
+
+@pytest.mark.parametrize("ending", ["complete", "fail"])
+async def test_declared_secrets_are_given_again_after_a_restart(gateway, ending):
+    caller, callee = await gateway.agent("researcher"), await gateway.agent("writer")
+    handoff = await caller.hand_off("writer", "Draft", mode="push")
+    task = await anext(callee.inbox())
+    await task.accept(secrets=["blue-heron-42"])
+    await task.reply("over")
+    await gateway.restart()
+    await getattr(task, ending)("it is blue-heron-42")
+    info = await handoff.info()
+    assert (info.result or info.error.message).startswith("it is [REDACTED:")

@@ -282,7 +282,8 @@ class Side:
                     await self._resume(line)
             else:
                 await self._resume(line)
-                if not self._outbound.is_sealed:
+                # A gateway that has restarted needs declared values again, for the result too.
+                if not self._outbound.is_sealed or (self._join and self._join.secrets):
                     await self._send_join(line, None)
         except GatewayError as error:
             if self.joined is None or error.code != Code.WRONG_STATE:

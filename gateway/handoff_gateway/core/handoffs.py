@@ -38,19 +38,23 @@ class Handoffs:
 
     async def accept(self, peer: Peer, request: requests.Accept) -> Acceptance:
         gateway, live = self._gateway, await self._ledger.get(request.id)
-        scanner = gateway.streams.reply_scanner(live)
+        scanner = gateway.streams.informed_scanner(live)
         gateway.screen.declare(scanner, request.secrets)
         is_new, number = False, 0
 
         def take_over(handoff: Handoff) -> Handoff:
             nonlocal is_new, number
             is_new, number = handoff.state is State.OFFERED, len(handoff.attempts)
-            return lifecycle.accept(handoff, peer, request.attempt, self._clock())
+            handoff = lifecycle.accept(handoff, peer, request.attempt, self._clock())
+            has_secrets = bool(request.secrets) or number in live.reply_secrets
+            return lifecycle.note_secrets(handoff, has_secrets)
 
         next_seq = await gateway.streams.rejoin(live, peer, True, scanner, take_over)
         live.reply_in_doubt = False
         if request.secrets:
-            live.reply_secrets = request.secrets
+            live.reply_secrets[number] = request.secrets
+            if writer := live.writers.get(True):
+                gateway.screen.declare(writer.scanner, request.secrets)
             live.known = scanner.fork()
             self._ledger.keep(live)
         return Acceptance(live, number, await self._accepted(live.handoff, next_seq), is_new)
@@ -75,7 +79,7 @@ class Handoffs:
     async def refuse(self, peer: Peer, request: requests.Refuse) -> Live:
         live = await self._ledger.get(request.id)
         given = request.refusal
-        evidence, recovery = await self._scan_note(live, [given.evidence, given.recovery])
+        evidence, recovery = await self._scan_note(peer, live, [given.evidence, given.recovery])
         refusal = msgspec.structs.replace(given, evidence=evidence, recovery=recovery)
 
         def refuse(handoff: Handoff) -> Handoff:
@@ -119,7 +123,7 @@ class Handoffs:
 
     async def fail(self, peer: Peer, request: requests.Fail) -> Live:
         live = await self._ledger.get(request.id)
-        (message,) = await self._scan_note(live, [request.message])
+        (message,) = await self._scan_note(peer, live, [request.message])
 
         def fail(handoff: Handoff) -> Handoff:
             attempt = handoff.attempt
@@ -173,9 +177,12 @@ class Handoffs:
         await self._gateway.logs.flush(live.logs)
         await self._ledger.update(live, decide)
 
-    async def _scan_note(self, live: Live, parts: list[Any]) -> list[Any]:
-        gateway = self._gateway
-        screened = await gateway.screen.scan(parts, gateway.streams.reply_scanner(live))
+    async def _scan_note(self, peer: Peer, live: Live, parts: list[Any]) -> list[Any]:
+        streams = self._gateway.streams
+        await self._ledger.refresh(live)
+        from_callee = peer.agent == live.handoff.callee
+        scanner = streams.reply_scanner(live) if from_callee else streams.informed_scanner(live)
+        screened = await self._gateway.screen.scan(parts, scanner)
         if len(screened.json) > _MAX_NOTE_BYTES:
             message = f"a refusal or a message holds up to {_MAX_NOTE_BYTES} bytes"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)

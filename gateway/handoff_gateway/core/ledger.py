@@ -62,7 +62,7 @@ class Live:
         self.writers: dict[bool, Writer] = {}
         self.watchers: list[Callable[[], None]] = []
         self.known: Scanner | None = None  # Holds the values that were found or declared.
-        self.reply_secrets: Sequence[str] = ()  # What the callee declared.
+        self.reply_secrets: dict[int, Sequence[str]] = {}  # Declared by each attempt's callee.
         self.reply_in_doubt = False  # A chunk was rejected before the reply had a writer.
         self.lock = asyncio.Lock()
         self.stale = False

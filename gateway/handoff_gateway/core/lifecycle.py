@@ -182,6 +182,10 @@ def accept(handoff: Handoff, peer: Peer, number: int | None, now: float) -> Hand
     return _amend(handoff, owner=peer, away_until=None, lease_until=_later(now, attempt.lease_s))
 
 
+def note_secrets(handoff: Handoff, has_secrets: bool) -> Handoff:
+    return _amend(handoff, has_secrets=has_secrets)
+
+
 def renew(handoff: Handoff, peer: Peer, number: int | None, now: float) -> Handoff:
     attempt = attempt_of(handoff, peer, number, take_over=False)
     return _amend(handoff, lease_until=_later(now, attempt.lease_s))

@@ -58,6 +58,7 @@ class Attempt(_Value, frozen=True, kw_only=True):
     started_at: float
     owner: Peer | None = None
     max_chars: int | None = None
+    has_secrets: bool = False  # The callee declared values, which only one node's memory holds.
     lease_s: float | None = None
     lease_until: float | None = None
     away_until: float | None = None

@@ -167,7 +167,10 @@ class Session:
             finally:
                 quotas.release(agent, reserved)
 
-        lane: Hashable = handoff_id if handoff_id is not None else (getattr(request, "key", None),)
+        lane: Hashable = handoff_id
+        # A bid must not wait behind this connection's own `open`, which is waiting for it.
+        if handoff_id is None or self._is_bid(request):
+            lane = (getattr(request, "key", None),)
         self.lanes.add(lane, job, size)
 
     async def _run(self, request: requests.Request, work: Callable[[], Awaitable[None]]) -> None:
@@ -238,8 +241,12 @@ class Session:
         feed.read(request.reply, request.after, request.checksum)
         feed.sync()
 
-    def _is_bid(self, request: requests.Propose | requests.Refuse) -> bool:
-        return request.id in self._invitations and request.attempt is None
+    def _is_bid(self, request: requests.Request) -> bool:
+        return (
+            isinstance(request, requests.Propose | requests.Refuse)
+            and request.id in self._invitations
+            and request.attempt is None
+        )
 
     def _subscribe(
         self, request: requests.Claim | requests.Unclaim | requests.Watch | requests.Unwatch

@@ -154,10 +154,18 @@ class Streams:
                 await asyncio.sleep(0)
 
     def reply_scanner(self, live: Live) -> Scanner:
+        """The scanner for what the callee says, which must know the values that it declared."""
+        attempt = live.handoff.attempt
+        if attempt and attempt.has_secrets and attempt.number not in live.reply_secrets:
+            raise resume_required("this gateway does not have the `secrets` given to `accept`")
+        return self.informed_scanner(live)
+
+    def informed_scanner(self, live: Live) -> Scanner:
         """A scanner that knows every value found in, or declared for, the handoff so far."""
         screen, knowledge = self._gateway.screen, live.knowledge
         scanner = knowledge.fork() if knowledge else screen.scanner()
-        screen.declare(scanner, live.reply_secrets)
+        for declared in live.reply_secrets.values():
+            screen.declare(scanner, declared)
         return scanner
 
     async def _ready_writer(
@@ -190,7 +198,7 @@ class Streams:
 
     async def _start_reply(self, live: Live, peer: Peer, attempt: int | None) -> None:
         # Committed before any of the reply goes out, since it rules out another attempt.
-        name = new_scanner_name()
+        name, scanner = new_scanner_name(), self.reply_scanner(live)
 
         async def propose(handoff: Handoff) -> Proposal:
             lifecycle.accepted_attempt(handoff, peer, attempt)
@@ -200,7 +208,7 @@ class Streams:
             return Proposal(started, [Assign(live.logs[True].name, name)])
 
         await self._ledger.transact(live, propose)
-        self.start(live, peer, True, name, self.reply_scanner(live))
+        self.start(live, peer, True, name, scanner)
         if live.reply_in_doubt and (writer := live.writers.get(True)):
             writer.doubt()
 

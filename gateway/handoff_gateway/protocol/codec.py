@@ -24,10 +24,14 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def decode_request(raw: bytes | str) -> Request:
     try:
         request: Request = _decode_request(raw)
+    except msgspec.ValidationError as error:
+        problem = _explain(str(error))
     except (msgspec.DecodeError, ValueError, RecursionError):
-        pass
+        problem = None
     else:
         return request
+    if problem:
+        raise problem
     return to_request(_parse_with_surrogates(raw))
 
 

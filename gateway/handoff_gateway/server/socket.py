@@ -124,6 +124,7 @@ class Socket:
         try:
             with suppress(ConnectionError):
                 await self._request.writer.drain()
+                self.heard = True  # A slow reader is alive, though our ping is far behind.
         finally:
             self._draining = None
 
