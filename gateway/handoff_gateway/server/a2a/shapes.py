@@ -107,7 +107,7 @@ def _reply(text: str) -> Json:
 
 
 def _result(handoff: Handoff) -> Json | None:
-    """Only for a task with no reply: clients read every artifact as part of the answer's text."""
+    """Only for a task with no reply: ADK reads every artifact as part of the answer."""
     result = handoff.verdict.result if handoff.verdict else None
     if result is None:
         return None
