@@ -11,11 +11,14 @@ class Candidate:
 
     __slots__ = ("anchor_end", "end", "goes_on", "label", "located", "origin", "rule", "start")
 
-    def __init__(self, rule: Rule, origin: int, anchor_end: int) -> None:
+    def __init__(
+        self, rule: Rule, origin: int, anchor_end: int, start: int = 0, located: bool = False
+    ) -> None:
         self.rule = rule
         self.origin = origin
-        self.anchor_end = self.start = self.end = anchor_end
-        self.located = False
+        self.anchor_end = anchor_end
+        self.start = self.end = max(start, anchor_end)
+        self.located = located
         self.goes_on = False
         self.label: Label | None = None  # Set once this is certain to be a secret.
 

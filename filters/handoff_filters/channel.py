@@ -160,7 +160,10 @@ class Channel:
         view.append(chunk, final)
         self._unsent += chunk
         self._collect(view.text, final)
-        self._walk(view.text, final, pieces)
+        if self._candidates or self._secret or self._strict or self._known.initials:
+            self._walk(view.text, final, pieces)
+        else:
+            self._place = len(view.text)
         if self._secret:
             self._swallow(self._secret)
         elif self._candidates or self._strict or self._known.initials:
@@ -175,26 +178,28 @@ class Channel:
         if self._strict:
             anchors = chain(anchors, self._rules.long_words(text, self._searched))
         for rule, origin, anchor_end in anchors:
-            if rule.admits(text, origin) and rule.locate(text, anchor_end, final):
-                self._push(Candidate(rule, origin, anchor_end))
+            if rule.admits(text, origin) and (place := rule.locate(text, anchor_end, final)):
+                self._push(Candidate(rule, origin, anchor_end, *place))
         self._searched = len(text)
 
     def _push(self, candidate: Candidate) -> None:
         heappush(self._candidates, (candidate.rank(), next(_tie_breaker), candidate))
 
-    def _horizon(self, text: str, final: bool) -> int:
-        """No candidate that is still unseen can start before this place."""
+    def _unfinished_word(self, text: str) -> int:
+        """How much of the text's end is held because a secret may start in it unannounced."""
         held = 0
-        if self._strict and not final:
-            word = text[-LONG_WORD:]
+        if self._strict:
+            word = text[-LONG_WORD:]  # A long word has candidates to hold it.
             held = (len(word) - len(word.rstrip(WORD_CHARACTERS))) % LONG_WORD
-        if self._known.word_hold and not final:
+        if self._known.word_hold:
             word = text[-self._known.word_hold :]
             held = max(held, len(word) - len(word.rstrip(_PRINTABLE)))
-        return len(text) - held
+        return held
 
     def _walk(self, text: str, final: bool, pieces: list[Piece]) -> None:
-        horizon = max(self._horizon(text, final), self._place)
+        horizon = len(text)
+        if not final and (self._strict or self._known.word_hold):
+            horizon = max(horizon - self._unfinished_word(text), self._place)
         while True:
             secret, limit = self._secret, horizon
             if secret:

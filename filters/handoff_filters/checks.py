@@ -162,7 +162,11 @@ def mixed(value: Value) -> Confidence | None:
 def named(value: Value) -> Confidence | None:
     """After a name such as `api_key`, which ordinary programs give to many things."""
     text, name = value.text, _name(value)
-    if not text.isascii() or " " in text or _stands_in(text) or _is_code(value):
+    if len(text) < 6 or not text.isascii() or " " in text:
+        return None
+    if len(text) < 16 and not _assigned(value):
+        return None
+    if _stands_in(text) or _is_code(value):
         return None
     last_name = re.split(r"[,;&?(){]|[:=]\s*\S+\s", name.rstrip("({ \"'"))[-1]
     if re.search(_HARMLESS_NAME, last_name[-32:]):

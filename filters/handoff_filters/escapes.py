@@ -7,6 +7,7 @@ edges of escapes, so a redaction replaces whole ones and JSON stays valid.
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 
 # A quote escaped once, and more than once. Were both read as `"`, an escaped quote inside a
 # password would look like its end.
@@ -14,6 +15,7 @@ ESCAPED_QUOTES = "\u2033\u2034"
 
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
 OPENERS = "\\%\x1b" + _INVISIBLE
+_OPENERS = frozenset(OPENERS)
 
 # So that a held value cannot grow without bound, one more in a row than this reads as a space.
 _MAX_INVISIBLE = 32
@@ -60,6 +62,20 @@ def _meaning(escape: str) -> str:
     return "" if char in _INVISIBLE else ESCAPED_QUOTES[0] if char == '"' else char
 
 
+def _escapes(source: str) -> Iterator[re.Match[str]]:
+    """As `_ESCAPE.finditer`, but `str.find` crosses plain text many times faster."""
+    starts = []
+    for opener in OPENERS:
+        start = -1
+        while (start := source.find(opener, start + 1)) >= 0:
+            starts.append(start)
+    end = 0
+    for start in sorted(starts):
+        if start >= end and (escape := _ESCAPE.match(source, start)):
+            end = escape.end()
+            yield escape
+
+
 class View:
     """The recent input of one channel, with its escapes resolved."""
 
@@ -81,13 +97,16 @@ class View:
 
     def append(self, chunk: str, final: bool = False) -> None:
         """Add input. What may be the first half of an escape waits for the rest."""
+        if not self._unfinished and len(chunk) < _LONGEST_ESCAPE and _OPENERS.isdisjoint(chunk):
+            self.append_plain(chunk)
+            return
         source = self._unfinished + chunk
         offset = self.received - len(self._unfinished)
         self.received += len(chunk)
         places, inputs = self._places, self._inputs
         parts, length, done = [self.text], len(self.text), 0
         near_end = len(source) if final else len(source) - _LONGEST_ESCAPE
-        for escape in _ESCAPE.finditer(source):
+        for escape in _escapes(source):
             start, end = escape.span()
             if start >= near_end and _UNFINISHED.match(source, start):
                 break

@@ -8,6 +8,7 @@ from handoff_filters.channel import Channel
 from handoff_filters.findings import Scanned, render
 from handoff_filters.known import KnownValues
 from handoff_filters.rulefile import RuleSource
+from handoff_filters.ruleset import RuleSet
 from handoff_filters.scanner import Scanner
 from handoff_filters.stream import ByteStream, Stream
 
@@ -45,6 +46,11 @@ class Redactor:
     @property
     def rule_names(self) -> tuple[str, ...]:
         return tuple(rule.name for rule in self._source.rules.rules)
+
+    @property
+    def rule_set(self) -> RuleSet:
+        """For this project's own tools; not a stable interface."""
+        return self._source.rules
 
     def scanner(
         self,

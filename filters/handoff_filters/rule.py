@@ -9,11 +9,13 @@ still change?" is a partial `fullmatch`: once the window is no prefix of anythin
 matches, every path through the pattern has ended inside it.
 """
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from handoff_filters.findings import Confidence
 
@@ -114,7 +116,7 @@ class Rule:
         if not self.lead:
             return anchor_end, True
         limit = anchor_end + LEAD_LIMIT
-        lead = self._match(self._lead, text, anchor_end, limit)
+        lead = self._match_lead(text, anchor_end, limit)
         if not final and len(text) < limit and self._may_grow(self._lead, text, anchor_end, limit):
             return (lead.end() if lead else len(text)), False
         return (lead.end(), True) if lead else None
@@ -176,6 +178,14 @@ class Rule:
     @cached_property
     def _lead(self) -> "regex.Pattern[str]":
         return compile_pattern(self.lead)
+
+    @cached_property
+    def _match_lead(self) -> Callable[[str, int, int], Any]:
+        """Most anchors end here, and `re` is several times faster. It has no timeout, though."""
+        if self.built_in:
+            with suppress(re.error):  # A look-behind of varying width.
+                return re.compile(self.lead, re.ASCII).match
+        return partial(self._match, self._lead)
 
     @cached_property
     def _value(self) -> "regex.Pattern[str]":
