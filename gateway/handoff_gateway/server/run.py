@@ -17,6 +17,7 @@ from handoff_gateway.server import address, model_router, telemetry
 from handoff_gateway.server.access import is_loopback
 from handoff_gateway.server.app import make_app
 from handoff_gateway.server.listener import listening as listening
+from handoff_gateway.server.lobby import LOBBY, Lobby
 from handoff_gateway.server.operator_token import ensure_operator_token
 from handoff_gateway.server.state import CONNECTIONS
 from handoff_gateway.store import Locked, Store, StoreError, open_store
@@ -56,6 +57,7 @@ async def running(config: Config) -> AsyncIterator[Running]:
         stack.push_async_callback(gateway.close)
         operator_token = ensure_operator_token(Path(settings.data))
         app = make_app(gateway, operator_token)
+        app[LOBBY] = Lobby(config.limits.unauthenticated_connections, config.limits.authenticate_s)
         try:
             await gateway.start()
         except Unavailable as error:
