@@ -1,1 +1,1 @@
-"""The load generator, baselines and reports behind `handoff-gateway bench`."""
+"""The benchmark behind `handoff-gateway bench`. Its interface is that command and its JSON."""

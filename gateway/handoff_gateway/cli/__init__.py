@@ -23,6 +23,7 @@ _MODULES = {
     "redact": "redact",
     "rules": "rules",
     "relay": "relay",
+    "bench": "bench",
     "export": "transfer",
     "import": "transfer",
 }

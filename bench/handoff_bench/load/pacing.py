@@ -1,0 +1,193 @@
+"""Open-loop load: every token has a time at which it is due, whatever became of the others.
+
+A token's latency runs from that time until the reader has its last character. So it includes any
+time that the scanner held it, and a stall is charged to every token that it delayed.
+"""
+
+import select
+import selectors
+import socket
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from os.path import commonprefix
+from typing import NamedTuple, TypeAlias
+
+from handoff_bench.errors import BenchError
+from handoff_bench.latency import Latencies
+from handoff_bench.load.lanes import Lane, Opener
+from handoff_bench.load.wire import READ_BYTES, Endpoint
+from handoff_bench.processes import cpu_seconds
+
+# Not measured. It is as long as the gateway waits between commits, so those are in full swing.
+WARM_UP_S = 0.25
+
+_LAST_TOKEN = "\n\n~fin~\n"  # Releases what is held, and can be seen without parsing.
+_LAST_BYTES = b"~fin~"
+_QUIET_S = 3.0
+_KEEPALIVE_S = 5.0
+_SENDS_PER_TURN = 16  # A generator that is behind must still take the time of arrivals.
+_BUSY_SHARE = 0.9
+_NOTABLY_LATE_US = 1000
+
+Arrivals: TypeAlias = list[tuple[float, bytes]]
+
+
+class Load(NamedTuple):
+    tokens: list[list[str]]  # Of each stream, all of one length.
+    rate: float  # Tokens a second, in each stream.
+    warm_up: int  # How many of each stream's tokens are not measured.
+
+
+class Paced(NamedTuple):
+    latency: Latencies
+    lateness: Latencies  # How long after they were due the generator sent its tokens.
+    first_token: Latencies
+    cpu_per_token_us: float | None
+    generator_share: float  # Of one core.
+    unmatched: int  # Tokens that did not arrive as they were sent, and so have no latency.
+    window_s: float
+
+    @property
+    def generator_limited(self) -> bool:
+        late = self.lateness.at(99)
+        explains_the_tail = late > max(_NOTABLY_LATE_US, self.latency.at(99) / 2)
+        return explains_the_tail or self.generator_share > _BUSY_SHARE
+
+
+def pace(
+    opener: Opener,
+    endpoint: Endpoint,
+    load: Load,
+    errand: Callable[[], socket.socket] | None = None,
+) -> Paced:
+    """Run the load over new lanes.
+
+    An `errand` is started after the warm-up. Only the tokens that are due before its socket has
+    something to read are then measured.
+    """
+    # The selector comes first, since select() takes only low descriptors.
+    with selectors.DefaultSelector() as selector, opener(endpoint, len(load.tokens)) as lanes:
+        run = _Run(selector, lanes, load)
+        run.send_until(run.first_measured)
+        if errand:
+            run.watch(errand())
+        began, spent, own = time.perf_counter(), cpu_seconds(endpoint.pids), time.process_time()
+        run.send_until(run.first_unmeasured)
+        share = (time.process_time() - own) / (time.perf_counter() - began)
+        run.finish()
+        spent = cpu_seconds(endpoint.pids) - spent
+        # Each lane's last token is in `spent`, though it has no latency.
+        per_token_us = spent * 1e6 / (len(run.frames) - run.first_measured)
+        latencies, unmatched = run.latencies()
+        if not latencies:
+            raise BenchError("no token arrived as it was sent; does the gateway redact this text?")
+        return Paced(
+            latency=Latencies(latencies),
+            lateness=Latencies(run.lateness[run.first_measured :]),
+            first_token=Latencies(filter(None, (lane.first_token_s for lane in lanes))),
+            cpu_per_token_us=per_token_us if endpoint.pids else None,
+            generator_share=share,
+            unmatched=unmatched,
+            window_s=run.window_end - began,
+        )
+
+
+class _Run:
+    """Streams take turns, evenly spaced: token n of the run is due n intervals after its start."""
+
+    def __init__(self, selector: selectors.DefaultSelector, lanes: list[Lane], load: Load) -> None:
+        self._selector = selector
+        self._lanes = lanes
+        self._load = load
+        self._interval = 1 / (load.rate * len(lanes))
+        rounds = [*zip(*load.tokens, strict=True), [_LAST_TOKEN] * len(lanes)]
+        self.frames = [
+            (lane.writer.sendall, lane.encode(seq, token))
+            for seq, tokens in enumerate(rounds, 1)
+            for lane, token in zip(lanes, tokens, strict=True)
+        ]
+        self.first_measured = load.warm_up * len(lanes)
+        self.first_unmeasured = len(self.frames) - len(lanes)
+        self.lateness: list[float] = []
+        self._arrivals: list[Arrivals] = [[] for _ in lanes]
+        for lane, arrivals in zip(lanes, self._arrivals, strict=True):
+            selector.register(lane.reader, selectors.EVENT_READ, (lane.reader.recv, arrivals))
+        self._start = time.perf_counter()
+        self._next_keepalive = self._start + _KEEPALIVE_S
+        self.window_end = self._start + self.first_unmeasured * self._interval
+
+    def watch(self, link: socket.socket) -> None:
+        def close_window(_: int) -> bytes:
+            self.window_end = min(self.window_end, time.perf_counter())
+            self._selector.unregister(link)
+            return b"-"
+
+        self._selector.register(link, selectors.EVENT_READ, (close_window, []))
+
+    def send_until(self, stop: int) -> None:
+        clock, frames, lateness = time.perf_counter, self.frames, self.lateness
+        start, interval, sent = self._start, self._interval, len(self.lateness)
+        while sent < stop:
+            wait = 0.0
+            for _ in range(min(_SENDS_PER_TURN, stop - sent)):
+                if (late := clock() - start - sent * interval) < 0:
+                    wait = -late
+                    break
+                send, data = frames[sent]
+                send(data)
+                lateness.append(late)
+                sent += 1
+            self._receive(wait)
+
+    def finish(self) -> None:
+        self.send_until(len(self.frames))
+        for arrivals in self._arrivals:
+            while _LAST_BYTES not in b"".join(data for _, data in arrivals[-3:]):
+                if not self._receive(_QUIET_S):
+                    return
+
+    def _receive(self, wait: float) -> bool:
+        # epoll rounds a timeout up to a millisecond, but select() can wait on it more finely.
+        if wait and not select.select([self._selector], [], [], min(wait, _KEEPALIVE_S))[0]:
+            ready = []
+        else:
+            ready = self._selector.select(0)
+        for key, _ in ready:
+            receive, arrivals = key.data
+            if not (data := receive(READ_BYTES)):
+                raise BenchError("the server under test closed a connection")
+            arrivals.append((time.perf_counter(), data))
+        if time.perf_counter() > self._next_keepalive:
+            self._next_keepalive += _KEEPALIVE_S
+            for lane in self._lanes:
+                if lane.keepalive:
+                    lane.reader.sendall(lane.keepalive)
+        return bool(ready)
+
+    def latencies(self) -> tuple[list[float], int]:
+        """Of the measured tokens, and how many of those have none."""
+        latencies, unmatched = [], 0
+        for number, (lane, tokens) in enumerate(zip(self._lanes, self._load.tokens, strict=True)):
+            texts = [(when, lane.decode(data)) for when, data in self._arrivals[number]]
+            for turn, arrived in enumerate(arrival_times(tokens, texts)):
+                due = self._start + (turn * len(self._lanes) + number) * self._interval
+                if turn < self._load.warm_up or due > self.window_end:
+                    continue
+                if arrived is None:
+                    unmatched += 1
+                else:
+                    latencies.append(arrived - due)
+        return latencies, unmatched
+
+
+def arrival_times(
+    tokens: Sequence[str], texts: Sequence[tuple[float, str]]
+) -> Iterator[float | None]:
+    """When each token's last character came. None from where the text differs or stops."""
+    sent, received = "".join(tokens), "".join(text for _, text in texts)
+    intact = len(sent if received.startswith(sent) else commonprefix([sent, received]))  # noqa: RUF071
+    lengths = list(accumulate(len(text) for _, text in texts))
+    for end in accumulate(map(len, tokens)):
+        yield texts[bisect_left(lengths, end)][0] if end <= intact else None

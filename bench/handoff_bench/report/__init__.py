@@ -1,0 +1,1 @@
+"""A report for people: on a terminal, as a web page, and beside another."""

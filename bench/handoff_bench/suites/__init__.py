@@ -1,0 +1,41 @@
+"""Each suite is a function from a lab to one section of the report."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from handoff_bench.lab import Lab
+from handoff_bench.results import Section
+from handoff_bench.suites import filtering, growth, handoffs, interference, streaming
+
+
+class Suite(NamedTuple):
+    title: str
+    run: Callable[[Lab], Section]
+
+
+_DEFAULT = {
+    "transport": Suite("Latency and CPU of a token", streaming.transport),
+    "capacity": Suite("Highest rate", streaming.capacity),
+    "relay": Suite("The drop-in relay", streaming.relay),
+    "modes": Suite("The four handoff modes", handoffs.modes),
+    "cutover": Suite("A cutover", handoffs.cutover),
+    "memory": Suite("Memory of an open stream", growth.memory),
+    "scanner": Suite("The scanner's cost of a token", filtering.scanner),
+    "filters": Suite("Ways to filter a stream", filtering.filters),
+}
+_FURTHER = {
+    "half-rate": Suite("Latency at half of the highest rate", streaming.half_rate),
+    "chunks": Suite("The scanner on small and large chunks", filtering.chunks),
+    "startup": Suite("Start-up of `redact`", filtering.startup),
+    "sealing": Suite("Latency while a large stream is sealed", interference.sealing),
+    "metrics": Suite("The cost of metrics and the console", interference.metrics),
+    "length": Suite("Ten times the stream length", growth.length),
+    "storage": Suite("A hundred times as much stored", growth.storage),
+    "idle": Suite("Memory of idle connections", growth.idle),
+}
+SUITES = {**_DEFAULT, **_FURTHER, "soak": Suite("A reader that never reads", growth.soak)}
+GROUPS = {"default": list(_DEFAULT), "all": [*_DEFAULT, *_FURTHER]}
+
+
+def expand(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(each for name in names for each in GROUPS.get(name, [name])))
