@@ -64,3 +64,24 @@ async def test_a_stranger_cannot_stop_a_stream(gateway):
     await (await client(gateway, "stranger")).call("POST", CHUNK, 400, data=b"{")
     await (await client(gateway, None)).call("POST", CHUNK, 401, data=b"{")
     await caller.do("chunk", text="still open")
+
+
+@pytest.mark.parametrize(
+    ("action", "fields"),
+    [
+        ("chunk", {"text": "blue-heron-42 ", "reply": True}),
+        ("complete", {"result": "blue-heron-42"}),
+        ("fail", {"message": "blue-heron-42"}),
+        ("refuse", {"refusal": {"kind": "scope", "evidence": "blue-heron-42"}}),
+    ],
+)
+async def test_declared_values_are_asked_for_again_after_a_restart(gateway, action, fields):
+    caller, callee = await accepted(gateway, gateway)
+    await callee.do("accept", secrets=["blue-heron-42"])
+    await gateway.restart()
+    assert (await callee.do(action, 409, **fields))["code"] == "resume_required"
+    await callee.do("accept", secrets=["blue-heron-42"])
+    await callee.do(action, **fields)
+    if action == "chunk":
+        await callee.do("complete")
+    assert "heron" not in str(await (await caller.events()).all())
