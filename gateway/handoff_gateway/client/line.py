@@ -79,6 +79,7 @@ class Line:
         except (OSError, EOFError, WebSocketException, msgspec.DecodeError) as error:
             reason = getattr(error, "strerror", None) or type(error).__name__
             raise Unreachable(f"cannot reach a gateway at {where}: {reason}") from None
+        socket.ping_interval = socket.ping_timeout = hello.limits.heartbeat_s
         return cls(socket, hello)
 
     async def read(self, on_event: Callable[[events.Event], None]) -> None:

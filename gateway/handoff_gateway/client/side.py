@@ -227,6 +227,9 @@ class Side:
 
     def _on_error(self, error: GatewayError) -> None:
         if error.retryable or error.code == Code.SEQ_GAP:
+            # The gateway may have stopped this side's reading too, so an outcome that comes
+            # before the next resume does not mean that all the text has.
+            self._inbound.is_following = False
             # Errors for chunks that were in flight come before the answer to a new join.
             if self._line and not self._attaching:
                 now = time.monotonic()
@@ -290,6 +293,9 @@ class Side:
                 if self.joined and not error.retryable:
                     self._abandon(error)
                 raise
+        else:
+            if not (self._inbound.is_following or self._inbound.is_paused or self.over.is_set()):
+                return  # The reading was stopped again meanwhile, so `_sync` attaches once more.
         finally:
             self._attaching = False
         self._line = line

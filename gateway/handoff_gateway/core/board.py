@@ -31,7 +31,6 @@ from handoff_gateway.store.contract import (
     Store,
 )
 
-_KEYS = "keys"
 _EXPIRIES = "expiries"
 _PAGE = 256
 _LAST_CHARACTER = "\U0010ffff"
@@ -230,7 +229,7 @@ class Board:
     async def _matching(self, glob: str, request: requests.ListKeys) -> AsyncIterator[str]:
         shorter, prefix = sorted([literal_prefix(glob), request.prefix], key=len)
         if prefix.startswith(shorter):
-            async for key in self._walk(_KEYS, prefix, request.after):
+            async for key in self._walk(indexes.KEYS, prefix, request.after):
                 if matches_any(key, [glob]):
                     yield key
 
@@ -304,7 +303,7 @@ def _replace_head(key: str, stored: int, old: Head, new: Head | None) -> list[Ch
     changes: list[Change] = [
         Expect(_head_key(key), stored),
         Put(_head_key(key), encode(new)) if new else Delete(_head_key(key)),
-        Add(_KEYS, key) if kept else Remove(_KEYS, key),
+        Add(indexes.KEYS, key) if kept else Remove(indexes.KEYS, key),
         *(Delete(_value_key(key, v.version)) for v in old.versions if v.version not in kept),
     ]
     if old.expires_at is not None:

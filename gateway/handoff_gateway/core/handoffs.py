@@ -38,8 +38,9 @@ class Handoffs:
 
     async def accept(self, peer: Peer, request: requests.Accept) -> Acceptance:
         gateway, live = self._gateway, await self._ledger.get(request.id)
-        scanner = gateway.streams.informed_scanner(live)
-        gateway.screen.declare(scanner, request.secrets)
+        scanner = gateway.screen.scanner(request.secrets)  # For a replay, if one is needed.
+        for declared in live.reply_secrets.values():
+            gateway.screen.declare(scanner, declared)
         is_new, number = False, 0
 
         def take_over(handoff: Handoff) -> Handoff:
@@ -55,7 +56,6 @@ class Handoffs:
             live.reply_secrets[number] = request.secrets
             if writer := live.writers.get(True):
                 gateway.screen.declare(writer.scanner, request.secrets)
-            live.known = scanner.fork()
             self._ledger.keep(live)
         return Acceptance(live, number, await self._accepted(live.handoff, next_seq), is_new)
 

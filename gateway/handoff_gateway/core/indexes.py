@@ -7,6 +7,7 @@ from handoff_gateway.protocol.envelope import State
 ALL = "handoffs"
 DUE = "due"
 ENDED = "ended"
+KEYS = "keys"  # Of the blackboard.
 QUEUED = "queued"  # By queue, which is how queues that are not in the config are found.
 WAITING = "waiting"  # For an operator.
 

@@ -69,8 +69,11 @@ class Live:
 
     @property
     def knowledge(self) -> Scanner | None:
-        writer = self.writers.get(True) or self.writers.get(False)
-        return writer.scanner if writer else self.known
+        """The scanner that knows most of the values found or declared, if there are any."""
+        for reply in (True, False):
+            if (writer := self.writers.get(reply)) and writer.scanner.finding_count:
+                return writer.scanner
+        return self.known
 
     def align_writers(self) -> None:
         """Hand each writer to its present owner, or retire it."""
@@ -95,7 +98,7 @@ class Live:
     def retire(self, reply: bool) -> None:
         writer = self.writers.pop(reply)
         writer.retire()
-        if self.known or writer.scanner.finding_count:
+        if writer.scanner.finding_count:
             self.known = writer.scanner.fork()
 
 
@@ -197,7 +200,8 @@ class Ledger:
             return await swap(attempt)
 
     def keep(self, live: Live) -> None:
-        if (live.writers or live.known or live.reply_in_doubt) and not live.handoff.verdict:
+        remembers = live.writers or live.known or live.reply_secrets or live.reply_in_doubt
+        if remembers and not live.handoff.verdict:
             self._kept.add(live)
         else:
             self._kept.discard(live)

@@ -122,6 +122,7 @@ class StreamLog:
         self.needs_flush = False
         self._tail: list[Piece] = []
         self._tail_size = 0
+        self._withheld = 0  # The last pieces of the tail, which no reader gets until their commit.
 
     @property
     def committed(self) -> int:
@@ -134,13 +135,17 @@ class StreamLog:
         follower.poke()
         return follower
 
-    def append(self, text: Scanned, channel: str) -> None:
+    def append(self, text: Scanned, channel: str, *, commit_first: bool = False) -> None:
         if not self._tail:
             self.logs.flush_soon(self)
         self._tail.append((text, channel))
         self._tail_size += len(text) + _PIECE_OVERHEAD
         self.needs_flush = self._tail_size > _TAIL_LIMIT
         self.length = seq = self.length + 1
+        if commit_first or self._withheld:
+            self._withheld += 1
+            self.needs_flush = True
+            return
         for follower in self.followers:
             follower.push(seq, text, channel)
 
@@ -149,7 +154,7 @@ class StreamLog:
 
     async def read(self, after: int) -> list[Piece]:
         if self.writer and after >= self.committed:
-            return self._tail[after - self.committed :]
+            return self._tail[after - self.committed : len(self._tail) - self._withheld]
         return pieces_of(await self.logs.store.read(self.name, after, _ENTRIES_PER_READ), after)
 
     async def entries(self) -> list[LogEntry]:
@@ -185,14 +190,19 @@ class StreamLog:
         if batch.writer != self.writer:
             return
         if accepted:
+            withheld = self._withheld
             self._trim(max(0, batch.position - self.committed))
+            if self._withheld < withheld:
+                for follower in self.followers:
+                    follower.poke()
         else:
             self.resign()
 
     def _trim(self, count: int) -> None:
         del self._tail[:count]
         self._tail_size = sum(len(text) + _PIECE_OVERHEAD for text, _ in self._tail)
-        self.needs_flush = self._tail_size > _TAIL_LIMIT
+        self._withheld = min(self._withheld, len(self._tail))
+        self.needs_flush = self._tail_size > _TAIL_LIMIT or self._withheld > 0
         if self._tail:
             self.logs.flush_soon(self)
 

@@ -117,6 +117,8 @@ class Streams:
         name: str,
         scanner: Scanner,
         logged: Sequence[Piece] = (),
+        *,
+        is_informed: bool = False,
     ) -> None:
         """Give the stream the writer that was committed as `name`, unless that is out of date."""
         stream, gateway = live.handoff.stream(reply), self._gateway
@@ -132,6 +134,7 @@ class Streams:
             on_risk=live.handoff.on_risk,
             logged=logged,
             was_cut=bool(stream.cut_by),
+            is_informed=is_informed,
             screen=gateway.screen,
             limits=gateway.config.limits,
             quotas=gateway.quotas,
@@ -199,6 +202,7 @@ class Streams:
     async def _start_reply(self, live: Live, peer: Peer, attempt: int | None) -> None:
         # Committed before any of the reply goes out, since it rules out another attempt.
         name, scanner = new_scanner_name(), self.reply_scanner(live)
+        is_informed = live.knowledge is not None
 
         async def propose(handoff: Handoff) -> Proposal:
             lifecycle.accepted_attempt(handoff, peer, attempt)
@@ -208,7 +212,7 @@ class Streams:
             return Proposal(started, [Assign(live.logs[True].name, name)])
 
         await self._ledger.transact(live, propose)
-        self.start(live, peer, True, name, scanner)
+        self.start(live, peer, True, name, scanner, is_informed=is_informed)
         if live.reply_in_doubt and (writer := live.writers.get(True)):
             writer.doubt()
 

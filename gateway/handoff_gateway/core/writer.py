@@ -63,6 +63,7 @@ class Writer:
         on_risk: OnRisk,
         logged: Sequence[Piece],
         was_cut: bool,
+        is_informed: bool,
         screen: Screen,
         limits: Limits,
         quotas: Quotas,
@@ -91,6 +92,9 @@ class Writer:
         self._observer = observer
         self._held_since: dict[str, float] = {}
         self._on_risk = on_risk
+        # A scanner that has learned from the other direction holds text which a replay, knowing
+        # less, would not. Chunks that it cuts differently reach the log before any reader.
+        self._is_informed = is_informed
         self._replay = Replay(logged) or None
         self._was_cut = was_cut
         self._screen = screen
@@ -203,14 +207,14 @@ class Writer:
         if self.size + size > self._limits.stream_chars:
             limit = self._limits.stream_chars
             raise GatewayError(Code.STREAM_TOO_LARGE, f"a stream holds up to {limit} characters")
-        if self.cut_by or size > _SLICE_CHARS:
+        if self.cut_by or self._was_cut or size > _SLICE_CHARS:
             self._release_unused()
             self._quotas.reserve(self.owner.agent, size)
             self._reserved += size
 
     def _release_unused(self) -> None:
         # Before the cut, a large chunk is in memory only until it has been scanned.
-        if not self.cut_by and self._reserved:
+        if not self.cut_by and not self._was_cut and self._reserved:
             self._quotas.release(self.owner.agent, self._reserved)
             self._reserved = 0
 
@@ -237,7 +241,7 @@ class Writer:
             self.failure = GatewayError(Code.INTERNAL, "the scanner failed; the stream was ended")
             return
         if len(pieces) == 1 and isinstance(clean := pieces[0], str) and clean == text:
-            self._emit(clean, channel)
+            self._emit(clean, channel, as_sent=not self._held_since)
             return
         self._time_hold(channel)
         ready: list[Scanned] = []
@@ -266,29 +270,26 @@ class Writer:
         return self._meter.add(finding)
 
     def _act(self) -> None:
-        if self._replay:
-            self._mismatch()
-        elif self._on_risk == "block":
+        if self._on_risk == "block":
             self.failure = self.failure or blocked(self._rules)
         else:
             self.cut_by = tuple(self._rules)
             self.cut_is_pending = True
 
-    def _emit(self, text: Scanned, channel: str) -> None:
-        if not text or self.failure:
-            return
-        if self.cut_by:
-            self.rest.setdefault(channel, StringIO(newline="")).write(text)
-            return
-        if self._replay is not None or self._was_cut:
-            news = self._replay.news(text, channel) if self._replay else text
-            if news is None or (news and self._was_cut):
+    def _emit(self, text: Scanned, channel: str, *, as_sent: bool = False) -> None:
+        if self._replay:
+            if (news := self._replay.news(text, channel)) is None:
                 self._mismatch()
-            if not news or self.failure:
                 return
             text = news
-        if self.log.writer == self.name:
-            self.log.append(text, channel)
+        if not text or self.failure:
+            return
+        # A replay's scanner may know other values, and so hold other text when the cut comes.
+        # The log decides where the cut fell.
+        if self.cut_by or self._was_cut:
+            self.rest.setdefault(channel, StringIO(newline="")).write(text)
+        elif self.log.writer == self.name:
+            self.log.append(text, channel, commit_first=self._is_informed and not as_sent)
             if self.log.length == 1:
                 self._observer.first_token(self._id, self._reply)
 
