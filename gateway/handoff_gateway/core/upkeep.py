@@ -172,9 +172,10 @@ class Upkeep:
     async def _beat(self) -> None:
         """Show that this node lives, and bury those that do not. No two clocks are compared."""
         gateway, me = self._gateway, self._gateway.node
+        await self._store.commit([Put(f"node/{me}", b"")])  # First, so that `/readyz` notices.
         nodes = await self._store.members(_NODES, limit=10_000)
-        await self._store.commit([Put(f"node/{me}", b""), Add(_NODES, me)])
         if me not in nodes:
+            await self._store.commit([Add(_NODES, me)])
             gateway.directory.announce(*gateway.directory.connections)
         others = [node for node in nodes if node != me]
         records = await self._store.get(*(f"node/{node}" for node in others))
