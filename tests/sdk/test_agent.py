@@ -233,3 +233,21 @@ async def test_an_unreachable_gateway_and_a_bad_url_are_named(gateway):
     with pytest.raises(ValueError, match="ws://host:port"):
         async with connect("localhost:8765"):
             pass
+
+
+async def test_giving_up_a_wait_does_not_undo_the_next_one(gateway):
+    caller, callee = await gateway.agent("researcher"), await gateway.agent("writer")
+    for number in range(3):
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.01):
+                await anext(callee.inbox())
+        sending = asyncio.create_task(caller.hand_off("writer", str(number)))
+        assert (await anext(callee.inbox())).summary == str(number)
+        await sending
+
+        async with callee.board.watch("output/") as changes:
+            await callee.board.put("output/writer/a", number)
+            assert (await anext(changes)).version == number + 1
+        async with callee.board.watch("output/") as changes:
+            await callee.board.put("output/writer/b", number)
+            assert (await anext(changes)).key == "output/writer/b"

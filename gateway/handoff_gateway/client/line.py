@@ -4,7 +4,9 @@ import asyncio
 import itertools
 import json
 import logging
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from ssl import SSLContext
 from typing import Any, TypeAlias
 from urllib.parse import urlencode, urlsplit
@@ -49,6 +51,7 @@ class Line:
     def __init__(self, socket: ClientConnection, hello: events.Hello) -> None:
         self.hello = hello
         self.is_open = True
+        self.posted: deque[requests.Request] = deque()  # Goes out ahead of any later frame.
         self._socket = socket
         self._refs = itertools.count(1)
         self._calls: dict[int, tuple[asyncio.Future[events.Event | None], OnAnswer | None]] = {}
@@ -107,7 +110,19 @@ class Line:
                 if not answer.done():
                     answer.set_result(None)
 
+    async def send_posted(self) -> None:
+        while self.posted:
+            # With a `ref` that nothing waits for, an error in answer is dropped.
+            request = msgspec.structs.replace(self.posted.popleft(), ref=next(self._refs))
+            with suppress(GatewayError):
+                await self._write(request)
+
     async def send(self, request: requests.Request) -> None:
+        if self.posted:
+            await self.send_posted()
+        await self._write(request)
+
+    async def _write(self, request: requests.Request) -> None:
         try:
             payload = encode(request)
         except UnicodeEncodeError:  # Half of a surrogate pair, which only an escape can carry.

@@ -81,14 +81,8 @@ class Link:
 
     def notify(self, request: requests.Request) -> None:
         """Send, without waiting, something that a new connection would not need."""
-
-        async def send(line: Line) -> None:
-            try:
-                await line.call(request)
-            except GatewayError:
-                return
-
-        self.spawn(send(self._line))
+        self._line.posted.append(request)
+        self.spawn(self._line.send_posted())
 
     async def close(self) -> None:
         self._fail(GatewayError("closed", "this agent's connection has been closed"))

@@ -1,7 +1,8 @@
 """The operator's TOML file. An unknown key or a wrong type stops start-up, by name."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -109,7 +110,23 @@ def _name_the_key(message: str, table: dict[str, object]) -> str:
                 except msgspec.ValidationError:
                     message = message.replace(placeholder, f"$.{section.name}.{name}")
                     break
+    if found := re.fullmatch(r"Invalid enum value .* - at `\$\.(.*)`", message, re.S):
+        return f"`{found[1]}` must be one of: {', '.join(_choices(Config, found[1]))}"
     return message.replace("`$.", "`")
+
+
+def _choices(shape: Any, path: str) -> list[str]:
+    """The values that the key at `path` may have."""
+    if get_origin(shape) is Literal:
+        return list(get_args(shape))
+    if isinstance(shape, type) and issubclass(shape, msgspec.Struct):
+        return [
+            choice
+            for field in msgspec.structs.fields(shape)
+            if (found := re.search(rf"(?:^|\.){field.name}(?=[.\[]|$)", path))
+            for choice in _choices(field.type, path[found.end() :])
+        ]
+    return [choice for inner in get_args(shape) for choice in _choices(inner, path)]
 
 
 def _relative_to(folder: Path, config: Config) -> Config:
