@@ -4,9 +4,11 @@ import msgspec
 from aiohttp import web
 
 from handoff_gateway import __version__
+from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import convert
 from handoff_gateway.server.access import authenticate_operator
 from handoff_gateway.server.console import family, playground
+from handoff_gateway.server.queries import read_query
 from handoff_gateway.server.responses import json_response, read_json
 from handoff_gateway.server.state import GATEWAY
 from handoff_gateway.server.telemetry.census import take_census
@@ -14,6 +16,9 @@ from handoff_gateway.server.telemetry.meter import Meter
 from handoff_gateway.server.telemetry.prometheus import METER
 
 routes = web.RouteTableDef()
+
+_MAX_FOLDER_READS = 40
+_PAST_KEYS = "\U0010ffff"  # Sorts after every character of a key.
 
 
 class _Since(msgspec.Struct):
@@ -24,7 +29,7 @@ class _Since(msgspec.Struct):
 async def overview(request: web.Request) -> web.Response:
     await authenticate_operator(request)
     gateway, meter = request.app[GATEWAY], request.app.get(METER)
-    since = convert(dict(request.query), _Since, strict=False)
+    since = read_query(request, _Since)
     redactor, upstreams = gateway.redactor, gateway.config.upstreams
     return json_response(
         {
@@ -55,6 +60,25 @@ def _metrics(meter: Meter, after: float) -> dict[str, object]:
 async def family_tree(request: web.Request) -> web.Response:
     await authenticate_operator(request)
     return json_response(await family.tree(request.app[GATEWAY], request.match_info["id"]))
+
+
+@routes.get("/console/api/folders")
+async def folders(request: web.Request) -> web.Response:
+    """The prefixes one `/` longer than the given one. Each costs one read, however full it is."""
+    await authenticate_operator(request)
+    gateway = request.app[GATEWAY]
+    prefix = gateway.screen.check("the prefix", request.query.get("prefix", ""), names.KEY_PREFIX)
+    found, after = [], prefix
+    for _ in range(_MAX_FOLDER_READS):
+        keys = await gateway.store.members("keys", after=after, before=prefix + _PAST_KEYS, limit=1)
+        if not keys:
+            break
+        name, slash, _rest = keys[0].removeprefix(prefix).partition("/")
+        after = keys[0]
+        if slash:
+            found.append(f"{prefix}{name}/")
+            after = found[-1] + _PAST_KEYS
+    return json_response(found)
 
 
 @routes.post("/console/api/playground")

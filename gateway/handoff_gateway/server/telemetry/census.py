@@ -45,7 +45,7 @@ async def _queues_in_use(gateway: Gateway) -> list[str]:
     names: list[str] = []
     while len(names) < len(gateway.config.queues) + _MAX_UNNAMED_QUEUES:
         after = names[-1] + indexes.PAST_SEPARATOR if names else None
-        members = await gateway.store.members("queued", after=after, limit=1)
+        members = await gateway.store.members(indexes.QUEUED, after=after, limit=1)
         if not members:
             break
         names.append(members[0].partition(indexes.SEPARATOR)[0])

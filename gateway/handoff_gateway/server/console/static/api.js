@@ -20,7 +20,10 @@ export class ApiError extends Error {
 
 export function queryString(query = {}) {
   const pairs = Object.entries(query).flatMap(([name, value]) =>
-    [value].flat().filter(Boolean).map((each) => [name, each]),
+    [value]
+      .flat()
+      .filter(Boolean)
+      .map((each) => [name, each]),
   );
   return pairs.length ? `?${new URLSearchParams(pairs)}` : "";
 }
@@ -29,7 +32,14 @@ export const handoffPath = (id) => `v1/handoffs/${encodeURIComponent(id)}`;
 export const boardPath = (key) => `v1/board/${key.split("/").map(encodeURIComponent).join("/")}`;
 
 export async function get(path, query, token) {
-  return (await send(path + queryString(query), {}, token)).json();
+  const text = await (await send(path + queryString(query), {}, token)).text();
+  return JSON.parse(text, /\d{16}/.test(text) ? keepLongIntegers : undefined);
+}
+
+/** A 64-bit id in an agent's data would otherwise be shown rounded. */
+function keepLongIntegers(_, value, { source } = {}) {
+  const isRounded = !Number.isSafeInteger(value) && /^-?\d+$/.test(source);
+  return isRounded ? JSON.rawJSON(source) : value;
 }
 
 export async function post(path, body = {}) {
@@ -44,7 +54,7 @@ export async function* events(path, signal) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   try {
-    for (let read; !(read = await reader.read()).done; ) {
+    for (let read; !(read = await reader.read()).done;) {
       const lines = (unfinished + read.value).split("\n");
       unfinished = lines.pop();
       for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));

@@ -6,11 +6,33 @@ const MIN_SPAN_S = 60;
 const MAX_GAP_S = 3; // A line breaks where samples are missing for longer.
 const HEIGHT = 100;
 
+/** A scale takes the values, and gives its ticks from the top and each value's share of it. */
+export function linear(values) {
+  const peak = Math.max(1, ...values);
+  const power = 10 ** Math.floor(Math.log10(peak));
+  const top = power * [2, 4, 6, 8, 10].find((step) => step * power >= peak);
+  return { ticks: [top, top / 2, 0], share: (value) => value / top };
+}
+
+/** For latencies, where one stall would flatten all else. It spans an even number of decades. */
+export function logarithmic(values) {
+  const low = -5;
+  const half = Math.max(1, Math.ceil((Math.log10(Math.max(0, ...values)) - low) / 2));
+  return {
+    ticks: [2, 1, 0].map((step) => Number(`1e${low + step * half}`)),
+    share: (value) => Math.max(0, (Math.log10(value) - low) / (2 * half)),
+  };
+}
+
 /** Lines over time. Each of `lines` is `{ field, label }`, and the first is filled. */
-export function timeChart(title, lines, format) {
+export function timeChart(title, lines, scaleOf, format) {
   const readout = h("div.readout");
   const plot = svg("svg", { preserveAspectRatio: "none", role: "img", "aria-label": title });
-  const [scale, times, cursor] = [h("div.scale"), h("div.times"), h("div.cursor", { hidden: true })];
+  const [scale, times, cursor] = [
+    h("div.scale"),
+    h("div.times"),
+    h("div.cursor", { hidden: true }),
+  ];
   let samples = [];
   let [start, span] = [0, MIN_SPAN_S];
   let pointedAt = null; // A share of the width.
@@ -39,20 +61,26 @@ export function timeChart(title, lines, format) {
     const end = samples.at(-1)?.time ?? Date.now() / 1000;
     span = Math.max(MIN_SPAN_S, end - (samples[0]?.time ?? end));
     start = end - span;
-    const peak = Math.max(0, ...samples.flatMap((each) => lines.map(({ field }) => each[field])));
-    const top = roundUp(peak);
+    const { ticks, share } = scaleOf(
+      samples.flatMap((each) => lines.map(({ field }) => each[field])),
+    );
     plot.setAttribute("viewBox", `0 0 ${span} ${HEIGHT}`);
     const draw = ({ field }, n) =>
       runs(samples, field).map((run) => {
-        const points = run.map((each) => `${each.time - start},${HEIGHT * (1 - each[field] / top)}`);
+        const points = run.map(
+          (each) => `${each.time - start},${HEIGHT * (1 - share(each[field]))}`,
+        );
         const floor = `V${HEIGHT}H${run[0].time - start}Z`;
         return [
           n === 0 && svg("path.area", { d: `M${points.join("L")}${floor}` }),
           svg(`path.line.line${n}`, { d: `M${points.join("L")}h0` }),
         ];
       });
-    fill(plot, lines.map(draw));
-    fill(scale, [top, top / 2, 0].map((value) => h("span", (peak || !value) && format(value))));
+    fill(plot, lines.map(draw).reverse());
+    fill(
+      scale,
+      ticks.map((value) => h("span", format(value))),
+    );
     fill(times, h("span", clock(start)), h("span", clock(end)));
     read();
   }
@@ -70,13 +98,6 @@ function runs(samples, field) {
     else found.push([sample]);
   }
   return found;
-}
-
-/** A round number, at least `value`, whose half is round too. */
-function roundUp(value) {
-  if (!value) return 1;
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * [2, 4, 6, 8, 10, 20].find((step) => step * power >= value);
 }
 
 /** Counts by name, largest first. */

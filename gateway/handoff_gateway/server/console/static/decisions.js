@@ -39,7 +39,10 @@ function confirm(handoff, action, onDone) {
     event.preventDefault();
     submit.disabled = true;
     try {
-      const answer = await post(`${handoffPath(handoff.id)}/${action}`, to ? { to: to.value.trim() } : {});
+      const answer = await post(
+        `${handoffPath(handoff.id)}/${action}`,
+        to ? { to: to.value.trim() } : {},
+      );
       dialog.close();
       toast(`${done} ${handoff.id}`);
       onDone(answer?.id ?? handoff.id);
@@ -62,7 +65,11 @@ function confirm(handoff, action, onDone) {
       h("p", effect),
       to && field("Send it to", to),
       problem,
-      h("div.actions", h("button", { type: "button", onclick: () => dialog.close() }, "Back"), submit),
+      h(
+        "div.actions",
+        h("button", { type: "button", onclick: () => dialog.close() }, "Back"),
+        submit,
+      ),
     ),
   );
 }

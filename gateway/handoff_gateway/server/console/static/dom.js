@@ -19,7 +19,8 @@ function build(element, classes, rest) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(element.style, value); // The CSP bars the attribute.
+    else if (name === "style")
+      Object.assign(element.style, value); // The CSP bars the attribute.
     else element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, rest);
@@ -56,6 +57,7 @@ export function redrawList(parent, items, { key, create, render }) {
     const child = old.get(key(item)) ?? create();
     child.dataset.key = key(item);
     redraw(child, item, render);
-    if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index] ?? null);
+    if (parent.children[index] !== child)
+      parent.insertBefore(child, parent.children[index] ?? null);
   });
 }

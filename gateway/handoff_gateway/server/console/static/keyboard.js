@@ -13,7 +13,10 @@ export function showShortcuts(sections) {
   const keys = (names) => names.split("  ").map((name) => h("kbd", name));
   openDialog(
     "Keyboard",
-    h("dl.facts", rows.map(([names, effect]) => [h("dt", keys(names)), h("dd", effect)])),
+    h(
+      "dl.facts",
+      rows.map(([names, effect]) => [h("dt", keys(names)), h("dd", effect)]),
+    ),
     h("form.actions", { method: "dialog" }, h("button", "Close")),
   );
 }

@@ -35,7 +35,7 @@ function signOut(reason) {
   signedIn.abort();
   session.end();
   document.title = "Sign in · Handoff Gateway";
-  const token = h("input", { type: "password", required: true, autocomplete: "current-password" });
+  const token = h("input", { type: "password", required: true, autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
     signIn(token.value.trim());

@@ -58,7 +58,8 @@ export function shell(signal, signOut) {
     visit.abort();
     visit = new AbortController();
     [section, viewError] = [SECTION_OF[view] ?? view, null];
-    for (const [name, tab] of Object.entries(tabs)) tab.ariaCurrent = name === section ? "page" : null;
+    for (const [name, tab] of Object.entries(tabs))
+      tab.ariaCurrent = name === section ? "page" : null;
     const report = (error) => {
       viewError = error;
       update();
@@ -66,7 +67,7 @@ export function shell(signal, signOut) {
     const context = { query, pulse, report, signal: AbortSignal.any([signal, visit.signal]) };
     const filter = main.contains(document.activeElement) && document.activeElement.name;
     fill(main, (Object.hasOwn(VIEWS, view) ? VIEWS[view] : notFound)(context));
-    (filter && main.querySelector(`[name="${filter}"]`) || main).focus({ preventScroll: true });
+    ((filter && main.querySelector(`[name="${filter}"]`)) || main).focus({ preventScroll: true });
     scrollTo(0, 0);
     tabs[section]?.scrollIntoView?.({ block: "nearest", inline: "nearest" });
     update();
@@ -103,4 +104,5 @@ function problems({ error, latest }, viewError) {
   ].filter(Boolean);
 }
 
-const notFound = () => empty("No such page", h("a", { href: link("overview") }, "Go to the overview"));
+const notFound = () =>
+  empty("No such page", h("a", { href: link("overview") }, "Go to the overview"));

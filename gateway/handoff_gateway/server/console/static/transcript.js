@@ -79,4 +79,5 @@ export class Transcript {
 }
 
 const channelName = (channel) => channel && h("div.channel", channel);
-const tooLong = () => h("p.note", "The rest is too long to show here. The sealed entry has it all.");
+const tooLong = () =>
+  h("p.note", "The rest is too long to show here. The sealed entry has it all.");

@@ -92,7 +92,14 @@ export function select(name, options, chosen) {
 }
 
 export const search = (name, value, placeholder) =>
-  h("input", { type: "search", name, value, placeholder, spellcheck: "false", autocomplete: "off" });
+  h("input", {
+    type: "search",
+    name,
+    value,
+    placeholder,
+    spellcheck: "false",
+    autocomplete: "off",
+  });
 
 /** A form whose fields are the query of `view`. */
 export function filters(view, fields, verb = "Filter") {
@@ -109,7 +116,8 @@ export function filters(view, fields, verb = "Filter") {
 
 /** Links to the first and the next page. `cursor` names the query's field. */
 export function pager(view, query, cursor, [firstLabel, nextLabel] = ["Newest", "Older"]) {
-  const to = (value, label) => h("a.button", { href: link(view, { ...query, [cursor]: value }) }, label);
+  const to = (value, label) =>
+    h("a.button", { href: link(view, { ...query, [cursor]: value }) }, label);
   const element = h("nav.pager", { "aria-label": "Pages" });
   const render = (next) => [query[cursor] && to(null, firstLabel), next && to(next, nextLabel)];
   return { element, show: (next) => redraw(element, next ?? null, render) };

@@ -31,7 +31,11 @@ export function agents({ query, signal, pulse, report }) {
       .sort((a, b) => b.online - a.online);
     const nobody = wanted
       ? ui.empty("No agent matches", h("a", { href: link("agents") }, "Clear the filter"))
-      : ui.empty("No agents yet", "Give one a token with ", h("code", "handoff-gateway agents add NAME"));
+      : ui.empty(
+          "No agents yet",
+          "Give one a token with ",
+          h("code", "handoff-gateway agents add NAME"),
+        );
     people.show(matching.slice(0, MAX_ROWS), nobody);
     const online = `${count(all.filter((each) => each.online).length)} of ${count(all.length)} online`;
     fill(tally, online, matching.length > MAX_ROWS && ` · the first ${MAX_ROWS} are shown`);
@@ -50,7 +54,11 @@ export function agents({ query, signal, pulse, report }) {
     (row) => row.name,
   );
   pulse.watch(signal, (latest) => {
-    const advice = ["A handoff with ", h("code", 'mode="pull"'), " waits in the queue that it names."];
+    const advice = [
+      "A handoff with ",
+      h("code", 'mode="pull"'),
+      " waits in the queue that it names.",
+    ];
     queues.show(latest.queues, ui.empty("No queue has tasks", advice));
   });
 

@@ -13,7 +13,10 @@ export function audit({ query, signal, report }) {
   const [table, pager] = [auditTable({ withKeys: true }), ui.pager("audit", query, "before")];
   const nothing = Object.keys(query).length
     ? ui.empty("No record matches", h("a", { href: link("audit") }, "Clear the filters"))
-    : ui.empty("Nothing has happened yet", "Handoffs, reads, writes and decisions are recorded here.");
+    : ui.empty(
+        "Nothing has happened yet",
+        "Handoffs, reads, writes and decisions are recorded here.",
+      );
   const [since, until] = [query.since, query.until].map((local) => Date.parse(local) / 1000);
 
   async function show() {
@@ -25,7 +28,10 @@ export function audit({ query, signal, report }) {
 
   const moment = (name) => h("input", { type: "datetime-local", name, value: query[name] });
   return [
-    ui.heading("Audit trail", "Who did what, and when. Records name things, and never hold their content."),
+    ui.heading(
+      "Audit trail",
+      "Who did what, and when. Records name things, and never hold their content.",
+    ),
     ui.filters("audit", [
       ui.field("Agent", ui.search("agent", agent)),
       ui.field("Handoff", ui.search("handoff", handoff)),

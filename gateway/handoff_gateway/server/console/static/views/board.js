@@ -10,7 +10,7 @@ import { auditTable } from "./audit.js";
 
 const PAGE = 50;
 
-export function board({ query, signal, report }) {
+export function board({ query, signal }) {
   const { prefix, after } = query;
   const table = ui.table(
     [
@@ -22,23 +22,43 @@ export function board({ query, signal, report }) {
     ],
     (row) => row.key,
   );
+  const folders = h("nav.folders", { "aria-label": "Folders" });
   const pager = ui.pager("board", query, "after", ["First", "Next"]);
   const nothing = prefix
     ? ui.empty("No key starts like this", h("a", { href: link("board") }, "Clear the filter"))
-    : ui.empty("The blackboard is empty", "Every ended stream is sealed here, beside what agents write.");
+    : ui.empty(
+        "The blackboard is empty",
+        "Every ended stream is sealed here, beside what agents write.",
+      );
 
   async function show() {
-    const page = await get("v1/board", { prefix, after, limit: PAGE });
+    const [page, below] = await Promise.all([
+      get("v1/board", { prefix, after, limit: PAGE }),
+      get("console/api/folders", { prefix }),
+    ]);
+    const above = prefix?.replace(/[^/]*\/?$/, "");
+    const folder = (to, label) => h("a.tag.mono", { href: link("board", { prefix: to }) }, label);
+    fill(
+      folders,
+      prefix && folder(above, `← ${above || "all keys"}`),
+      below.map((each) => folder(each, each)),
+    );
     table.show(page.entries, nothing);
     pager.show(page.next);
   }
   const refresh = load(signal, show, (error) => {
     if (error) table.show([], ui.empty("The keys cannot be listed", error.message));
-    report(null);
   });
   return [
-    ui.heading("Blackboard", "Reads are audited, yours too", h("button", { onclick: refresh }, "Refresh")),
-    ui.filters("board", [ui.field("Key prefix", ui.search("prefix", prefix, "output/researcher/"))]),
+    ui.heading(
+      "Blackboard",
+      "Reads are audited, yours too",
+      h("button", { onclick: refresh }, "Refresh"),
+    ),
+    ui.filters("board", [
+      ui.field("Key prefix", ui.search("prefix", prefix, "output/researcher/")),
+    ]),
+    folders,
     h("div.card", table.element),
     pager.element,
   ];
@@ -55,23 +75,45 @@ export function entry({ query: { key = "", version }, signal }) {
       get("v1/audit", { key, limit: PAGE }),
     ]);
     const advice = "The audit trail has no read or write of this key.";
-    trail.show(records.filter(({ action }) => action !== "history"), ui.empty("No records", advice));
-    const about = h("span.faint", `${found.author}, `, ui.time(found.time), found.expires_at && [" · expires ", ui.time(found.expires_at)]);
+    trail.show(
+      records.filter(({ action }) => action !== "history"),
+      ui.empty("No records", advice),
+    );
+    const about = h(
+      "span.faint",
+      `${found.author}, `,
+      ui.time(found.time),
+      found.expires_at && [" · expires ", ui.time(found.expires_at)],
+    );
     fill(
       page,
       h(
         "div.columns",
         ui.card(`Version ${found.version}`, h("div.padded", ui.code(found.value)), about),
-        ui.card("Versions", h("ul.versions", versions.toReversed().map((each) => versionItem(each, found)))),
+        ui.card(
+          "Versions",
+          h(
+            "ul.versions",
+            versions.toReversed().map((each) => versionItem(each, found)),
+          ),
+        ),
       ),
-      ui.card("Who read and wrote it", trail.element, h("a", { href: link("audit", { key }) }, "See all")),
+      ui.card(
+        "Who read and wrote it",
+        trail.element,
+        h("a", { href: link("audit", { key }) }, "See all"),
+      ),
     );
   }
   const refresh = load(signal, show, (error) => {
     const back = h("a", { href: link("board") }, "See all keys");
-    if (error) fill(page, h("div.card", ui.empty("This entry cannot be shown", error.message, " ", back)));
+    if (error)
+      fill(page, h("div.card", ui.empty("This entry cannot be shown", error.message, " ", back)));
   });
-  return [ui.heading(h("span.mono", key), null, h("button", { onclick: refresh }, "Refresh")), page];
+  return [
+    ui.heading(h("span.mono", key), null, h("button", { onclick: refresh }, "Refresh")),
+    page,
+  ];
 }
 
 function versionItem({ key, version, author, time, size }, shown) {
@@ -79,7 +121,10 @@ function versionItem({ key, version, author, time, size }, shown) {
     "li",
     h(
       "a.row",
-      { href: link("entry", { key, version }), "aria-current": version === shown.version && "true" },
+      {
+        href: link("entry", { key, version }),
+        "aria-current": version === shown.version && "true",
+      },
       h("b", `v${version}`),
       h("span.ellipsis", author),
       h("span.faint", ui.time(time), ` · ${bytes(size)}`),

@@ -38,9 +38,15 @@ export function handoff({ query: { id = "" }, signal, pulse, report }) {
     redraw(head, [info.state, info.waiting_for], () => header(info, onDecided));
     redraw(outcome, info.ended_at, () => info.ended_at && ui.card("Outcome", outcomeOf(info)));
     redraw(envelope, info.envelope, () => ui.card("Envelope", envelopeOf(info)));
-    redraw(family, tree, () => tree.children.length > 0 && ui.card("Sub-tasks", branch([tree], id)));
-    const end = info.ended_at ?? pulse.now();
-    redraw(history, [info, trail, end], () => ui.card("Timeline", timeline(info, trail.records, end)));
+    redraw(
+      family,
+      tree,
+      () => tree.children.length > 0 && ui.card("Sub-tasks", branch([tree], id)),
+    );
+    const end = info.attempts.at(-1)?.ended_at ?? pulse.now();
+    redraw(history, [info, trail, end], () =>
+      ui.card("Timeline", timeline(info, trail.records, end)),
+    );
     await streams.update(info);
   }
 

@@ -30,7 +30,13 @@ export function handoffs({ query, signal, pulse, report }) {
   }
   const refresh = poll(signal, show, report);
   pulse.watch(signal, ({ states }) => {
-    fill(total, `${plural(Object.values(states).reduce((a, b) => a + b), "handoff")} on record`);
+    fill(
+      total,
+      `${plural(
+        Object.values(states).reduce((a, b) => a + b),
+        "handoff",
+      )} on record`,
+    );
   });
 
   function togglePause({ target }) {
@@ -45,7 +51,7 @@ export function handoffs({ query, signal, pulse, report }) {
     h(
       "div.toolbar",
       ui.filters("handoffs", [
-        ui.field("Agent", ui.search("agent", agent, "Sender or receiver")),
+        ui.field("Agent", ui.search("agent", agent, "Either side")),
         ui.field("State", ui.select("state", states, state)),
       ]),
       ui.filters("handoff", [ui.field("Go to id", ui.search("id", "", "A handoff's id"))], "Open"),
@@ -73,8 +79,13 @@ export const stateBadge = ({ state, waiting_for: waitingFor }) => ui.badge(waiti
 
 export function handoffTable() {
   const summary = (row) =>
-    h("a.row", { href: handoffLink(row.id) }, ui.marked(row.envelope.summary.slice(0, 300) || row.id));
-  const guard = (rules) => rules.length > 0 && h("span.rule", { title: rules.join(", ") }, rules.join(", "));
+    h(
+      "a.row",
+      { href: handoffLink(row.id) },
+      ui.marked(row.envelope.summary.slice(0, 300) || row.id),
+    );
+  const guard = (rules) =>
+    rules.length > 0 && h("span.rule", { title: rules.join(", ") }, rules.join(", "));
   return ui.table(
     [
       ["State", stateBadge, "state"],
@@ -83,7 +94,11 @@ export function handoffTable() {
       ["Cut over by", (row) => guard(cutBy(row)), "medium"],
       ["Mode", (row) => row.envelope.mode ?? "stream", "faint.narrow.wide"],
       ["Opened", (row) => ui.time(row.created_at), "faint.when"],
-      ["Took", (row) => row.ended_at && duration(row.ended_at - row.created_at), "number.faint.wide"],
+      [
+        "Took",
+        (row) => row.ended_at && duration(row.ended_at - row.created_at),
+        "number.faint.wide",
+      ],
     ],
     (row) => row.id,
   );

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { barChart, timeChart } from "../charts.js";
+import { barChart, linear, logarithmic, timeChart } from "../charts.js";
 import { fill, h, redraw } from "../dom.js";
 import { compact, duration, plural } from "../format.js";
 import { poll } from "../poll.js";
@@ -12,19 +12,28 @@ const RULES_SHOWN = 6;
 
 export function overview({ signal, pulse, report }) {
   const [evidence, tiles, findings] = [h("span", "Loading…"), h("div.tiles"), h("div")];
-  const tokens = timeChart("Tokens per second", [{ field: "tokens", label: "" }], compact);
+  const tokens = timeChart("Tokens per second", [{ field: "tokens", label: "" }], linear, compact);
   const percentiles = [
     { field: "latency_p50", label: "p50" },
     { field: "latency_p99", label: "p99" },
   ];
-  const latency = timeChart("Added latency", percentiles, duration);
+  const latency = timeChart("Added latency", percentiles, logarithmic, duration);
   const charts = h(
     "div.charts",
     card("Tokens per second", tokens.element, tokens.readout),
     card("Added latency", latency.element, latency.readout),
     card("Findings by rule", findings, h("span.faint", "since start")),
   );
-  const metricsOff = h("div.card", { hidden: true }, empty("Metrics are off", "For charts, set ", h("code", "telemetry.metrics = true"), " in the config."));
+  const metricsOff = h(
+    "div.card",
+    { hidden: true },
+    empty(
+      "Metrics are off",
+      "For charts, set ",
+      h("code", "telemetry.metrics = true"),
+      " in the config.",
+    ),
+  );
 
   pulse.watch(signal, (latest) => {
     const { metrics, rules, profile, ruleset } = latest;

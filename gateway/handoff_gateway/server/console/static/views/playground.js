@@ -14,7 +14,16 @@ const MAX_FRAMES = 150; // A long text is played several chunks at a time.
 const RISKS = { cutover: "cut over", redact: "redact in line" };
 
 export function playground({ signal, report }) {
-  const text = h("textarea", { "aria-label": "Text to send", maxlength: MAX_CHARS, spellcheck: "false", autocomplete: "off" }, sample());
+  const text = h(
+    "textarea",
+    {
+      "aria-label": "Text to send",
+      maxlength: MAX_CHARS,
+      spellcheck: "false",
+      autocomplete: "off",
+    },
+    sample(),
+  );
   const size = h("input", { type: "number", min: 1, max: MAX_CHARS, value: 4, required: true });
   const risk = ui.select("on_risk", RISKS);
   const [progress, summary, transcript] = [h("span.faint"), h("p.evidence"), new Transcript()];
@@ -60,7 +69,11 @@ export function playground({ signal, report }) {
       summary,
       `${plural(findings.length, "finding")} `,
       [...kinds].map((kind) => [h("span.rule", kind), " "]),
-      revised && h("strong", "A value here was recognised only later. A live reader would have seen it; the sealed entry hides it."),
+      revised &&
+        h(
+          "strong",
+          "A value here was recognised only later. A live reader would have seen it; the sealed entry hides it.",
+        ),
     );
   }
 
@@ -72,11 +85,19 @@ export function playground({ signal, report }) {
     "form.padded.stack",
     { onsubmit, oninput: () => start({ delay: TYPING_PAUSE_MS }) },
     text,
-    h("div.filters", ui.field("Chunk size", size), ui.field("At a finding", risk), h("button.primary", "Stream it")),
+    h(
+      "div.filters",
+      ui.field("Chunk size", size),
+      ui.field("At a finding", risk),
+      h("button.primary", "Stream it"),
+    ),
   );
   start({ animate: !matchMedia("(prefers-reduced-motion: reduce)").matches });
   return [
-    ui.heading("Playground", "The gateway's own scanner and rules. Nothing that you type is stored, logged or counted."),
+    ui.heading(
+      "Playground",
+      "The gateway's own scanner and rules. Nothing that you type is stored, logged or counted.",
+    ),
     h(
       "div.columns.even",
       ui.card("What the sender writes", form),

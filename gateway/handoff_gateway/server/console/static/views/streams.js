@@ -10,7 +10,7 @@ import { badge, card, code } from "../widgets.js";
 
 const RECONNECT_MS = 2000;
 
-const entryLink = (key) => h("a.mono", { href: link("entry", { key }) }, key);
+const entryLink = (key, label) => h("a", { href: link("entry", { key }), title: key }, label);
 
 class Pane {
   transcript = new Transcript();
@@ -52,7 +52,7 @@ class Pane {
   #showData({ pointer }, { value }) {
     this.#entry = {};
     fill(this.#body, h("div.padded", code(value)));
-    fill(this.#evidence, "Stored as ", entryLink(pointer));
+    fill(this.#evidence, "Scanned whole, and stored as a ", entryLink(pointer, "blackboard entry"));
     return false;
   }
 
@@ -64,7 +64,7 @@ class Pane {
       `${count(value.scanned_chars)} characters scanned with rule set ${value.ruleset} · `,
       `${plural(value.findings.length, "finding")} · `,
       value.revised && "the second look hid text that had gone out · ",
-      entryLink(pointer),
+      entryLink(pointer, "sealed entry"),
     );
     return value.revised;
   }
@@ -77,7 +77,8 @@ class Pane {
 }
 
 function statusOf({ sealed, in_review: inReview }, hasEnded) {
-  if (inReview && sealed) return hasEnded ? badge("plain", "withheld") : badge("review", "held for review");
+  if (inReview && sealed)
+    return hasEnded ? badge("plain", "withheld") : badge("review", "held for review");
   if (sealed) return badge("plain", "sealed");
   return hasEnded ? badge("plain", "unfinished") : badge("accepted", "streaming");
 }
@@ -129,7 +130,12 @@ export class Streams {
       const { transcript, element } = event.reply ? this.#reply : this.#request;
       if (event.type === "chunk") transcript.append(event.text, event.channel);
       if (event.type === "cutover") {
-        transcript.cutOver(event.rules, "Live text stopped here. The rest is in ", entryLink(event.pointer));
+        transcript.cutOver(
+          event.rules,
+          "Live text stopped here. The reader got a ",
+          entryLink(event.pointer, "pointer"),
+          " to the rest.",
+        );
       }
       if (event.type !== "chunk" || (element.hidden && event.seq === 1)) this.onNews();
       if (event.type === "outcome") return true;

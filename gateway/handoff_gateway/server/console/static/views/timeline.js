@@ -4,9 +4,8 @@ import { h } from "../dom.js";
 import { asText, clock, duration, words } from "../format.js";
 import { facts, marked, tone } from "../widgets.js";
 
-// Other records repeat what the attempts say, or are the operator's own looking.
+// Other records repeat what the attempts say.
 const TOLD = {
-  open: ({ agent }) => ["plain", `Opened by ${agent}`],
   cutover: ({ detail }) => ["warn", `Cut over by ${detail}`],
   write: ({ key }) => ["plain", `${written(key)} stored`],
   read: ({ agent }) => ["plain", `${agent} read an entry`],
@@ -17,9 +16,11 @@ const TOLD = {
   reroute: ({ detail }) => ["active", `Rerouted to ${detail} by the operator`],
 };
 
-const written = (key) => ({ reply: "Reply", failure: "Failure report" })[key.split("/")[3]] ?? "Request";
+const written = (key) =>
+  ({ reply: "Reply", failure: "Failure report" })[key.split("/")[3]] ?? "Request";
 const sentence = (name) => name[0].toUpperCase() + words(name.slice(1));
-const endingTone = (ending) => (ending ? ({ completed: "good", cancelled: "plain" })[ending] ?? "bad" : "active");
+const ENDING_TONES = { completed: "good", cancelled: "plain" };
+const endingTone = (ending) => (ending ? (ENDING_TONES[ending] ?? "bad") : "active");
 
 export const refusal = ({ kind, evidence, recovery, disposition }) =>
   h(
@@ -34,10 +35,11 @@ export const refusal = ({ kind, evidence, recovery, disposition }) =>
 export function timeline(info, records, end) {
   const start = info.created_at;
   const moments = [
+    [start, "plain", `Opened by ${info.from}`],
     ...info.attempts.flatMap(momentsOf),
     ...records
       .filter(({ action }) => Object.hasOwn(TOLD, action))
-      .map((record) => [record.action === "open" ? start - 1e-6 : record.time, ...TOLD[record.action](record)]),
+      .map((record) => [record.time, ...TOLD[record.action](record)]),
   ];
   if (info.ended_at && info.attempts.at(-1)?.ended_at !== info.ended_at) {
     moments.push([info.ended_at, tone(info.state), sentence(info.state)]);
@@ -51,14 +53,20 @@ export function timeline(info, records, end) {
     );
   return h(
     "div.padded.stack",
-    info.attempts.length > 0 && h("div.lanes", info.attempts.map((each) => lane(each, start, end))),
+    info.attempts.length > 0 &&
+      h(
+        "div.lanes",
+        info.attempts.map((each) => lane(each, start, end)),
+      ),
     h("ol.timeline", moments.sort(([a], [b]) => a - b).map(item)),
   );
 }
 
 function momentsOf(attempt) {
   const { number, target, ending, message } = attempt;
-  const detail = attempt.refusal ? refusal(attempt.refusal) : message && h("p.faint", marked(message));
+  const detail = attempt.refusal
+    ? refusal(attempt.refusal)
+    : message && h("p.faint", marked(message));
   return [
     [attempt.started_at, "plain", `Attempt ${number} offered to ${target}`],
     [attempt.accepted_at, "active", `Accepted by ${attempt.agent}`],

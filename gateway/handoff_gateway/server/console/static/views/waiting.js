@@ -28,12 +28,19 @@ export function waiting({ query, signal, pulse, report }) {
     pager.show(page.next);
   }
   const refresh = poll(signal, show, report);
-  return [ui.heading("Waiting", "Handoffs that need a person's decision"), list, nothing, pager.element];
+  return [
+    ui.heading("Waiting", "Handoffs that need a person's decision"),
+    list,
+    nothing,
+    pager.element,
+  ];
 }
 
 function patience({ deadline, ended_at: endedAt }, now) {
   if (endedAt) return "timed out, so a retry is a new handoff";
-  return deadline - now < 60 ? "times out within a minute" : `times out in ${duration(Math.floor((deadline - now) / 60) * 60)}`;
+  return deadline - now < 60
+    ? "times out within a minute"
+    : `times out in ${duration(Math.floor((deadline - now) / 60) * 60)}`;
 }
 
 function item({ info, patience: left }, onDecided) {
@@ -41,8 +48,18 @@ function item({ info, patience: left }, onDecided) {
   return [
     h(
       "div.stack",
-      h("h2.inline", stateBadge(info), h("a.row.clamp", { href: handoffLink(id) }, ui.marked(envelope.summary || id))),
-      h("p.faint", ui.arrow(info.from, envelope.to), " · opened ", ui.time(info.created_at), ` · ${left}`),
+      h(
+        "h2.inline",
+        stateBadge(info),
+        h("a.row.clamp", { href: handoffLink(id) }, ui.marked(envelope.summary || id)),
+      ),
+      h(
+        "p.faint",
+        ui.arrow(info.from, envelope.to),
+        " · opened ",
+        ui.time(info.created_at),
+        ` · ${left}`,
+      ),
       reason(info),
     ),
     decisionButtons(info, onDecided),
@@ -52,7 +69,12 @@ function item({ info, patience: left }, onDecided) {
 function reason(info) {
   if (info.waiting_for === "review") {
     const rules = cutBy(info).map((rule) => [h("span.rule", rule), " "]);
-    return h("p", "Held after a finding of ", rules, h("a", { href: handoffLink(info.id) }, "Read the redacted text"));
+    return h(
+      "p",
+      "Held after a finding of ",
+      rules,
+      h("a", { href: handoffLink(info.id) }, "Read the redacted text"),
+    );
   }
   const last = info.attempts.at(-1);
   if (!last) return null;
