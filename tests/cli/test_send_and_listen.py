@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from handoff_gateway import Cancelled, Failed, Refusal, Refused
+from tests.support.gateway import WAIT_S
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks
 
 CONTROLS = "a\x1b]0;title\x07\x9b2J\r[bold]\u202eb\n"
@@ -135,3 +136,13 @@ async def test_mistakes_have_their_own_exit_codes(gateway, cli):
         assert (await cli(*send, "--token", "any", *flags)).exit_code == 2
     await gateway.stop()
     assert (await cli(*send, "--token", "any")).exit_code == 3
+
+
+async def test_a_full_pipe_does_not_stall_the_connection(gateway, spawn):
+    reader = await gateway.agent("b")
+    send = await spawn("a", "send", "b")
+    task = await anext(reader.inbox())
+    await task.reply("word " * 200_000)
+    await send.stdout.readexactly(1)
+    send.stdin.write(b"still here ")
+    assert await asyncio.wait_for(anext(task.text()), WAIT_S) == "still here "

@@ -15,6 +15,7 @@ from handoff_gateway.cli.target import Target
 from handoff_gateway.client import GatewayError, Unreachable
 from handoff_gateway.client.link import backoff
 from handoff_gateway.protocol import events
+from handoff_gateway.protocol.codec import mend
 
 T = TypeVar("T")
 
@@ -89,7 +90,7 @@ class Api:
         target = self._target
         if target.name:
             query = {**query, "agent": target.name}
-        params = {key: str(value) for key, value in query.items() if value is not None}
+        params = {key: mend(str(value)) for key, value in query.items() if value is not None}
         headers = {"Authorization": f"Bearer {target.token}"} if target.token else {}
         try:
             async with (

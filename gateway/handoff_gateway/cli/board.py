@@ -1,6 +1,5 @@
 """`handoff-gateway board`: the blackboard."""
 
-import asyncio
 from collections.abc import Sequence
 
 import click
@@ -20,8 +19,6 @@ from handoff_gateway.client import GatewayError
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import decode_json
 from handoff_gateway.protocol.errors import Code
-
-_REWATCH_S = 0.1
 
 _if_version_option = click.option(
     "--if-version",
@@ -166,7 +163,6 @@ async def watch(target: Target, prefix: str, as_json: bool) -> None:
                 if as_json:
                     write_json(events.Error.of(error))
                 note("Some changes may have been missed.")
-                await asyncio.sleep(_REWATCH_S)
 
 
 def _show_change(change: events.Changed, as_json: bool) -> None:

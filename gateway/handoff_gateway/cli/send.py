@@ -30,7 +30,8 @@ _CANCEL_S = 2.0
 @click.option(
     "--mode",
     type=click.Choice(get_args(Mode)),
-    help="How to deliver it; with `pull`, TO is a queue.  [default: stream; push with --data]",
+    metavar="MODE",
+    help="stream, push, pointer, or pull from the queue TO.  [default: stream; push with --data]",
 )
 @click.option(
     "--data", metavar="JSON", type=values.parse_json, help="Send this, and not standard input."
@@ -48,7 +49,10 @@ _CANCEL_S = 2.0
 )
 @click.option("--thread", metavar="NAME", help="Give TO the earlier handoffs of this thread.")
 @click.option(
-    "--on-risk", type=click.Choice(get_args(OnRisk)), help="What happens at a credential."
+    "--on-risk",
+    type=click.Choice(get_args(OnRisk)),
+    metavar="ACTION",
+    help=f"What happens at a credential: {', '.join(get_args(OnRisk))}.",
 )
 @click.option(
     "--timeout",
@@ -57,7 +61,9 @@ _CANCEL_S = 2.0
     type=values.duration,
     help="How long it may take: seconds, or such as 5m.  [default: 10m]",
 )
-@click.option("--id", metavar="ID", help="The handoff's id; sending it again does nothing twice.")
+@click.option(
+    "--id", metavar="ID", help="An id of your own, so that a repeat is not delivered twice."
+)
 @click.option("--no-wait", is_flag=True, help="Print the id once the request is stored, and leave.")
 @json_option
 @as_agent
@@ -71,7 +77,7 @@ async def send(
     10 if refused, 11 if it failed, 12 if cancelled and 13 if it timed out.
 
     \b
-        tail -n 200 deploy.log | handoff-gateway send writer --summary "Explain this"
+        handoff-gateway send writer --summary "Explain this" < deploy.log
         handoff-gateway send jobs --mode pull --data '{"page": 7}' --no-wait
     """
     options["mode"] = options["mode"] or ("stream" if options["data"] is None else "push")

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import os
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -43,6 +44,8 @@ async def read_all(max_chars: int) -> str:
 
 
 async def _blocks() -> AsyncIterator[bytes]:
+    if sys.stdin is None:  # Then descriptor 0 is some other file of this process.
+        raise Stop("standard input is closed")
     # A thread can read any kind of file, and as a daemon does not keep the command from ending.
     loop, queue = asyncio.get_running_loop(), asyncio.Queue[bytes | OSError]()
     wanted = threading.Semaphore()

@@ -1,5 +1,6 @@
 """Showing one side's stream as it arrives, for `send` and `listen`."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import asdict
 
@@ -26,15 +27,19 @@ _STATES = {Failed: State.FAILED, Cancelled: State.CANCELLED, TimedOut: State.TIM
 async def show_stream(
     handoff_id: str, stream: AsyncIterator[StreamEvent], output: TextOutput, as_json: bool
 ) -> None:
+    def show(event: StreamEvent) -> None:
+        match event:
+            case _ if as_json:
+                write_json({"type": _TYPES[type(event)], "id": handoff_id, **asdict(event)})
+            case Text(channel=None):
+                output.write(event.text)
+            case Cutover():
+                output.note(cutover_note(event.rules, event.pointer))
+
     try:
         async for event in stream:
-            match event:
-                case _ if as_json:
-                    write_json({"type": _TYPES[type(event)], "id": handoff_id, **asdict(event)})
-                case Text(channel=None):
-                    output.write(event.text)
-                case Cutover():
-                    output.note(cutover_note(event.rules, event.pointer))
+            # Off the loop, so that a full pipe does not stop heartbeats and lease renewals.
+            await asyncio.to_thread(show, event)
     finally:
         output.end_line()
 
