@@ -104,3 +104,14 @@ def test_a_form_is_scanned_part_by_part(redact):
         return b"".join(head + part + b"\r\n" for part in parts) + b"--b--\r\n"
 
     assert redact(form(TOKEN), "multipart/form-data; boundary=b") == form(GITHUB_MARKER)
+
+
+@pytest.mark.parametrize("ending", [b"", b"x"], ids=["whole", "cut off"])
+@pytest.mark.parametrize("lone", ["\ud83d", "\udc8f"], ids=["high", "low"])
+def test_flawed_utf_16_is_scanned_and_keeps_its_flaws(redact, scan, lone, ending):
+    media = "text/plain; charset=utf-16"
+    body, clean = (
+        f"{lone} {key} .".encode("utf-16-le", "surrogatepass") + ending
+        for key in (TOKEN, GITHUB_MARKER)
+    )
+    assert redact(body, media) == scan.chunks([body], media) == clean

@@ -97,7 +97,7 @@ class _Text:
     def __init__(self, guard: Guard, media: MediaType, encoding: str) -> None:
         self._guard = guard
         self._encoding = encoding
-        self._errors = "surrogateescape" if media.is_text else "strict"
+        self._errors = media.errors(encoding)
         self._decoder = codecs.getincrementaldecoder(encoding)(self._errors)
         self._channel = guard.open("text")
         self._is_binary = False
@@ -111,7 +111,7 @@ class _Text:
                 text, chunk = self._decoder.decode(chunk, final), b""
             except UnicodeDecodeError as error:
                 self._is_binary = True
-                text = error.object[: error.start].decode(self._encoding)
+                text = error.object[: error.start].decode(self._encoding, self._errors)
                 chunk = error.object[error.start :]
             safe = self._guard.feed(self._channel, text)
             if final or self._is_binary:

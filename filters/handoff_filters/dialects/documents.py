@@ -54,6 +54,12 @@ class MediaType(NamedTuple):
         wide = {"utf-16": "utf-16-le", "utf-16le": "utf-16-le", "utf-16be": "utf-16-be"}
         return wide.get(self.charset or "", "utf-8")
 
+    def errors(self, encoding: str) -> str:
+        """The error handler that carries a flaw in declared text through the scan unchanged."""
+        if not self.is_text:
+            return "strict"
+        return "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+
 
 def redact_document(guard: Guard, body: bytes, media: MediaType, *, is_reply: bool) -> bytes:
     """Return the body to send, which is the same object if it is clean. May raise Stop."""
@@ -113,14 +119,16 @@ def _redact_lines(guard: Guard, body: bytes) -> bytes:
 
 def _redact_text(guard: Guard, body: bytes, media: MediaType) -> bytes:
     encoding = media.encoding(body)
-    errors = "surrogateescape" if media.is_text else "strict"
+    errors = media.errors(encoding)
+    # UTF-16 that was cut off may end in half a code unit.
+    end = len(body) if encoding == "utf-8" else len(body) & ~1
     try:
-        text = body.decode(encoding, errors)
+        text = body[:end].decode(encoding, errors)
     except UnicodeDecodeError:
         guard.binary(body)
         return body
     clean = guard.redact(text)
-    return body if clean == text else clean.encode(encoding, errors)
+    return body if clean == text else clean.encode(encoding, errors) + body[end:]
 
 
 def _redact_parts(guard: Guard, body: bytes, boundary: bytes) -> bytes:

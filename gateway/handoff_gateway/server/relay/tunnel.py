@@ -35,7 +35,7 @@ class _Declined(Exception):
 
 async def tunnel(link: Link, call: Call) -> web.StreamResponse:
     request, config = call.request, link.config
-    if not web.WebSocketResponse().can_prepare(_offering(request, None)):
+    if not _is_handshake(request):
         return failures.response(Problem(Code.BAD_REQUEST, "malformed WebSocket handshake", 400))
     answers: list[aiohttp.ClientResponse] = []
 
@@ -87,6 +87,13 @@ async def tunnel(link: Link, call: Call) -> web.StreamResponse:
         finally:
             answer.close()
     return client
+
+
+def _is_handshake(request: web.Request) -> bool:
+    try:
+        return web.WebSocketResponse().can_prepare(_offering(request, None)).ok
+    except ValueError:  # aiohttp trips over a header that is not ASCII.
+        return False
 
 
 def _offering(request: web.Request, protocol: str | None) -> web.Request:
