@@ -14,7 +14,8 @@ from tests.chaos.workload import CALLEE, QUEUE, Workload
 _CALLERS = ("planner", "critic", "researcher")
 _HANDOFFS_PER_CALLER = 4
 _CALLEE_CONNECTIONS = 3
-_CALM_S = (0.05, 1.2)  # Between faults. Many land while agents still recover from the last.
+_CALM_S = (0.05, 1.2)  # Between faults.
+_RECOVERS = 0.7  # The other faults come without waiting for every agent to be back.
 _UNDER_WAY = ("offered", "accepted", "escalated")
 
 
@@ -69,7 +70,17 @@ async def _inflict(system, count, seed, history):
         fault = round_.pop()
         await fault(random.Random(schedule.random()))
         history.faults[fault.__name__] += 1
+        if schedule.random() < _RECOVERS:
+            await _until_connected(system)
         await asyncio.sleep(schedule.uniform(*_CALM_S))
+
+
+async def _until_connected(system):
+    """Without this, a slow machine would spend the run restarting, and stream next to nothing."""
+    for _ in range(100):
+        if len(system.front.pipes) >= len(_CALLERS) + _CALLEE_CONNECTIONS:
+            return
+        await asyncio.sleep(0.05)
 
 
 async def _look_in_the_store(http, history):

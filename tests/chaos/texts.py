@@ -4,10 +4,12 @@ import random
 from typing import NamedTuple
 
 from handoff_gateway import ChannelEnd, Text
-from tests.support.secrets import BASE62, GITHUB_MARKER
+from tests.support.secrets import GITHUB_MARKER
 
 _WORDS = ["plan", "draft", "naïve", "鍵", "🙂", "line\n", 'say "so"', "back\\slash"]
 _MAX_CHUNK = 12
+# It spells no word. A key that ended in "pwd" would have the next word redacted as well.
+_KEY_ALPHABET = "bcdfghjlmnqrvxzBCDFGHJLMNQRVXZ0123456789"
 
 
 class Script(NamedTuple):
@@ -21,7 +23,7 @@ def passage(rng, words):
     raw, redacted, secrets = [], [], []
     for number in range(words):
         if rng.random() < 0.06:
-            secrets.append("".join(rng.choices(BASE62, k=36)))
+            secrets.append("".join(rng.choices(_KEY_ALPHABET, k=36)))
             raw.append(f"ghp_{secrets[-1]} ")
             redacted.append(f"{GITHUB_MARKER} ")
         else:
