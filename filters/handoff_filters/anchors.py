@@ -57,6 +57,12 @@ class Table:
                 row[byte] = row[bytes([byte]).upper()[0]] = child
             self.rows[state] = tuple(row)
 
+        # A walk over these rows never leaves a state where a key ends, so one look at its last
+        # state tells whether it met any.
+        self.sticky_rows = [
+            (state,) * 256 if self.ends[state] else row for state, row in enumerate(self.rows)
+        ]
+
     def search(self, data: bytes) -> _Hits:
         rows, ends, state = self.rows, self.ends, 0
         hits = []
@@ -66,11 +72,12 @@ class Table:
                 hits += [(key, end - len(self._keys[key]), end) for key in ends[state]]
         return hits
 
-    def state_after(self, text: str) -> int:
+    def state_after(self, text: str) -> int | None:
+        """Where to go on from with `sticky_rows`. None if a key ends right there."""
         rows, state = self.rows, 0
         for byte in _encode(text[-KEY_LENGTH:]):
             state = rows[state][byte]
-        return state
+        return None if self.ends[state] else state
 
 
 def _native_search(keys: Sequence[bytes]) -> Callable[[bytes], _Hits] | None:

@@ -108,7 +108,10 @@ class Channel:
 
     def open_gate(self, gate: Table) -> None:
         """Let an idle channel take the short way for tokens that `gate` finds nothing in."""
-        state = gate.state_after(self._view.text)
+        text = self._view.text
+        if self._strict and self._place and text[self._place - 1] in WORD_CHARACTERS:
+            return  # Inside a long word, whose length `pass_words` would not know.
+        state = gate.state_after(text)
         if self._strict or self._known.initials:
             self.word_state = state
         elif not self._unsent:
@@ -116,13 +119,11 @@ class Channel:
 
     def pass_words(self, chunk: str, state: int, gate: Table) -> str | None:
         """The short way when words are held or values known. None if the chunk needs `feed`."""
-        rows, ends, known = gate.rows, gate.ends, self._known
+        rows, known = gate.sticky_rows, self._known
         for byte in chunk.encode("utf-8", "surrogatepass"):
             state = rows[state][byte]
-            if ends[state]:
-                return None
         text = self._unsent + chunk
-        if len(text) >= (LONG_WORD if self._strict else _SHORT_WORD):
+        if gate.ends[state] or len(text) >= (LONG_WORD if self._strict else _SHORT_WORD):
             return None
         ready = text.rstrip(_PRINTABLE if known.word_hold else WORD_CHARACTERS * self._strict)
         if not known.initials.isdisjoint(ready) and known.may_start(text, len(ready)):

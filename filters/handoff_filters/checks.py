@@ -292,7 +292,7 @@ def entropy(text: str) -> float:
 
 @dataclass(frozen=True)
 class Allowlist:
-    """An operator's exceptions. They see only the value, which leaves out a public prefix."""
+    """An operator's exceptions. Only `values` may include a key's public prefix."""
 
     description: str = ""
     rules: Sequence[str] = ()
@@ -303,9 +303,10 @@ class Allowlist:
     def covers(self, rule: str) -> bool:
         return not self.rules or rule in self.rules
 
-    def allows(self, text: str) -> bool:
+    def allows(self, value: Value) -> bool:
+        text = value.text
         return (
-            text in self.values
+            any(it.endswith(text) and (value.before + text).endswith(it) for it in self.values)
             or any(word.lower() in text.lower() for word in self.contains)
             or any(compile_pattern(it).search(text, timeout=0.5) for it in self.patterns)
         )
@@ -319,6 +320,6 @@ def guarded_check(check: Check, min_entropy: float, allowlists: Sequence[Allowli
     def guarded(value: Value) -> Confidence | None:
         if min_entropy and entropy(value.text) <= min_entropy:
             return None
-        return None if any(it.allows(value.text) for it in allowlists) else check(value)
+        return None if any(it.allows(value) for it in allowlists) else check(value)
 
     return guarded

@@ -50,20 +50,21 @@ def _meaning(escape: str) -> str:
     if escape[0] == "%":
         char = chr(int(escape[1:], 16))
         return char if char in _PERCENT_DECODED or (char.isascii() and char.isalnum()) else "%"
+    if escape == '"':
+        return escape
     if escape[0] != "\\" or "[" in escape:
         return ""
     body = escape.lstrip("\\")
     if body == '"':
-        slashes = len(escape) - 1
-        return '"' if slashes % 2 == 0 else ESCAPED_QUOTES[slashes % 4 == 3]
+        return ESCAPED_QUOTES[len(escape) > 2]
     if body in _LETTER_ESCAPES:
         return _LETTER_ESCAPES[body]
     char = chr(int(body[1:], 16))
     return "" if char in _INVISIBLE else ESCAPED_QUOTES[0] if char == '"' else char
 
 
-def _escapes(source: str) -> Iterator[re.Match[str]]:
-    """As `_ESCAPE.finditer`, but `str.find` crosses plain text many times faster."""
+def _escapes(source: str) -> Iterator[tuple[int, int]]:
+    """The span of each escape. `str.find` crosses plain text many times faster than a pattern."""
     starts = []
     for opener in OPENERS:
         start = -1
@@ -73,7 +74,13 @@ def _escapes(source: str) -> Iterator[re.Match[str]]:
     for start in sorted(starts):
         if start >= end and (escape := _ESCAPE.match(source, start)):
             end = escape.end()
-            yield escape
+            if source[end - 1] == '"':
+                # A quote has 0, 1, 3, 7... backslashes of its own. Any others are text.
+                width = (end - start) & (start - end)
+                if start < end - width:
+                    yield start, end - width
+                    start = end - width
+            yield start, end
 
 
 class View:
@@ -106,12 +113,11 @@ class View:
         places, inputs = self._places, self._inputs
         parts, length, done = [self.text], len(self.text), 0
         near_end = len(source) if final else len(source) - _LONGEST_ESCAPE
-        for escape in _escapes(source):
-            start, end = escape.span()
+        for start, end in _escapes(source):
             if start >= near_end and _UNFINISHED.match(source, start):
                 break
             length += start - done
-            meaning = _meaning(escape[0])
+            meaning = _meaning(source[start:end])
             if not meaning:
                 if places[-1] != length:
                     places.append(length)

@@ -61,6 +61,11 @@ def _rule(
     word_start, general = entry.get("word_start", False), entry.get("general", False)
     distinctive = not (word_start or general or entry.get("ignore_case") or "behind" in entry)
     distinctive &= all(len(anchor) >= _MIN_ENCODED_ANCHOR for anchor in anchors)
+    allowlists = [allowlist for allowlist in allowlists if allowlist.covers(name)]
+    patterns = patterns_of(entry, document.get("fragments", {}))
+    if "alphabet" in entry and (allowlists or "entropy" in entry):
+        # These judge all of a value, not just enough of it.
+        patterns["value"] = f"(?:{patterns['value']})(?:{patterns['more']})*+"
     return Rule(
         name=name,
         kind=entry.get("kind", name),
@@ -68,9 +73,7 @@ def _rule(
         priority=priority,
         anchors=anchors,
         check=guarded_check(
-            CHECKS[entry.get("check", "token")],
-            entry.get("entropy", 0),
-            [allowlist for allowlist in allowlists if allowlist.covers(name)],
+            CHECKS[entry.get("check", "token")], entry.get("entropy", 0), allowlists
         ),
         ignore_case=entry.get("ignore_case", False),
         word_start=word_start,
@@ -81,7 +84,7 @@ def _rule(
         built_in=any(document is built_in for built_in in built_in_documents()),
         examples=tuple(entry.get("examples", ())),
         counter_examples=tuple(entry.get("counter_examples", ())),
-        **patterns_of(entry, document.get("fragments", {})),
+        **patterns,
     )
 
 

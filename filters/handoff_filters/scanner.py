@@ -85,13 +85,11 @@ class Scanner:
             and 0 < len(text) <= _SMALL_CHUNK
             and not self._initials
         ):
-            rows, ends = self._rows, self._ends
+            rows = self._rows
             try:
                 for byte in text.encode():
                     state = rows[state][byte]
-                    if ends[state]:
-                        break
-                else:
+                if not self._ends[state]:
                     current.gate_state = state
                     current.passed = passed = current.passed + text
                     if len(passed) > MAX_PASSED:
@@ -118,7 +116,7 @@ class Scanner:
                 return (Scanned(ready),) if ready else ()
         pieces = self._record(channel.feed(text))
         if channel.idle:
-            self._rows, self._ends = gate.rows, gate.ends
+            self._rows, self._ends = gate.sticky_rows, gate.ends
             channel.open_gate(gate)
         return pieces
 

@@ -1,0 +1,57 @@
+"""Hostile input costs work in proportion to its size, and bounded memory."""
+
+import sys
+import tracemalloc
+
+import pytest
+
+from tests.filters.streaming import LIVE, STRICT
+
+HOSTILE = [
+    ("", "sk-"),
+    ("", "password="),
+    ("-----BEGIN PRIVATE KEY-----", "A"),
+    ("", "ghp_"),
+    ("", "://a:"),
+    ("", "eyJ-"),
+    ("ghp_abc", "\u200b"),
+    ("password=", "\\"),
+    ("key=", "[REDACTED:"),
+]
+
+
+def feed(scanner, opening, unit, size, chunk):
+    scanner.feed(opening)
+    text = unit * (size // len(unit))
+    for start in range(0, len(text), chunk):
+        scanner.feed(text[start : start + chunk])
+        assert scanner.held() < 20_000
+
+
+@pytest.mark.parametrize(("opening", "unit"), HOSTILE)
+@pytest.mark.parametrize("chunk", [50, 1 << 20])
+def test_work_is_linear(opening, unit, chunk):
+    def calls(size):
+        made = []
+        sys.setprofile(lambda *_: made.append(None))
+        try:
+            feed(STRICT.scanner(), opening, unit, size, chunk)
+        finally:
+            sys.setprofile(None)
+        return len(made)
+
+    feed(STRICT.scanner(), opening, unit, 1000, chunk)  # Compiles the rules involved.
+    assert calls(8000) < 6 * calls(2000)
+
+
+@pytest.mark.parametrize(("opening", "unit"), [HOSTILE[2], HOSTILE[6], ("", "plain words ")])
+def test_memory_is_bounded(opening, unit):
+    feed(LIVE.scanner(), opening, unit, 2000, 90)
+    scanner = LIVE.scanner()
+    tracemalloc.start()
+    try:
+        feed(scanner, opening, unit, 40_000 if unit == "\u200b" else 1_000_000, 90)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 200_000 + (2_000_000 if unit == "\u200b" else 0)
