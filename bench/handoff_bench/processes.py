@@ -20,6 +20,7 @@ from handoff_bench.errors import BenchError
 # Leads the children's process group. Its input closes however the benchmark ends, even by SIGKILL.
 _REAPER = """trap '' TERM HUP INT; read _; kill -TERM 0; sleep 1; rm -rf "$1"; kill -KILL 0"""
 _MOST_FILES = 65536
+_STOP_S = 2.0
 
 
 class Child(NamedTuple):
@@ -74,9 +75,7 @@ class Nursery:
             try:
                 yield Child(name, process, folder / "log")
             finally:
-                process.kill()
-                with suppress(BrokenPipeError), process:
-                    pass
+                _stop(process)
 
     def output(self, name: str, command: Sequence[str | Path], given: bytes = b"") -> str:
         """Run a command to its end."""
@@ -85,6 +84,16 @@ class Nursery:
             if child.process.returncode:
                 raise child.failure("failed")
             return output.decode()
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(BrokenPipeError), process:  # Leaving closes its pipes, and waits.
+        process.terminate()  # First, so that a gateway can end its own workers.
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_STOP_S)
+        finally:
+            process.kill()
 
 
 def python_module(name: str) -> list[str]:

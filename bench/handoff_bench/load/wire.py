@@ -22,7 +22,7 @@ from handoff_bench.errors import BenchError
 READ_BYTES = 1 << 16
 PATIENCE_S = 60
 
-_TEXT, _CLOSE = 0x1, 0x8
+_TEXT, _CLOSE, _PING = 0x1, 0x8, 0x9
 _NO_MASK = bytes(4)  # A client must mask. The server does the same work for a key of zeros.
 PING = b"\x89\x80" + _NO_MASK
 PONG = b"\x8a\x80" + _NO_MASK  # Allowed unasked, and keeps a connection alive without reading.
@@ -189,6 +189,8 @@ class WebSocket:
             at = start + size
             if opcode == _TEXT:
                 messages.append(_checked(data[start:at]))
+            elif opcode == _PING:
+                self.link.sendall(PONG)
             elif opcode == _CLOSE:
                 code = int.from_bytes(data[start:at][:2])
                 raise BenchError(f"the server closed a connection with code {code}")
