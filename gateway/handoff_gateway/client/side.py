@@ -290,7 +290,7 @@ class Side:
                     await self._send_join(line, None)
         except GatewayError as error:
             if self.joined is None or error.code != Code.WRONG_STATE:
-                if self.joined and not error.retryable:
+                if (self.joined and not error.retryable) or (self.attempt and error.code in _LOST):
                     self._abandon(error)
                 raise
         else:

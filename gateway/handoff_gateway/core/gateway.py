@@ -104,7 +104,8 @@ class Gateway:
         try:
             with suppress(Unavailable):
                 await self.logs.flush_all()
-                await self.upkeep.bury(self.node)
+                if self.store.shared:  # Else the next start does, and downtime costs no grace.
+                    await self.upkeep.bury(self.node)
         finally:
             await self.background.close()
             await self.store.close()

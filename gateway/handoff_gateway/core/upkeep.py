@@ -76,6 +76,8 @@ class Upkeep:
 
     async def leave(self, lives: Iterable[Live], peer: Peer) -> None:
         """Start the grace time of each handoff that a closed connection had a hand in."""
+        if self._gateway.draining and not self._store.shared:
+            return  # Nobody can come back before the next start, so the grace times begin then.
 
         async def leave_one(live: Live) -> None:
             def mark() -> Awaitable[Handoff]:

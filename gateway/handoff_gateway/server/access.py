@@ -56,7 +56,11 @@ class Access:
 
     async def identify(self, request: web.Request, token: str | None = None) -> Caller:
         """`token` is for routes on which it may come from somewhere other than the usual two."""
-        token = token or presented_token(request)
+        caller = await self._caller(request, token or presented_token(request))
+        admit(request)
+        return caller
+
+    async def _caller(self, request: web.Request, token: str | None) -> Caller:
         digest = digest_of(token or "")
         if token and hmac.compare_digest(digest, self._operator_digest):
             return Caller(OPERATOR)
@@ -88,7 +92,6 @@ def presented_token(request: web.Request) -> str | None:
 async def authenticate(request: web.Request, token: str | None = None) -> Caller:
     """Identify the caller, and count the request against its rate."""
     caller = await request.config_dict[ACCESS].identify(request, token)
-    admit(request)
     request.config_dict[GATEWAY].quotas.count_request(caller.agent)
     return caller
 

@@ -186,6 +186,9 @@ class _Connection(web.RequestHandler):
         exc: BaseException | None = None,
         message: str | None = None,
     ) -> web.StreamResponse:
+        # The first is an `Expect` that is not UTF-8; the second, a client that has left.
+        if isinstance(exc, UnicodeEncodeError | ConnectionError) and not request.writer.output_size:
+            status = Code.BAD_REQUEST.status
         if status == Code.BAD_REQUEST.status:
             # Not logged: anybody can cause this, at any rate.
             error = GatewayError(Code.BAD_REQUEST, "this is not valid HTTP, or a line is too long")

@@ -8,13 +8,14 @@ from contextlib import suppress
 from aiohttp import WSMsgType, web
 
 from handoff_gateway.protocol.codec import encode
-from handoff_gateway.protocol.errors import Close
+from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.protocol.events import Event
 
 _HIGH_WATER = 64 * 1024
 # Streams stop at the high-water mark by themselves. This bounds the frames that cannot wait.
 _MAX_BACKLOG = 64 * 1024 * 1024
 _CLOSE_S = 2.0
+_HANDSHAKE_HEADERS = ("Upgrade", "Connection", "Sec-WebSocket-Version", "Sec-WebSocket-Key")
 
 _FINAL = 0x80
 _short_header = struct.Struct("!BB").pack
@@ -31,6 +32,9 @@ class Socket:
     def __init__(
         self, request: web.Request, *, max_frame: int, protocols: Iterable[str] = ()
     ) -> None:
+        # aiohttp's handshake would raise ValueError.
+        if not all(request.headers.get(name, "").isascii() for name in _HANDSHAKE_HEADERS):
+            raise GatewayError(Code.BAD_REQUEST, "a header of the handshake is not ASCII")
         self.response = web.WebSocketResponse(
             protocols=tuple(protocols),
             compress=False,
