@@ -91,3 +91,19 @@ async def test_malformed_http_gets_a_code_and_no_echo(gateway, dial, caplog, req
     answer = (await until_closed(reader)).decode()
     assert json.loads(answer.partition("\r\n\r\n")[2])["code"] == "bad_request"
     assert not leaks(github_token(), answer + caplog.text)
+
+
+async def test_a_slow_upload_outlasts_the_deadline(start_gateway, dial):
+    gateway = await start_gateway(limits={"authenticate_s": 1})
+    await gateway.token("b")
+    await (await gateway.http("a")).post(
+        "/v1/handoffs", json={"id": "h", "to": "b", "summary": "s"}
+    )
+
+    async def body():
+        yield b"before "
+        await until_closed(await dial(gateway))
+        yield b"after"
+
+    response = await (await gateway.http("a")).put("/v1/handoffs/h/request", data=body())
+    assert response.status == 200
