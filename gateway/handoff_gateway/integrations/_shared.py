@@ -4,6 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import re
+from collections import deque
 from collections.abc import AsyncGenerator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ class GuardOptions(TypedDict, total=False):
 class Scrubber:
     """Makes redacted copies of a framework's objects, and never changes the originals.
 
-    It looks inside mappings, lists, tuples, sets, dataclasses, Pydantic models and the `records`
+    It looks inside the standard containers, dataclasses, Pydantic models and the `records`
     types. Any other object, such as a database client, is passed on as it is.
     """
 
@@ -93,7 +94,7 @@ class Scrubber:
         """The value as JSON, with null for what cannot be read."""
         if value is None or isinstance(value, str | int):
             return value
-        if isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, list | tuple | set | frozenset | deque):
             return [self._view(item) for item in value]
         if isinstance(value, bytes):
             with suppress(UnicodeDecodeError):
@@ -178,7 +179,7 @@ def _prompt(summary: str, request: Any) -> str:
 def needs_a_person() -> Refused:
     """For a run that paused, which must not look as though it had completed."""
     evidence = "the agent stopped to wait for approval or input"
-    return Refused(Refusal("precondition", evidence, disposition="escalation"))
+    return Refused(Refusal("precondition", evidence))
 
 
 class Lane:

@@ -39,7 +39,8 @@ def guard(graph: _G, **options: Unpack[GuardOptions]) -> _G:
     if not isinstance(graph, CompiledStateGraph):
         raise TypeError("guard() takes a compiled graph: guard(builder.compile())")
     scrub = Scrubber(options)
-    return cast(_G, _GuardedGraph(**{**vars(_guard_nodes(graph, scrub)), "scrub": scrub}))
+    fields = {**vars(graph), "nodes": _guard_nodes(graph, scrub), "scrub": scrub}
+    return cast(_G, _GuardedGraph(**fields))
 
 
 def handler(graph: _Graph, **run_options: Any) -> Handler:
@@ -152,17 +153,17 @@ class _PartWriter:
             await reply.end(message.text, _reasoning(message), speaker)
 
 
-def _guard_nodes(graph: _Graph, scrub: Scrubber) -> _Graph:
+def _guard_nodes(graph: _Graph, scrub: Scrubber) -> dict[str, Any]:
     nodes = dict(graph.nodes)
     for name, node in graph.nodes.items():
         if name != START and name not in scrub.trusted:
             nodes[name] = node.copy({"bound": _guard_node(node.bound, scrub)})
-    return graph.copy({"nodes": nodes})
+    return nodes
 
 
 def _guard_node(node: Runnable[Any, Any], scrub: Scrubber) -> Runnable[Any, Any]:
     if isinstance(node, CompiledStateGraph):
-        node = _guard_nodes(node, scrub)
+        node = node.copy({"nodes": _guard_nodes(node, scrub)})
 
     def invoke(state: Any, config: RunnableConfig) -> Any:
         return node.invoke(scrub(state), config)

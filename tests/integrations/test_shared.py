@@ -1,0 +1,99 @@
+"""What needs no framework."""
+
+import copy
+import dataclasses
+import re
+import subprocess
+import sys
+import textwrap
+from collections import namedtuple
+from pathlib import Path
+
+import pytest
+
+from handoff_gateway.integrations._shared import Scrubber
+from tests.support.secrets import GITHUB_MARKER, github_token, random_text
+
+ROOT = Path(__file__).parents[2]
+KEY = github_token()
+PACKAGES = {"openai-agents": "agents", "adk": "google", "langgraph": "langgraph", "ag2": "ag2"}
+
+
+@pytest.mark.parametrize(("extra", "package"), PACKAGES.items())
+def test_a_missing_framework_names_the_install_command(extra, package):
+    # Hidden as well, so that this holds where it is installed.
+    hide = f"import sys; sys.modules[{package!r}] = sys.modules['langchain_core'] = None"
+    code = f"{hide}; import handoff_gateway.integrations.{extra.replace('-', '_')}"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stderr.splitlines()[-1].endswith(f"pip install 'handoff-gateway[{extra}]'")
+
+
+@pytest.mark.parametrize("extra", PACKAGES)
+def test_the_code_on_each_page_is_from_its_example(extra):
+    page = (ROOT / "docs" / "frameworks" / f"{extra}.md").read_text()
+    example = (ROOT / "examples" / "frameworks" / f"with_{extra.replace('-', '_')}.py").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert len(blocks) >= 3
+    for block in blocks:
+        assert block in example or textwrap.indent(block, "    ") in example
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Note:
+    text: str
+    client: object = None
+
+
+def test_a_copy_keeps_each_type_and_the_original_is_untouched():
+    pair, client = namedtuple("Pair", "a b"), Scrubber
+
+    def value(key):
+        return {1: [Note(key, client)], "1": pair(key.encode(), 0.5), key: {key}, "b": b"\xff"}
+
+    original = value(KEY)
+    clean = Scrubber({})(original)
+    assert clean == value(GITHUB_MARKER)
+    assert isinstance(clean["1"], pair)
+    assert original == value(KEY)
+
+
+def test_what_is_clean_is_not_copied():
+    value = [Note("Hello"), {"max_tokens": 4096}]
+    assert Scrubber({})(value) is value
+    assert Scrubber({})([value, KEY])[0] is value
+
+
+def test_a_value_is_redacted_before_the_place_that_gives_it_away():
+    password = random_text(24)
+    assert password not in str(Scrubber({})([f"try {password}", {"password": password}]))
+
+
+def test_declared_secrets_are_redacted():
+    assert "otter" not in Scrubber({"secrets": ["plum-otter-7391"]})("It is plum-otter-7391.")
+
+
+def test_encrypted_reasoning_passes_and_logprobs_do_not():
+    sealed = {"type": "reasoning", "encrypted_content": f"{random_text(400)}-{KEY}"}
+    spelled = {"text": KEY, "logprobs": [{"token": KEY[at : at + 3]} for at in range(0, 40, 3)]}
+    clean = Scrubber({})([copy.copy(sealed), spelled])
+    assert clean == [sealed, {"text": GITHUB_MARKER, "logprobs": []}]
+
+
+def test_a_value_that_holds_itself_is_refused():
+    loop = [KEY]
+    loop.append(loop)
+    with pytest.raises(ValueError, match="holds itself"):
+        Scrubber({})(loop)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"trusted": "triage"}, "one string"),
+        ({"secret": []}, "no option"),
+        ({"secrets": ["a"]}, "6"),
+    ],
+)
+def test_a_bad_option_is_refused_at_once(options, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        Scrubber(options)
