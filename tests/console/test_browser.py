@@ -95,6 +95,7 @@ async def test_releasing_and_denying_reviews(gateway, page, visit):
     await expect(page.get_by_text("Nothing waits for you")).to_be_visible()
 
     handoff = await caller.hand_off("writer", "Again", id="h2", stream=text, on_risk="review")
+    await expect(page.get_by_role("article")).to_contain_text("Again")
     await visit(gateway, "handoff?id=h2")
     await expect(page.get_by_role("region", name="Request")).to_contain_text("now")
     await decide(page, "Deny")

@@ -4,6 +4,7 @@ import msgspec
 from aiohttp import web
 
 from handoff_gateway import __version__
+from handoff_gateway.core import indexes
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import convert
 from handoff_gateway.server.access import authenticate_operator
@@ -68,9 +69,9 @@ async def folders(request: web.Request) -> web.Response:
     await authenticate_operator(request)
     gateway = request.app[GATEWAY]
     prefix = gateway.screen.check("the prefix", request.query.get("prefix", ""), names.KEY_PREFIX)
-    found, after = [], prefix
+    found, after, end = [], prefix, prefix + _PAST_KEYS
     for _ in range(_MAX_FOLDER_READS):
-        keys = await gateway.store.members("keys", after=after, before=prefix + _PAST_KEYS, limit=1)
+        keys = await gateway.store.members(indexes.KEYS, after=after, before=end, limit=1)
         if not keys:
             break
         name, slash, _rest = keys[0].removeprefix(prefix).partition("/")

@@ -34,7 +34,8 @@ class Playback(Struct, frozen=True):
 def play(trial: Trial, scanner: Scanner, meter: RiskMeter) -> Playback:
     size = trial.chunk_size
     chunks = [trial.text[at : at + size] for at in range(0, len(trial.text), size)]
-    sent, held, rest = [], [], []
+    sent, held = [], []
+    rest: list[str] = []
     rules: dict[str, None] = {}
     cut = None
     for step, chunk in enumerate([*chunks, None]):

@@ -5,7 +5,7 @@ after however many restarts, its spans land in the same place. No attribute hold
 """
 
 import hashlib
-import os
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from handoff_gateway.server.telemetry.recorder import Attributes
 from handoff_gateway.server.telemetry.tracer import Moment
 
 _NOT_ERRORS = ("completed", "cancelled")
-_EXPORT_TIMEOUT_S = 5  # Also how long a dead collector can hold up a shutdown.
+_SHUTDOWN_S = 3.0
 
 
 class _Place(NamedTuple):
@@ -64,14 +64,14 @@ class Spans:
         )
         if endpoint and not endpoint.endswith("/v1/traces"):
             endpoint = endpoint.rstrip("/") + "/v1/traces"
-        timeout = None if "OTEL_EXPORTER_OTLP_TIMEOUT" in os.environ else _EXPORT_TIMEOUT_S
-        exporter = OTLPSpanExporter(endpoint, timeout=timeout)
-        self._provider.add_span_processor(BatchSpanProcessor(exporter))
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
         self._tracer = self._provider.get_tracer("handoff_gateway", __version__)
 
     def close(self) -> None:
-        """Blocks until what is queued has been sent."""
-        self._provider.shutdown()
+        """Send what is queued. The SDK alone would wait half a minute for a dead collector."""
+        sending = threading.Thread(target=self._provider.shutdown, daemon=True)
+        sending.start()
+        sending.join(_SHUTDOWN_S)
 
     def export(self, lineage: Sequence[Handoff], moments: Sequence[Moment]) -> None:
         """`lineage` is the handoff, then its parent, and so on."""

@@ -90,7 +90,7 @@ export function handoffTable() {
     [
       ["State", stateBadge, "state"],
       ["Summary", summary, "main"],
-      ["Route", (row) => ui.arrow(row.from, row.envelope.to), "medium"],
+      ["Route", (row) => ui.arrow(row.from, row.envelope.to), "large"],
       ["Cut over by", (row) => guard(cutBy(row)), "medium"],
       ["Mode", (row) => row.envelope.mode ?? "stream", "faint.narrow.wide"],
       ["Opened", (row) => ui.time(row.created_at), "faint.when"],

@@ -10,7 +10,8 @@ import { badge, card, code } from "../widgets.js";
 
 const RECONNECT_MS = 2000;
 
-const entryLink = (key, label) => h("a", { href: link("entry", { key }), title: key }, label);
+const entryLink = ({ pointer: key, version }, label) =>
+  h("a", { href: link("entry", { key, version }), title: key }, label);
 
 class Pane {
   transcript = new Transcript();
@@ -30,16 +31,17 @@ class Pane {
     if (!stream) return false;
     fill(this.#status, statusOf(stream, hasEnded));
     if (!stream.sealed || this.#entry) return false;
-    const path = boardPath(stream.pointer);
+    // By version, since the writer may have put other text under the same key since.
+    const [path, version] = [boardPath(stream.pointer), stream.version];
     try {
-      if (isData) return this.#showData(stream, await get(path));
+      if (isData) return this.#showData(stream, await get(path, { version }));
       const field = ["findings", "revised", "ruleset", "scanned_chars"];
       if (stream.cut_by.length) field.push("rest", "channels");
-      return this.#showSeal(stream, await get(path, { field }));
+      return this.#showSeal(stream, await get(path, { version, field }));
     } catch (error) {
       if (error.code !== "not_found") throw error;
       this.#entry = {};
-      fill(this.#evidence, "The sealed entry has been deleted or replaced.");
+      fill(this.#evidence, "The sealed entry has been deleted.");
       return false;
     }
   }
@@ -49,14 +51,14 @@ class Pane {
     this.#showRest();
   }
 
-  #showData({ pointer }, { value }) {
+  #showData(stream, { value }) {
     this.#entry = {};
     fill(this.#body, h("div.padded", code(value)));
-    fill(this.#evidence, "Scanned whole, and stored as a ", entryLink(pointer, "blackboard entry"));
+    fill(this.#evidence, "Scanned whole, and stored as a ", entryLink(stream, "blackboard entry"));
     return false;
   }
 
-  #showSeal({ pointer }, { value }) {
+  #showSeal(stream, { value }) {
     this.#entry = value;
     this.#showRest();
     fill(
@@ -64,7 +66,7 @@ class Pane {
       `${count(value.scanned_chars)} characters scanned with rule set ${value.ruleset} · `,
       `${plural(value.findings.length, "finding")} · `,
       value.revised && "the second look hid text that had gone out · ",
-      entryLink(pointer, "sealed entry"),
+      entryLink(stream, "sealed entry"),
     );
     return value.revised;
   }
@@ -133,7 +135,7 @@ export class Streams {
         transcript.cutOver(
           event.rules,
           "Live text stopped here. The reader got a ",
-          entryLink(event.pointer, "pointer"),
+          entryLink(event, "pointer"),
           " to the rest.",
         );
       }
