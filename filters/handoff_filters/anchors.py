@@ -46,7 +46,7 @@ class Table:
                 state = children[state][byte]
             self.ends[state] += (number,)
 
-        self.rows = [(0,) * 256] * len(children)
+        self.rows: list[tuple[int, ...]] = [(0,) * 256] * len(children)
         queue = deque([(0, 0)])
         while queue:
             state, fallback = queue.popleft()

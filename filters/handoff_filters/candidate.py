@@ -34,7 +34,7 @@ class Candidate:
     def locate(self, text: str, final: bool) -> bool:
         """Move `start` along the lead. False if no value can follow."""
         place = self.rule.locate(text, self.anchor_end, final)
-        if place is None:
+        if place is None or (place[1] and place[0] < self.start):
             return False
         self.start, self.located = max(place[0], self.start), place[1]
         return True

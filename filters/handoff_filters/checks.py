@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from math import log2
 
 from handoff_filters.findings import Confidence
-from handoff_filters.rule import HOLD_LIMIT, Check, Value, compile_pattern
+from handoff_filters.rule import HOLD_LIMIT, QUOTES, Check, Value, compile_pattern
 
 # The letters that commonly follow each letter: 98% of the pairs in the words of Python's standard
 # library, and half of the pairs in random text.
@@ -27,10 +27,10 @@ _FOLLOWERS = """
 _COMMON_PAIRS = frozenset(row[0] + letter for row in _FOLLOWERS.split() for letter in row[2:])
 
 # These are compiled on first use, through the cache of `re`.
-_WORDS = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+"
+_WORDS = r"([^A-Za-z0-9]?)([A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+)"
 _TEMPLATE = (
     r"\$[{(][\w{]|\{\{|<%|#\{\w|%\(\w+\)|^<[^>]*>?$|^\{[\w.\[\]'!:]*\}?$|\{[a-zA-Z_.]*\}|^%(\w+%|[sdrvq]$)"
-    r"|^\$([A-Z_][A-Z_0-9]*|[a-z_][A-Za-z_]*\d?|\d)($|[^\w])|^\[[A-Za-z_ -]*\]?$|\.\.\.|…"
+    r"|^\$([A-Z_][A-Z_0-9]*|[a-z_][A-Za-z_]*\d?|\d)($|[/:.@ $_-])|^\[[A-Za-z_ -]*\]?$|\.\.\.|…"
 )
 _FILLER = r"(?i)x{6}|\*{3}|•{3}|0{12}"
 _PLACEHOLDER = (
@@ -56,22 +56,27 @@ _HARMLESS_NAME = (
     r"[_. -]?(key|token)|key[_ -]?(id|ring|word|board|serv|path|file|name|code|frame|hash|finger)"
     r"|tokeniz|token[_-]?(id|address)|author(?!i[sz])|(mon|tur|hoc|don|hot)key|data-key"
 )
-_STRONG_NAME = r"(?i)secret|token|cred|auth|bearer|(api|access|private|master|app|license).?key"
+_STRONG_NAME = (
+    r"(?i)secret|token|cred|auth|bearer|(api|access|private|master|app|license).?key|トークン|API"
+)
 
 
 def _oddity(text: str) -> tuple[int, int]:
-    """How many things in `text` are unlike words, and how many letters and digits it has."""
-    odd = size = previous_end = 0
-    for word in re.finditer(_WORDS, text[:96]):
-        letters = word[0].lower()
-        size += len(letters)
-        if word.start() == previous_end > 0 and (len(letters) < 3 or letters.isdigit()):
-            odd += 1
-        previous_end = word.end()
-        if letters.isdigit():
-            odd += (len(letters) - 1) // 4
-        else:
-            odd += sum(letters[at : at + 2] not in _COMMON_PAIRS for at in range(len(letters) - 1))
+    """How many things in `text` are unlike words, and how many letters and digits it has.
+
+    Odd are a rare pair of letters, a long number, and a number or scrap glued to a word.
+    """
+    odd = size = 0
+    for gap, word in re.findall(_WORDS, " " + text[:96]):
+        length = len(word)
+        size += length
+        if word.isdigit():
+            odd += (not gap) + (length - 1) // 4
+            continue
+        odd += not gap and length < 3
+        word = word.lower()
+        for at in range(length - 1):
+            odd += word[at : at + 2] not in _COMMON_PAIRS
     return odd, size
 
 
@@ -84,7 +89,9 @@ def looks_random(text: str) -> bool:
     """Whether `text` reads as generated, rather than as words and a number or two."""
     if len(text) < 8 or len(set(text)) < 5:
         return False
-    return _is_odd(text, 3, 0.2) or bool(re.fullmatch("[0-9a-f-]{24,}", text))
+    return _is_odd(text, 3, 0.2) or bool(
+        re.fullmatch(r"[0-9a-f-]{24,}|(?=.*[a-f])[0-9a-f]{16,}", text)
+    )
 
 
 def worth_learning(text: str) -> bool:
@@ -104,7 +111,7 @@ def _stands_in(text: str) -> bool:
 
 
 def _quoted(value: Value) -> bool:
-    return value.before[-1:] in tuple("\"'`«「“\u2033\u2034")
+    return value.before[-1:] in QUOTES
 
 
 def _is_code(value: Value) -> bool:
@@ -112,24 +119,33 @@ def _is_code(value: Value) -> bool:
     if re.match(_LOCATION, value.text):
         return True
     code = (
-        None if _quoted(value) else re.match(_EXPRESSION, value.text + value.after.strip(",;\n "))
+        None
+        if _quoted(value)
+        else re.match(_EXPRESSION, value.text + value.after * (value.after in "(["))
     )
     return code is not None and ("::" in code[0] or not _is_odd(value.text, 3, 0.33))
 
 
 def _name(value: Value) -> str:
-    """The last few words before the value."""
-    return value.before.rstrip()[-48:].rpartition("\n")[2]
+    """The last few words before the value, not counting a field such as `value:`."""
+    names = re.findall(r"\w(?:[\w .'-]*\w)?", value.before[-80:]) or [""]
+    field = len(names) > 1 and names[-1].lower() in ("value", "default", "str", "string")
+    return str(names[-2 if field else -1][-40:])
 
 
 def _assigned(value: Value) -> bool:
-    return bool(re.search(r"[:=>：]\W*$", value.before[-24:]))
+    """Whether the value follows an operator or a flag on its line, rather than stands in prose."""
+    return bool(re.search(r"([:=>：|?][^\w\n]*|--[\w-]+ \W?)\Z", value.before[-40:]))
 
 
 def _symbol(value: Value) -> bool:
     """Whether this is a program's own name, standing beside the anchor: `user_pwd *pwd_list`."""
     declared = not _quoted(value) and not _assigned(value)
-    return declared and bool(re.match(r"[*&]|\w+_[a-z]{3,}(_|\b)", value.text))
+    return declared and bool(
+        re.match(
+            r"[*&]+([a-z_]{3}|[)#])|\[.*\]\(|[A-Z]+(_[A-Z\d]+){2}|\w+_[a-z]{3,}(_|\b)", value.text
+        )
+    )
 
 
 def anything(value: Value) -> Confidence | None:
@@ -164,14 +180,14 @@ def named(value: Value) -> Confidence | None:
     text, name = value.text, _name(value)
     if len(text) < 6 or not text.isascii() or " " in text:
         return None
-    if len(text) < 16 and not _assigned(value):
+    first_word = _quoted(value) and value.after == " "
+    if len(text) < 16 and (first_word or not _assigned(value)):
         return None
     if _stands_in(text) or _is_code(value):
         return None
-    last_name = re.split(r"[,;&?(){]|[:=]\s*\S+\s", name.rstrip("({ \"'"))[-1]
-    if re.search(_HARMLESS_NAME, last_name[-32:]):
+    if re.search(_HARMLESS_NAME, name):
         return None
-    strong = re.search(_STRONG_NAME, last_name)
+    strong = re.search(_STRONG_NAME, name)
     if strong and _assigned(value):
         if looks_random(text) and (
             len(text) >= 16 or not re.fullmatch(r"[\d.:-]+|0x\w+|\w+_\w+", text)
@@ -206,6 +222,8 @@ def password(value: Value) -> Confidence | None:
         return None
     if re.match(r"[,;:)\]}+]", text) and not looks_random(text):
         return None  # The quote closed a string: "password: "+name
+    if re.search(r"\n\s*\Z", value.before):
+        return "low" if len(text) >= 12 and looks_random(text) else None  # Or it is a statement.
     weak_name = re.search(r"(?<![A-Z_])(?<!_)(pass|Pass|pw)\W*$", value.before)
     identifier = re.fullmatch(r"[^\W\d]+([_./-]+[^\W\d]+)*\W?|_\w+", text)
     if looks_random(text) and not (identifier and re.search(r"[_./-]", text)):

@@ -17,6 +17,7 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from handoff_filters.escapes import ESCAPED_QUOTES
 from handoff_filters.findings import Confidence
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ CONTEXT = 128  # Characters before an anchor that a rule may look at.
 LEAD_LIMIT = 128  # Characters between an anchor and its value.
 HOLD_LIMIT = 512  # A value still undecided at this length is judged on what there is.
 LONG_WORD = 20  # A word of this length wakes the rules that have no anchor.
+
+QUOTES = frozenset(f"\"'`«「“{ESCAPED_QUOTES}")
 
 # CPU seconds for one match of an operator's pattern. Loading refuses slow patterns; should one
 # slip through, its stream fails instead of the process.
@@ -118,8 +121,15 @@ class Rule:
         limit = anchor_end + LEAD_LIMIT
         lead = self._match_lead(text, anchor_end, limit)
         if not final and len(text) < limit and self._may_grow(self._lead, text, anchor_end, limit):
-            return (lead.end() if lead else len(text)), False
+            held = lead and self._may_follow(text, lead.end())
+            return (lead.end() if held else len(text)), False
         return (lead.end(), True) if lead else None
+
+    def _may_follow(self, text: str, start: int) -> bool:
+        limit = start + HOLD_LIMIT
+        return self._may_grow(self._value, text, start, limit) or bool(
+            self._match(self._value, text, start, limit)
+        )
 
     def judge(self, text: str, origin: int, start: int, final: bool) -> Verdict:
         """The end and confidence of the secret at `start`, or None if there is none."""
@@ -135,8 +145,9 @@ class Rule:
             end = len(text)
         else:
             return None
-        if self.stop and (stop := self._stop.search(text[start:end], concurrent=False)):
-            end = start + stop.start()
+        if self.stop and text[start - 1 : start] not in QUOTES:
+            stop = self._match_stop(text[start:end])
+            end = start + stop.start() if stop else end
         if end == start:
             return None
         before = text[max(origin - CONTEXT, 0) : start]
@@ -192,8 +203,10 @@ class Rule:
         return compile_pattern(f"(?P<value>{self.value})(?:{self.tail})")
 
     @cached_property
-    def _stop(self) -> "regex.Pattern[str]":
-        return compile_pattern(self.stop)
+    def _match_stop(self) -> Callable[[str], Any]:
+        if self.built_in:
+            return re.compile(self.stop, re.ASCII).search
+        return partial(compile_pattern(self.stop).search, timeout=_TIMEOUT)
 
     @cached_property
     def _more(self) -> "regex.Pattern[str]":

@@ -210,7 +210,7 @@ def _revise(parts: Sequence[str], text: str, findings: list[Finding]) -> list[Sc
         markers.setdefault(bisect_right(ends, finding.start), []).append(finding)
     revised, position = [], 0
     for number, end in enumerate(ends):
-        kept = []
+        kept: list[str] = []
         for finding in markers.get(number, ()):
             kept += text[position : finding.start], finding.marker
             position = finding.end

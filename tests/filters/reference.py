@@ -7,7 +7,7 @@ from functools import cache
 
 import regex
 
-from handoff_filters.rule import Value
+from handoff_filters.rule import QUOTES, Value
 
 
 @cache
@@ -33,7 +33,11 @@ def matches(rule, text):
         if not value:
             continue
         start, end = value.span(1)
-        if rule.stop and (stop := compiled(rule.stop).search(text[start:end])):
+        if (
+            rule.stop
+            and text[start - 1] not in QUOTES
+            and (stop := compiled(rule.stop).search(text[start:end]))
+        ):
             end = start + stop.start()
         if start < end and rule.check(Value(text[start:end], text[:start], text[end : end + 1])):
             while rule.more and (step := compiled(rule.more).match(text, end)):

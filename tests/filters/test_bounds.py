@@ -50,8 +50,8 @@ def test_memory_is_bounded(opening, unit):
     scanner = LIVE.scanner()
     tracemalloc.start()
     try:
-        feed(scanner, opening, unit, 40_000 if unit == "\u200b" else 1_000_000, 90)
+        feed(scanner, opening, unit, 20_000 if unit == "\u200b" else 300_000, 90)
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert kept < 200_000 + (2_000_000 if unit == "\u200b" else 0)
+    assert kept < 100_000

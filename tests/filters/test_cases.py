@@ -172,6 +172,11 @@ def test_marker_shields_nothing(form):
     assert not leaks(VALUE, at_every_cut(f'password="{form.format(VALUE)}"'))
 
 
+def test_quoted_password_may_hold_what_would_end_a_bare_one():
+    text = f'password="{VALUE}&a=b;c=d"'
+    assert at_every_cut(text) == 'password="[REDACTED:password]"'
+
+
 def test_value_past_the_hold_limit_is_redacted_to_its_end():
     assert at_every_cut(f"token={random_text(3000)} ok") == "token=[REDACTED:named-secret] ok"
 
