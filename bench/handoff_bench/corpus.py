@@ -93,7 +93,7 @@ def _read(path: Path) -> Iterator[Reply]:
 def _starts_with_a_record(text: str) -> bool:
     try:
         record = json.loads(text.lstrip().partition("\n")[0])
-        return isinstance(record, dict) and _tokens_of(record) is not None
+        return isinstance(record, dict) and bool(_tokens_of(record))
     except (ValueError, RecursionError):
         return False
 
@@ -133,7 +133,8 @@ def _tokens_of(record: object) -> Reply | None:
     if isinstance(record, dict):
         fields = {key.strip().lower(): value for key, value in record.items()}
         found = (_tokens_of(fields.get(name)) for name in _TEXT_FIELDS)
-        return next((tokens for tokens in found if tokens is not None), None)
+        is_null = any(fields.get(name, "") is None for name in _TEXT_FIELDS)  # As in a tool call.
+        return next((tokens for tokens in found if tokens is not None), [] if is_null else None)
     if not isinstance(record, list):
         return None
     if all(isinstance(token, str) for token in record):

@@ -136,10 +136,15 @@ class Lab:
         self,
         routes: Mapping[str, Route],
         total_rate: float | None = None,
+        *,
+        seconds: float | None = None,
         rounds: int | None = None,
     ) -> dict[str, list[Paced]]:
         """In each round, every route carries the same tokens."""
-        loads = [self.load(total_rate=total_rate) for _ in range(rounds or self.settings.repeats)]
+        loads = [
+            self.load(total_rate=total_rate, seconds=seconds)
+            for _ in range(rounds or self.settings.repeats)
+        ]
 
         def run(route: Route, number: int) -> Paced:
             return self.pace(route, loads[number])

@@ -42,7 +42,7 @@ def test_the_built_in_text_has_tokens_of_a_models_size():
     ],
 )
 def test_shapes_of_json_lines(load, record):
-    assert load(json.dumps(record)).replies == [["Hello", " there"]]
+    assert load(json.dumps(record) + '\n{"content": null}').replies == [["Hello", " there"]]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -22,6 +22,7 @@ from handoff_bench.processes import cpu_seconds
 
 # Not measured. It is as long as the gateway waits between commits, so those are in full swing.
 WARM_UP_S = 0.25
+MOST_TOKENS = 1_000_000  # In a round whose length a suite chooses: frames are built beforehand.
 
 _LAST_TOKEN = "\n\n~fin~\n"  # Releases what is held, and can be seen without parsing.
 _LAST_BYTES = b"~fin~"
@@ -64,33 +65,33 @@ def pace(
 ) -> Paced:
     """Run the load over new lanes.
 
-    An `errand` is started after the warm-up. Only the tokens that are due before its socket has
-    something to read are then measured.
+    An `errand` is started after the warm-up, and the run ends early once its socket has something
+    to read.
     """
     # The selector comes first, since select() takes only low descriptors.
     with selectors.DefaultSelector() as selector, opener(endpoint, len(load.tokens)) as lanes:
         run = _Run(selector, lanes, load)
-        run.send_until(run.first_measured)
+        run.send_turns(load.warm_up)
         if errand:
-            run.watch(errand())
+            run.stop_when_readable(errand())
         began, spent, own = time.perf_counter(), cpu_seconds(endpoint.pids), time.process_time()
-        run.send_until(run.first_unmeasured)
-        share = (time.process_time() - own) / (time.perf_counter() - began)
+        run.send_turns(len(load.tokens[0]) - load.warm_up)
+        window = time.perf_counter() - began
+        share = (time.process_time() - own) / window
         run.finish()
         spent = cpu_seconds(endpoint.pids) - spent
-        # Each lane's last token is in `spent`, though it has no latency.
-        per_token_us = spent * 1e6 / (len(run.frames) - run.first_measured)
+        lateness = run.lateness[load.warm_up * len(lanes) :]
         latencies, unmatched = run.latencies()
         if not latencies:
             raise BenchError("no token arrived as it was sent; does the gateway redact this text?")
         return Paced(
             latency=Latencies(latencies),
-            lateness=Latencies(run.lateness[run.first_measured :]),
+            lateness=Latencies(lateness),
             first_token=Latencies(filter(None, (lane.first_token_s for lane in lanes))),
-            cpu_per_token_us=per_token_us if endpoint.pids else None,
+            cpu_per_token_us=spent * 1e6 / len(lateness) if endpoint.pids else None,
             generator_share=share,
             unmatched=unmatched,
-            window_s=run.window_end - began,
+            window_s=window,
         )
 
 
@@ -102,32 +103,37 @@ class _Run:
         self._lanes = lanes
         self._load = load
         self._interval = 1 / (load.rate * len(lanes))
-        rounds = [*zip(*load.tokens, strict=True), [_LAST_TOKEN] * len(lanes)]
-        self.frames = [
+        self._frames = [
             (lane.writer.sendall, lane.encode(seq, token))
-            for seq, tokens in enumerate(rounds, 1)
+            for seq, tokens in enumerate(zip(*load.tokens, strict=True), 1)
             for lane, token in zip(lanes, tokens, strict=True)
         ]
-        self.first_measured = load.warm_up * len(lanes)
-        self.first_unmeasured = len(self.frames) - len(lanes)
+        self._turns = 0  # How many tokens each stream has sent.
+        self._stopped = False
         self.lateness: list[float] = []
         self._arrivals: list[Arrivals] = [[] for _ in lanes]
         for lane, arrivals in zip(lanes, self._arrivals, strict=True):
             selector.register(lane.reader, selectors.EVENT_READ, (lane.reader.recv, arrivals))
         self._start = time.perf_counter()
         self._next_keepalive = self._start + _KEEPALIVE_S
-        self.window_end = self._start + self.first_unmeasured * self._interval
 
-    def watch(self, link: socket.socket) -> None:
-        def close_window(_: int) -> bytes:
-            self.window_end = min(self.window_end, time.perf_counter())
+    def stop_when_readable(self, link: socket.socket) -> None:
+        def stop(_: int) -> bytes:
+            self._stopped = True
             self._selector.unregister(link)
             return b"-"
 
-        self._selector.register(link, selectors.EVENT_READ, (close_window, []))
+        self._selector.register(link, selectors.EVENT_READ, (stop, []))
 
-    def send_until(self, stop: int) -> None:
-        clock, frames, lateness = time.perf_counter, self.frames, self.lateness
+    def send_turns(self, count: int) -> None:
+        for _ in range(count):
+            self._turns += 1
+            self._send_until(self._turns * len(self._lanes))
+            if self._stopped:
+                return
+
+    def _send_until(self, stop: int) -> None:
+        clock, frames, lateness = time.perf_counter, self._frames, self.lateness
         start, interval, sent = self._start, self._interval, len(self.lateness)
         while sent < stop:
             wait = 0.0
@@ -142,7 +148,12 @@ class _Run:
             self._receive(wait)
 
     def finish(self) -> None:
-        self.send_until(len(self.frames))
+        last = [
+            (each.writer.sendall, each.encode(self._turns + 1, _LAST_TOKEN)) for each in self._lanes
+        ]
+        sent = len(self.lateness)
+        self._frames[sent : sent + len(last)] = last  # Freeing the unsent frames would take time.
+        self._send_until(sent + len(last))
         for arrivals in self._arrivals:
             while _LAST_BYTES not in b"".join(data for _, data in arrivals[-3:]):
                 if not self._receive(_QUIET_S):
@@ -171,9 +182,9 @@ class _Run:
         latencies, unmatched = [], 0
         for number, (lane, tokens) in enumerate(zip(self._lanes, self._load.tokens, strict=True)):
             texts = [(when, lane.decode(data)) for when, data in self._arrivals[number]]
-            for turn, arrived in enumerate(arrival_times(tokens, texts)):
+            for turn, arrived in enumerate(arrival_times(tokens[: self._turns], texts)):
                 due = self._start + (turn * len(self._lanes) + number) * self._interval
-                if turn < self._load.warm_up or due > self.window_end:
+                if turn < self._load.warm_up:
                     continue
                 if arrived is None:
                     unmatched += 1

@@ -32,7 +32,7 @@ th, td { padding: .3rem .7rem; border-bottom: 1px solid var(--rule); text-align:
 td { white-space: nowrap }
 td small { display: block; font-size: .75rem }
 thead th { vertical-align: bottom }
-tbody th { text-align: left; font-weight: 400; padding-left: 0 }
+tbody th { text-align: left; font-weight: 400; padding-left: 0; white-space: nowrap }
 .good { color: var(--good) } .bad { color: var(--bad); font-weight: 600 }
 .note { color: var(--note); font-size: .85rem }
 svg { max-width: 100%; height: auto; margin-top: 1rem }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from handoff_bench.results import Plot
 
 _WIDTH, _HEIGHT = 780, 380
-_LEFT, _RIGHT, _TOP, _BOTTOM = 76, 590, 46, 326
+_LEFT, _RIGHT, _TOP, _BOTTOM = 92, 590, 46, 326
 _LEGEND_STEP = 22
 
 # Okabe and Ito's colours, which stay apart for the colour-blind. Ours are always the first two.

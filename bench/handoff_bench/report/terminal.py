@@ -1,6 +1,7 @@
 """The report as tables."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from rich import box
 from rich.console import Console
@@ -10,7 +11,9 @@ from rich.text import Text
 from handoff_bench.report import wording
 from handoff_bench.results import Figure, Report, Section
 
-_ROOMY = 120  # Columns of a terminal in which a spread fits beside its figure.
+_LAYOUTS = (" {both}", "\n{both}", "\n({low} to\n{high})")  # Of a spread, the widest first.
+_NAME_WIDTH = 16  # A longer name may take two lines.
+_GAP = 2
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -34,23 +37,44 @@ def print_section(console: Console, name: str, section: Section) -> None:
         console.print(plain(f"Failed: {section.error}", "red"))
     if section.rows:
         console.print(plain(section.method, "dim"))
-        figures = table("", map(wording.heading, section.columns.values()))
-        for contender, row in section.rows.items():
-            cells = (_cell(row.get(column), console.width) for column in section.columns)
-            figures.add_row(plain(contender), *cells)
-        console.print(figures)
+        console.print(_figures(section, console.width))
     for contender, setup in section.contenders.items():
         console.print(plain(f"{contender}: {setup}", "dim"))
     for warning in section.warnings:
         console.print(plain(f"Warning: {warning}", "yellow"))
 
 
-def _cell(figure: Figure | None, width: int) -> Text:
+def _figures(section: Section, width: int) -> Table:
+    """In the first layout that fits, so that no number is ever broken."""
+    headings = [wording.heading(column) for column in section.columns.values()]
+    name_width = min(max(map(len, section.rows)), _NAME_WIDTH)
+    for layout in _LAYOUTS:
+        rows = {
+            name: [_cell(row.get(column), layout) for column in section.columns]
+            for name, row in section.rows.items()
+        }
+        needs = [
+            max(map(len, chain(heading.split(), *(cell.plain.splitlines() for cell in cells))))
+            for heading, *cells in zip(headings, *rows.values(), strict=True)
+        ]
+        if name_width + sum(needs) + _GAP * len(needs) <= width:
+            break
+    figures = table("", headings)
+    if max(map(len, rows)) + sum(map(max, needs, map(len, headings))) + _GAP * len(needs) > width:
+        for column, need in zip(figures.columns[1:], needs, strict=True):
+            column.width = need
+    for name, cells in rows.items():
+        figures.add_row(plain(name), *cells)
+    return figures
+
+
+def _cell(figure: Figure | None, layout: str) -> Text:
     if figure is None:
         return Text("-", "dim")
     cell = Text(wording.number(figure.value))
-    if spread := wording.spread(figure):
-        cell.append((" " if width >= _ROOMY else "\n") + spread, "dim")
+    if figure.low != figure.high:
+        low, high = wording.number(figure.low), wording.number(figure.high)
+        cell.append(layout.format(both=wording.spread(figure), low=low, high=high), "dim")
     return cell
 
 

@@ -11,33 +11,39 @@ from urllib.parse import urlsplit
 from handoff_bench.errors import BenchError
 from handoff_bench.lab import Lab, Route
 from handoff_bench.load import bulk, lanes
-from handoff_bench.load.pacing import Paced
+from handoff_bench.load.pacing import MOST_TOKENS, Paced
 from handoff_bench.load.wire import PATIENCE_S, Endpoint
 from handoff_bench.results import Column, Section, ratios
 from handoff_bench.suites import paced
 from handoff_bench.suites.paced import CPU, LATENCY, at, cpu, describe_load
 
+_LONGEST_SEAL_S = 30.0
 _POLL_S = 2.0  # The console's own interval.
 
 
 def sealing(lab: Lab) -> Section:
     gateway, text = lab.gateway, lab.corpus.text(lab.settings.scaled(10_000_000))
+    longest = min(_LONGEST_SEAL_S, MOST_TOKENS / lab.settings.total_rate)
+    lab.warm(gateway)
 
     def while_sealing(_: int) -> Paced:
-        return lab.generator.call(bulk.pace_while_sealing, gateway.endpoint, lab.load(), text)
+        load = lab.load(seconds=longest)
+        return lab.generator.call(bulk.pace_while_sealing, gateway.endpoint, load, text)
 
     results = lab.interleave(
         {"quiet": lambda _: lab.pace(gateway, lab.load()), "while sealing": while_sealing}
     )
     section = Section(
         method=f"{describe_load(lab)} Another stream, of {len(text) / 1e6:g} million characters, "
-        "is ended as the round begins. The tokens that count are those due before it is sealed.",
+        "is ended as the round begins. That round lasts until it is sealed.",
         columns=LATENCY | {"window": Column("measured for", "s")},
         plots=[paced.percentile_plot("sealing", "Latency while a large stream is sealed", results)],
     )
     paced.add_runs(section, results)
     for name, runs in results.items():
         section.add_row(name, window=[run.window_s for run in runs])
+    if any(run.window_s > 0.99 * longest for run in results["while sealing"]):
+        section.warnings.append(f"A seal took over {longest:g} s, and its end was not measured.")
     slowdown = ratios(at(results["while sealing"], 99), at(results["quiet"], 99))
     section.add_target("p99 while sealing / quiet", slowdown, "at most", 2)
     return section
@@ -57,10 +63,11 @@ def metrics(lab: Lab) -> Section:
                 f"the console's requests and a scrape of `/metrics`, every {_POLL_S:g} s",
             ),
         }
-        # The difference is small beside the noise, so it takes more rounds to see.
-        results = lab.race(routes, rounds=2 * lab.settings.repeats)
+        # The difference is small beside the noise, and a round should span a poll.
+        seconds = 2 * lab.settings.seconds
+        results = lab.race(routes, seconds=seconds, rounds=2 * lab.settings.repeats)
     section = Section(
-        method=describe_load(lab),
+        method=describe_load(lab, seconds=seconds),
         columns=LATENCY | CPU,
         contenders={name: route.setup for name, route in routes.items()},
     )

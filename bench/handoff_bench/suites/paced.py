@@ -13,11 +13,11 @@ ADDED = {f"added_{name}": Column(f"added {name}", "µs") for name in PERCENTILES
 CPU = {"cpu_per_token": Column("CPU per token", "µs")}
 
 
-def describe_load(lab: Lab, total_rate: float | None = None) -> str:
+def describe_load(lab: Lab, total_rate: float | None = None, seconds: float | None = None) -> str:
     settings = lab.settings
     return (
         f"{settings.streams:,} streams carry {total_rate or settings.total_rate:,.0f} tokens a "
-        f"second in all, for {settings.seconds:g} s a round."
+        f"second in all, for {seconds or settings.seconds:g} s a round."
     )
 
 

@@ -12,7 +12,7 @@ from handoff_bench import servers
 from handoff_bench.errors import Skipped
 from handoff_bench.lab import Lab, Route
 from handoff_bench.load import lanes
-from handoff_bench.load.pacing import Paced
+from handoff_bench.load.pacing import MOST_TOKENS, Paced
 from handoff_bench.load.wire import Endpoint
 from handoff_bench.planting import make_key
 from handoff_bench.results import Column, Plot, Section, ratios
@@ -23,7 +23,6 @@ _AIOHTTP, _WEBSOCKETS = "bare aiohttp relay", "bare websockets relay"
 _MOST_DOUBLINGS = 12
 _MOST_HALVINGS = 3
 _BISECTIONS = 3
-_MOST_TOKENS = 1_000_000  # In one step of the search, since the generator builds them beforehand.
 
 
 def transport(lab: Lab) -> Section:
@@ -81,7 +80,7 @@ def _search(lab: Lab, name: str, route: Route) -> list[Step]:
 
     def attempt(rate: float) -> Step:
         lab.say(f"{name} at {rate:,.0f} tokens a second")
-        load = lab.load(total_rate=rate, seconds=min(settings.seconds, _MOST_TOKENS / rate))
+        load = lab.load(total_rate=rate, seconds=min(settings.seconds, MOST_TOKENS / rate))
         run = lab.pace(route, load)
         if bound_us < run.latency.at(99) and run.latency.at(50) < bound_us / 10:
             run = lab.pace(route, load)  # It kept up but for a stall, which may be the machine's.

@@ -1,6 +1,8 @@
 """`handoff-gateway bench`: what the gateway costs, beside the alternatives."""
 
+import io
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,9 +23,10 @@ if TYPE_CHECKING:
     from handoff_bench.results import Report
 
 _DEFAULTS = Settings()
-_THOROUGH: dict[str, Any] = {"seconds": 2.0, "repeats": 5}
+_THOROUGH: dict[str, Any] = {"seconds": 1.0, "repeats": 5}
 _MOST_TOKENS = 5_000_000  # In one round, since the generator builds its frames beforehand.
 _PIPED_WIDTH = 140
+_BUSY_LOAD = 0.75  # For each core.
 
 
 class _Positive(click.FloatRange):
@@ -176,6 +179,8 @@ def _measure(
     if not SUITES.keys() >= set(names):
         choices = ", ".join([*GROUPS, *SUITES])
         raise click.BadParameter(f"choose from {choices}", param_hint="--suite")
+    if (load := os.getloadavg()[0]) > _BUSY_LOAD * (os.cpu_count() or 1):
+        note(f"This machine is busy (load {load:.1f}), so expect noisy figures and a longer run.")
     tables, status = _console(stderr=as_json), _console(stderr=True)
     columns = (
         BarColumn(20),
@@ -228,8 +233,10 @@ def _save(report: "Report", html: Path | None, plots: Path | None) -> None:
 def _console(*, stderr: bool) -> "Console":
     from rich.console import Console
 
-    on_screen = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, highlight=False, width=None if on_screen else _PIPED_WIDTH)
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="replace")  # Not every locale can write the units.
+    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else _PIPED_WIDTH)
 
 
 @contextmanager
