@@ -176,6 +176,11 @@ class TestRemote(contract.RemoteContract):
         assert last.error_code == "REFUSED"
         assert last.custom_metadata["refusal"]["recovery"] == "ask billing"
 
+    async def test_a_failure_is_an_error_event(self, gateway):
+        await gateway.serve("writer", lambda task: task.fail("out of ink"))
+        *_, last = await run(triage_for(remote(await gateway.agent("triage"), "writer")))
+        assert (last.error_code, last.error_message) == ("HANDOFF_FAILED", "failed: out of ink")
+
     async def test_a_refusal_is_a_tools_output(self, gateway):
         await gateway.serve("writer", contract.refuse)
         tool = AgentTool(remote(await gateway.agent("triage"), "writer"))

@@ -1,9 +1,21 @@
 import asyncio
+import json
 
 import pytest
-from agents import Agent, RunConfig, Runner, SQLiteSession, function_tool, handoff
+from agents import (
+    Agent,
+    OpenAIChatCompletionsModel,
+    RunConfig,
+    Runner,
+    SQLiteSession,
+    function_tool,
+    handoff,
+)
 from agents.run import ModelInputData
 from agents.testing import ScriptedModel, assistant_message, function_call
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from openai import AsyncOpenAI
 from pydantic import create_model
 from scripted import Call
 from scripted.openai_agents import model
@@ -78,6 +90,41 @@ class TestHandler(contract.HandlerContract):
         handoff = await contract.ask(gateway, self.handler(ScriptedModel(steps)))
         channels = await contract.channels_of(handoff)
         assert channels == {None: "One moment.\n\nHere.", "tool/1/search": '{"query":"a"}'}
+
+    async def test_a_chat_completions_provider(self, gateway):
+        def call(index, arguments, **function):
+            head = {"id": f"c{index}", "type": "function"} if function else {}
+            function = {**function, "arguments": arguments}
+            return {"tool_calls": [{"index": index, "function": function, **head}]}
+
+        first = [{"reasoning_content": "Hm."}, {"content": "One "}, {"content": "moment."}]
+        first += [call(0, "", name="search"), call(1, '{"query":', name="search")]
+        first += [call(0, '{"query":"a"}'), call(1, '"b"}')]
+        turns = [first, [{"content": "Here."}]]
+
+        async def complete(request):
+            choices = [{"delta": delta} for delta in turns.pop(0)]
+            choices.append({"delta": {}, "finish_reason": "stop"})
+            chunks = [{"id": "1", "created": 0, "choices": [{"index": 0, **it}]} for it in choices]
+            body = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+            return web.Response(text=body, content_type="text/event-stream")
+
+        app = web.Application()
+        app.router.add_post("/chat/completions", complete)
+        async with (
+            TestServer(app) as server,
+            AsyncOpenAI(base_url=str(server.make_url("/")), api_key="none") as client,
+        ):
+            provider = OpenAIChatCompletionsModel("any", client)
+            channels = await contract.channels_of(
+                await contract.ask(gateway, self.handler(provider))
+            )
+        assert channels == {
+            "reasoning": "Hm.",
+            None: "One moment.\n\nHere.",
+            "tool/1/search": '{"query":"a"}',
+            "tool/2/search": '{"query":"b"}',
+        }
 
     async def test_structured_output_is_the_result(self, gateway):
         post = create_model("Post", words=int)

@@ -32,5 +32,7 @@ class ScriptedModel(BaseLlm):
         parts = [types.Part(text=thought, thought=True), types.Part(text=text)]
         yield LlmResponse(
             content=types.ModelContent([part for part in parts if part.text] + calls),
-            usage_metadata=types.GenerateContentResponseUsageMetadata(),
+            usage_metadata=types.GenerateContentResponseUsageMetadata(
+                prompt_token_count=0, candidates_token_count=0
+            ),
         )

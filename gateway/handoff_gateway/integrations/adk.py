@@ -243,6 +243,10 @@ class _Model(BaseLlm):
         self, llm_request: LlmRequest, stream: bool = False
     ) -> AsyncGenerator[LlmResponse]:
         said = []
+        # The callee pays for its own tokens, and ADK warns of a response with no counts.
+        usage = types.GenerateContentResponseUsageMetadata(
+            prompt_token_count=0, candidates_token_count=0
+        )
         try:
             async with aclosing(self.target.ask(list(_messages(llm_request.contents)))) as texts:
                 async for text in texts:
@@ -255,9 +259,10 @@ class _Model(BaseLlm):
                 error_code="REFUSED" if isinstance(error, Refused) else "HANDOFF_FAILED",
                 error_message=str(error),
                 custom_metadata=_shared.refusal_metadata(error),
+                usage_metadata=usage,
             )
         else:
-            yield LlmResponse(content=_content("model", "".join(said)))
+            yield LlmResponse(content=_content("model", "".join(said)), usage_metadata=usage)
 
 
 def _content(role: str, text: str) -> types.Content:
