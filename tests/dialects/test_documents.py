@@ -3,7 +3,9 @@ import json
 
 import pytest
 
+from handoff_filters import Redactor
 from handoff_filters.dialects.documents import MediaType, redact_document
+from handoff_filters.dialects.guard import Guard, Policy
 from handoff_filters.dialects.table import Stop
 from tests.support import model_streams as streams
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
@@ -115,3 +117,54 @@ def test_flawed_utf_16_is_scanned_and_keeps_its_flaws(redact, scan, lone, ending
         for key in (TOKEN, GITHUB_MARKER)
     )
     assert redact(body, media) == scan.chunks([body], media) == clean
+
+
+# Only the strict profile knows this format, since its mark comes late.
+AZURE_KEY = f"{random_text(52, seed=4)}JQQJ99{random_text(26, seed=5)}"
+UNSTREAMED = {
+    "chat": lambda text: {"choices": [{"message": {"content": text}}]},
+    "responses": lambda text: {"object": "response", "output": [{"content": [{"text": text}]}]},
+    "anthropic": lambda text: {"type": "message", "content": [{"type": "text", "text": text}]},
+    "gemini": lambda text: {"candidates": [{"content": {"parts": [{"text": text}]}}]},
+    "a2a": lambda text: {
+        "result": {"task": {"status": {"state": "x"}, "artifacts": [{"parts": [{"text": text}]}]}}
+    },
+    "ollama": lambda text: {"model": "m", "done": True, "response": text},
+}
+
+
+@pytest.mark.parametrize("profile", ["live", "strict"])
+@pytest.mark.parametrize("reply", UNSTREAMED.values(), ids=UNSTREAMED)
+def test_an_unstreamed_reply_reads_as_its_stream_would(reply, profile):
+    redactor, text = Redactor(profile), f"use {TOKEN} or {AZURE_KEY} now"
+    stream = redactor.stream()
+    streamed = "".join(map(stream.feed, text)) + stream.close()
+    assert (AZURE_KEY in streamed) == (profile == "live")
+    body, media = json.dumps(reply(text)).encode(), MediaType("application/json")
+    clean = redact_document(Guard(Policy(redactor)), body, media, is_reply=True)
+    assert json.loads(clean) == reply(streamed)
+
+
+def test_a_request_is_scanned_strictly_whatever_it_looks_like(redact):
+    body = json.dumps(UNSTREAMED["chat"](AZURE_KEY)).encode()
+    assert not leaks(AZURE_KEY, redact(body, is_reply=False).decode())
+
+
+@pytest.mark.parametrize("offset", range(3))
+@pytest.mark.parametrize("holding", OPAQUE)
+def test_an_opaque_field_does_not_carry_a_vault_value_in_base64(redact, holding, offset):
+    key = random_text(24, seed=9)
+    encoded = base64.b64encode(bytes(300 + offset) + key.encode()).decode()
+    assert not leaks(encoded[404:-4], json.dumps(redact(holding(encoded), guarded=(key,))))
+
+
+def test_binary_content_does_not_carry_a_vault_value_in_base64(scan):
+    key = random_text(24, seed=9)
+    body = b"\xff\x00" + base64.b64encode(key.encode())
+    sent = scan.chunks([bytes([byte]) for byte in body], "image/png", guarded=(key,))
+    assert (scan.problem.code, sent) == ("blocked", b"")
+
+
+def test_events_served_whole_as_plain_text_are_still_one_stream(redact):
+    clean = redact(streams.sse(streams.chat([TOKEN[:9], TOKEN[9:]])), "text/plain")
+    assert not leaks(TOKEN[9:], clean.decode())

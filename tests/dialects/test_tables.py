@@ -122,6 +122,7 @@ TEXTS = {
         openai_pair("response.output_audio_transcript", "transcript", response_id="r", **PART),
         "delta",
     ),
+    "transcription": (openai_pair("transcript.text", "text"), "delta"),
     "realtime input": (heard, "delta"),
     "anthropic": (streams.anthropic, "delta.text"),
     "anthropic thinking": (thinking, "**.thinking"),
@@ -133,6 +134,10 @@ TEXTS = {
     "gemini interactions": (interactions, "delta.text"),
     "ag-ui": (ag_ui("TEXT_MESSAGE_CONTENT", "TEXT_MESSAGE_END", messageId="m"), "delta"),
     "ag-ui call": (ag_ui("TOOL_CALL_ARGS", "TOOL_CALL_END", toolCallId="c"), "delta"),
+    "ag-ui thinking": (
+        ag_ui("THINKING_TEXT_MESSAGE_CONTENT", "THINKING_TEXT_MESSAGE_END"),
+        "delta",
+    ),
     "ag-ui chunks": (ag_ui_chunks, "delta"),
     "ag-ui raw": (ag_ui_raw, "event.data.chunk.content"),
     "a2a": (a2a, "result.artifactUpdate.artifact.parts[].text"),

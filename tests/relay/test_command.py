@@ -30,6 +30,10 @@ async def test_the_command_relays_cuts_over_and_serves_the_entry(net, tmp_path):
         pointer = re.fullmatch(r"use \S+ \[continued at (\S+)\]", text)[1]
         async with net.http.get(f"{relay}/_handoff/board/{pointer}") as response:
             assert (await response.json())["value"]["text"] == f"use {GITHUB_MARKER} now"
+        assert re.fullmatch(r"output/relay/relay-[0-9a-f]{32}", pointer)
+        for guess in (pointer[:-1], "output/relay/relay-", "output/relay/relay-*"):
+            async with net.http.get(f"{relay}/_handoff/board/{guess}") as response:
+                assert response.status in (400, 404)
         async with net.http.get(relay, headers={"Host": "rebound.example"}) as response:
             assert response.status == 403
     finally:

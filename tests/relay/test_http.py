@@ -335,3 +335,24 @@ async def test_an_https_upstream_must_have_a_trusted_certificate(net, tmp_path):
     assert b"not trusted" in (await fetch(net, await net.relay_to(upstream)))[1]
     trusting = await net.relay_to(upstream.replace("https", "wss"), ca_file=str(cert))
     assert (await fetch(net, trusting))[0].status == 200
+
+
+@pytest.mark.parametrize(
+    ("location", "path"),
+    [("/base", "/"), ("/base?a=1", "/?a=1"), ("/base//localhost/x", "//localhost/x")],
+)
+async def test_a_redirect_within_the_upstream_stays_on_the_relay(net, location, path):
+    async def handler(request):
+        return web.Response(status=307, headers={"Location": location})
+
+    relay = await net.relay_to(f"{await net.upstream(handler)}/base")
+    async with net.http.get(f"{relay}/a/b", allow_redirects=False) as response:
+        followed = response.url.join(URL(response.headers["Location"]))
+    assert str(followed) == relay + path
+
+
+@pytest.mark.parametrize("encoding", ["br", "zstd", "compress"])
+async def test_an_encoding_that_was_not_asked_for_is_named_as_the_cause(net, encoding):
+    relay = await net.relay(streaming(b"data: x\n\n", **{"Content-Encoding": encoding}))
+    response, body = await fetch(net, relay)
+    assert (response.status, json.loads(body)["code"]) == (502, "bad_encoding")

@@ -205,3 +205,19 @@ async def test_bare_text_that_was_cut_over_is_closed_once_it_goes_quiet(site, ne
         live = "".join([message.data async for message in socket])
     assert socket.close_code == 1000
     assert (await site.entry(live))["rest"] == "[REDACTED:github-token] now"
+
+
+async def test_a_trailing_slash_reaches_the_upstream(site):
+    seen = []
+    await site.start(recording(seen))
+    await site.get()
+    await site.get(f"{site.url}/")
+    assert [request.path for request, _ in seen] == ["/v1", "/v1/"]
+
+
+async def test_a_header_named_after_the_key_is_dropped_in_any_case(site, monkeypatch):
+    key = random_text(24, seed=9)
+    monkeypatch.setenv("MODEL_KEY", key)
+    await site.start(streaming(**{f"x-{key.lower()}": "1"}))
+    response, _ = await site.get()
+    assert key.lower() not in str(response.headers).lower()

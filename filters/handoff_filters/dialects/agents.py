@@ -34,17 +34,21 @@ AG_UI = Dialect(
     "ag-ui",
     recognise=(
         {"type": starts_with("TEXT_MESSAGE_", "TOOL_CALL_", "REASONING_", "RUN_", "STEP_")},
+        {"type": starts_with("THINKING_")},
         {"type": ("RAW", "MESSAGES_SNAPSHOT", "STATE_SNAPSHOT", "STATE_DELTA")},
     ),
     texts=(
         *_ag_ui_texts("text", "TEXT_MESSAGE", "CONTENT", _MESSAGE),
         *_ag_ui_texts("reasoning", "REASONING_MESSAGE", "CONTENT", _MESSAGE),
         *_ag_ui_texts("arguments", "TOOL_CALL", "ARGS", _CALL),
+        # What reasoning was called before 1.0.
+        Text("thinking", "delta", {"type": ("THINKING_TEXT_MESSAGE_CONTENT",)}),
         *(Text("raw", f"event.**.{field}", {"type": ("RAW",)}) for field in _RAW_FIELDS),
     ),
     ends=(
         End({"type": ("TEXT_MESSAGE_END",)}, {"message": "messageId"}, only=("text",)),
         End({"type": ("REASONING_MESSAGE_END",)}, {"message": "messageId"}, only=("reasoning",)),
+        End({"type": ("THINKING_TEXT_MESSAGE_END",)}, only=("thinking",)),
         End({"type": ("TOOL_CALL_END", "TOOL_CALL_RESULT")}, _CALL),
         End({"type": ("RUN_FINISHED",)}, final=True),
     ),
@@ -80,6 +84,7 @@ def _a2a(artifact: str, status: str, recognise: tuple[str, ...]) -> Dialect:
             End({f"{artifact}.lastChunk": bool}, key),
             End({f"{status}.status.state": _STATES}, {"task": f"{status}.taskId"}, final=True),
         ),
+        unstreamed=("**.artifacts[].parts[].text",),
         carry=("jsonrpc", "id", f"{artifact}.contextId", f"{artifact}.kind", f"{parts}.kind"),
         repeats=frozenset({"text"}),
         opaque=(Opaque("raw", within=("parts",)), Opaque("pageToken"), Opaque("nextPageToken")),

@@ -36,6 +36,7 @@ MESSAGES = Dialect(
         End({"delta.type": ("signature_delta",)}, _BLOCK),
         End({"type": ("message_stop",)}, final=True),
     ),
+    unstreamed=("content[].text", "content[].thinking"),
     opaque=(
         Opaque("signature", within=("thinking", "signature_delta")),
         Opaque("data", within=("redacted_thinking", "base64")),

@@ -4,11 +4,9 @@ import codecs
 from typing import Protocol
 
 from handoff_filters.dialects.documents import MediaType
-from handoff_filters.dialects.framing import Ndjson, Sse
+from handoff_filters.dialects.framing import SSE_STARTS, Ndjson, Sse
 from handoff_filters.dialects.guard import Guard
 from handoff_filters.dialects.table import Stop
-
-_SSE_STARTS = (b"data:", b"event:")
 
 
 class Body(Protocol):
@@ -72,7 +70,7 @@ class _Undeclared:
         if self._body:
             return self._body.feed(chunk, out)
         self._start += chunk
-        if not any(sign.startswith(self._start) for sign in (*_SSE_STARTS, b"\xff", b"\xfe")):
+        if not any(sign.startswith(self._start) for sign in (*SSE_STARTS, b"\xff", b"\xfe")):
             self._decide(out)
         return None
 
@@ -83,7 +81,7 @@ class _Undeclared:
         return self._body.ending(stop) if self._body else None
 
     def _decide(self, out: list[bytes]) -> Body:
-        if self._start.startswith(_SSE_STARTS):
+        if self._start.startswith(SSE_STARTS):
             self._body = Sse(self._guard)
         else:
             self._body = _Text(self._guard, self._media, self._media.encoding(self._start))
@@ -103,7 +101,7 @@ class _Text:
         self._is_binary = False
         # A vault value may straddle two binary chunks, so its possible start waits here.
         self._tail = b""
-        self._tail_size = max((len(value.encode()) for value in guard.policy.guarded), default=0)
+        self._tail_size = max(map(len, guard.vault_spellings), default=0)
 
     def feed(self, chunk: bytes, out: list[bytes], *, final: bool = False) -> None:
         if not self._is_binary:

@@ -21,6 +21,7 @@ OLLAMA = Dialect(
         )
     ),
     ends=(End({"done": bool}, final=True),),
+    unstreamed=("response", "message.content", "thinking", "message.thinking"),
     carry=("model", "created_at", "message.role"),
     # `context` is the whole conversation, as token ids.
     spelled=frozenset({"logprobs", "context"}),

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from handoff_filters.dialects import codec
 from handoff_filters.dialects.catalog import recognise
 from handoff_filters.dialects.events import EventFilter
-from handoff_filters.dialects.framing import Ndjson
+from handoff_filters.dialects.framing import SSE_STARTS, Ndjson, Sse
 from handoff_filters.dialects.guard import Guard
+from handoff_filters.dialects.paths import find, steps
 from handoff_filters.dialects.table import Stop
 from handoff_filters.dialects.values import Values
 
@@ -75,6 +76,8 @@ def _redact(guard: Guard, body: bytes, media: MediaType, is_reply: bool) -> byte
     if media.name.startswith("multipart/") and media.boundary:
         return _redact_parts(guard, body, b"--" + media.boundary.encode(errors="replace"))
     data = body.removeprefix(codecs.BOM_UTF8).strip()
+    if is_reply and data.startswith(SSE_STARTS) and b"\n\n" in body.replace(b"\r", b""):
+        return _redact_events(guard, body)
     if data.startswith((b"{", b"[")):
         try:
             value = codec.loads(data)
@@ -83,11 +86,11 @@ def _redact(guard: Guard, body: bytes, media: MediaType, is_reply: bool) -> byte
             if media.is_lines or (media.is_json and is_reply):
                 return _redact_lines(guard, body)
         else:
-            return _redact_json(guard, value, data) or body
+            return _redact_json(guard, value, data, is_reply) or body
     return _redact_text(guard, body, media)
 
 
-def _redact_json(guard: Guard, value: Any, data: bytes) -> bytes | None:
+def _redact_json(guard: Guard, value: Any, data: bytes, is_reply: bool) -> bytes | None:
     changed = codec.hides_text(data, value)
     first = value[0] if isinstance(value, list) and value else None
     if recognise(first, guard.policy.dialect).texts and all(isinstance(v, dict) for v in value):
@@ -100,9 +103,19 @@ def _redact_json(guard: Guard, value: Any, data: bytes) -> bytes | None:
         sent += [message.data for message in events.close()]
         return b"[%b]" % b",".join(sent) if changed or sent != received else None
     guard.tally.scanned_chars += len(data)
-    values = Values(guard, recognise(value), repeats=frozenset())
+    dialect = recognise(value)
+    paths = dialect.unstreamed if is_reply else ()
+    streamable = {place for path in paths for place, _ in find(value, steps(path))}
+    values = Values(guard, dialect, frozenset(), streamable)
     clean = values.redact(value)
     return codec.dumps(clean) if changed or values.changed else None
+
+
+def _redact_events(guard: Guard, body: bytes) -> bytes:
+    events, out = Sse(guard), list[bytes]()
+    events.feed(body, out)
+    events.close(out)
+    return b"".join(out)
 
 
 def _redact_lines(guard: Guard, body: bytes) -> bytes:

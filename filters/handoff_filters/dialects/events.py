@@ -7,8 +7,10 @@ What stays true:
 - Each message gives one message, in the same order; made events come just ahead of it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import orjson
 
 from handoff_filters.dialects import codec
 from handoff_filters.dialects.catalog import UNKNOWN, recognise
@@ -16,17 +18,19 @@ from handoff_filters.dialects.flows import Flow, Labels, context_of, label_of, l
 from handoff_filters.dialects.guard import Guard
 from handoff_filters.dialects.paths import Place, find, get, replace, steps
 from handoff_filters.dialects.plain import PlainTexts
-from handoff_filters.dialects.shapes import Shapes
+from handoff_filters.dialects.shapes import MAX_VOLATILE_CHARS, Shape, shape_of
 from handoff_filters.dialects.table import Dialect, End, Message, Problem, Stop, Text, holds
 from handoff_filters.dialects.values import Values
 
 _DONE = b"[DONE]"
 _NOT_JSON = object()
+# Enough for a few tool calls or choices that take turns.
+_MAX_SHAPES = 8
 
 
-class Rewrite(NamedTuple):
-    before: list[Message]
-    data: bytes
+# The messages to send first, and what to send in place of the one that came. Naming the two
+# fields would cost as much as replacing a delta does.
+Rewrite = tuple[Sequence[Message], bytes]
 
 
 class _Delta(NamedTuple):
@@ -45,7 +49,7 @@ class EventFilter:
         self._multiplexed = multiplexed
         self._flows: dict[tuple[Any, ...], Flow] = {}
         self._sticky: dict[Text, Labels] = {}
-        self._shapes: Shapes[Flow] | None = None
+        self._shapes: list[tuple[Shape, Flow]] = []
         self._last = b"{}"
         self._plain = PlainTexts(guard)
 
@@ -55,18 +59,26 @@ class EventFilter:
 
     def feed(self, data: bytes, name: bytes | None = None) -> Rewrite | None:
         """Scan one message of UTF-8. None means that it passes as it is. May raise Stop."""
-        shapes = self._shapes
-        if shapes is None or (known := shapes.match(data)) is None:
+        for (pattern, groups, fixed, delta), flow in self._shapes:
+            match = pattern.match(data)
+            if match is None or match.group(*groups) != fixed:
+                continue
             try:
-                return self._feed_unfamiliar(data, name)
-            except RecursionError:
-                raise Stop("too_deep", "a message is nested too deeply to scan") from None
-        text, flow = known
-        safe = self.guard.feed(flow.channel, text)
-        self._last = flow.last = data if safe == text else codec.dumps(shapes.rewrite(data, safe))
-        if self.guard.blocked:
-            raise self._blocked([flow.release(safe)] if safe else [])
-        return None if safe == text else Rewrite([], flow.last)
+                text = orjson.loads(match[delta])
+            except ValueError:
+                break  # Malformed, or half a surrogate pair.
+            safe = self.guard.feed(flow.channel, text)
+            if is_changed := safe != text:
+                start, end = match.span(delta)
+                data = data[:start] + codec.dumps(safe) + data[end:]
+            self._last = flow.last = data
+            if self.guard.blocked:
+                raise self._blocked([flow.release(safe)] if safe else [])
+            return ((), data) if is_changed else None
+        try:
+            return self._feed_unfamiliar(data, name)
+        except RecursionError:
+            raise Stop("too_deep", "a message is nested too deeply to scan") from None
 
     def close(self) -> list[Message]:
         """The stream ended normally: release what is held. May raise Stop."""
@@ -89,7 +101,7 @@ class EventFilter:
         if data.strip() == _DONE and not (self._multiplexed and self._plain):
             released = self.close()
             self.finished = True
-            return Rewrite(released, data) if released else None
+            return (released, data) if released else None
         try:
             event = codec.loads(data)
         except ValueError:
@@ -105,12 +117,12 @@ class EventFilter:
         guard = self.guard
         if guard.policy.whole_messages or self.dialect is not UNKNOWN:
             clean = guard.redact_bytes(data)
-            return None if clean == data else Rewrite([], clean)
+            return None if clean == data else ((), clean)
         self.finished = self._failed = False
         safe = self._plain.feed(data, name, parsed)
         if guard.blocked:
             raise self._blocked([Message(safe, name)] if safe else [])
-        return None if safe is None else Rewrite([], safe)
+        return None if safe is None else ((), safe)
 
     def _feed_json(self, event: Any, data: bytes, name: bytes | None) -> Rewrite | None:
         guard = self.guard
@@ -159,20 +171,21 @@ class EventFilter:
         if deltas or final or failed:
             self.finished, self._failed = final or failed, failed
         if failed:
-            self._shapes = None
+            self._shapes = []
         elif len(deltas) == 1 and not ends and not changed and values.is_plain:
             self._learn(data, deltas[0])
-        return Rewrite(before, sent) if before or rewritten else None
+        return (before, sent) if before or rewritten else None
 
     def _learn(self, data: bytes, delta: _Delta) -> None:
         flow = delta.flow
-        # What these two kinds mean depends on more than their shape.
-        if flow.text.sticky or codec.has_long_number(data):
-            self._shapes = None
+        if flow.text.sticky:
+            # Which channel such an event continues depends on more than its shape.
+            self._shapes = []
             return
-        if self._shapes is None or self._shapes.place != delta.place:
-            self._shapes = Shapes(delta.place, flow.dialect.volatile)
-        self._shapes.learn(data, flow)
+        # A field that is not scanned again must have no room for a value from the vault.
+        room = min([MAX_VOLATILE_CHARS, *(len(value) - 1 for value in self.guard.policy.guarded)])
+        if shape := shape_of(data, delta.place, flow.dialect.volatile, room):
+            self._shapes = [(shape, flow), *self._shapes[: _MAX_SHAPES - 1]]
 
     def _deltas(self, dialect: Dialect, event: Any) -> Iterator[_Delta]:
         for text in dialect.texts:
@@ -180,7 +193,7 @@ class EventFilter:
                 if isinstance(value, str) and holds(text.when, event, place):
                     flow = self._flow(dialect, text.continued_by or text, event, place)
                     if flow.place and flow.place != place:
-                        self._shapes = None
+                        self._shapes = []
                     yield _Delta(flow, place, value)
 
     def _flow(self, dialect: Dialect, text: Text, event: Any, place: Place) -> Flow:
@@ -193,7 +206,8 @@ class EventFilter:
         key = (text, fields, *labels.values())
         if key not in self._flows:
             context = context_of(text, event, place)
-            channel = self.guard.open(text.name, call=text.call, context=context)
+            repeated = bool(dialect.repeats)
+            channel = self.guard.open(text.name, call=text.call, repeated=repeated, context=context)
             self._flows[key] = Flow(dialect, text, labels, channel)
         return self._flows[key]
 
@@ -217,8 +231,8 @@ class EventFilter:
 
     def _close(self, flow: Flow) -> str:
         self._flows = {key: other for key, other in self._flows.items() if other is not flow}
-        self._shapes = None
-        return self.guard.close(flow.channel, repeated=bool(flow.dialect.repeats))
+        self._shapes = []
+        return self.guard.close(flow.channel)
 
     def _blocked(self, released: list[Message]) -> Stop:
         assert self.guard.blocked

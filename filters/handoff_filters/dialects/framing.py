@@ -8,6 +8,9 @@ from handoff_filters.dialects.events import EventFilter
 from handoff_filters.dialects.guard import Guard
 from handoff_filters.dialects.table import Message, Problem, Stop
 
+# Events are often served as plain text, and are then known by how they start.
+SSE_STARTS = (b"data:", b"event:")
+
 _BOM = b"\xef\xbb\xbf"
 _EOL = rb"(?>\r\n|\r|\n)"
 _LINE = re.compile(rb"([^\r\n]*)(" + _EOL + rb"|\Z)")
@@ -17,6 +20,9 @@ _BETWEEN = re.compile(rb"(?::[^\r\n]*)?" + _EOL)
 _USUAL_EVENT = re.compile(
     rb"(?:id: ?\d{1,20}\r?\n)?(?:event: ?([^\r\n]*)\r?\n)?data: ?([^\r\n]*)\r?\n\r?\n"
 )
+# The same for a chunk with no carriage return, where `.` is several times faster than a set.
+_USUAL_LF_EVENT = re.compile(rb"(?:id: ?\d{1,20}\n)?(?:event: ?(.*)\n)?data: ?(.*)\n\n")
+_CR = ord("\r")
 # Bare text has no standard end, but a client that sees one of these events stops reading.
 _ENDING_NAMES = frozenset({b"end", b"done", b"close", b"complete", b"finish", b"stop"})
 # A protocol has a few dozen event names.
@@ -84,19 +90,21 @@ class Sse(Framing):
             chunk = bytes(pending)
             pending.clear()
         at, size = 0, len(chunk)
+        usual_event = _USUAL_EVENT if _CR in chunk else _USUAL_LF_EVENT
         while at < size:
-            usual = _USUAL_EVENT.match(chunk, at)
+            usual = usual_event.match(chunk, at)
             if usual and usual[1] in self._clean_names and usual.end() - at <= self._limit:
                 name, data = usual.groups()
-                if (rewrite := self.events.feed(data, name)) is None:
+                before, safe = self.events.feed(data, name) or ((), data)
+                if safe is data and not before:
                     out.append(usual[0])
-                elif not rewrite.before and rewrite.data[:1] == b"{" and b"\n" not in rewrite.data:
+                elif not before and safe[:1] == b"{" and b"\n" not in safe:
                     start, stop = usual.span(2)
-                    out += chunk[at:start], rewrite.data, chunk[stop : usual.end()]
+                    out += chunk[at:start], safe, chunk[stop : usual.end()]
                 else:
-                    out += map(self.encode, rewrite.before)
+                    out += map(self.encode, before)
                     fields = chunk[at : usual.start(2)].rpartition(b"data:")[0]
-                    out.append(fields + self.encode(Message(rewrite.data)))
+                    out.append(fields + self.encode(Message(safe)))
                 at = usual.end()
             elif end := _BETWEEN.match(chunk, at) or _BLANK_LINE.search(chunk, at):
                 self._check_size(end.end() - at)
@@ -136,9 +144,10 @@ class Sse(Framing):
         if rewrite is None:
             out.append(bom + b"".join(line + ending for line, ending in clean))
         else:
-            out += map(self.encode, rewrite.before)
+            before, safe = rewrite
+            out += map(self.encode, before)
             out += (line + b"\n" for line, _ in clean if line and _field(line) != b"data")
-            out.append(self.encode(Message(rewrite.data)))
+            out.append(self.encode(Message(safe)))
 
     def _scan_field(self, line: bytes) -> bytes:
         return line if not line or _field(line) == b"data" else self._guard.redact_bytes(line)
@@ -173,8 +182,8 @@ class Ndjson(Framing):
             if self.events.is_plain_text:
                 raise Stop("bad_json", "a line of the stream is not valid JSON")
             if rewrite:
-                out += map(self.encode, rewrite.before)
-                line = rewrite.data
+                before, line = rewrite
+                out += map(self.encode, before)
         elif data:
             line = self._guard.redact_bytes(line)
         out.append(line + ending)

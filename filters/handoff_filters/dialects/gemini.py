@@ -47,6 +47,7 @@ GENERATE = Dialect(
         End({f"{_ARGUMENT}.willContinue": absent}, _ARGUMENT_KEY, each=_ARGUMENT),
         End({"candidates[].finishReason": bool}, _CANDIDATE, each="candidates[]", final=True),
     ),
+    unstreamed=(f"{_PART}.text",),
     reply_id="responseId",
     carry=("responseId", "modelVersion", "candidates[].content.role"),
     spelled=frozenset({"logprobsResult", "groundingSupports"}),

@@ -1,18 +1,22 @@
 """One direction of one exchange: its scanner, its open channels and its risk action.
 
-A channel's text passes through here as deltas. What was sent of it is remembered, so that an
-event which repeats the whole text can be made to agree, and so that a cutover can be sealed.
+A channel's text passes through here as deltas. It is remembered only where it will be needed: to
+make an event that repeats it agree, to tell when a call is whole, or to seal a cutover.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from handoff_filters import Finding, Redactor, RiskMeter, Scanned, render
 from handoff_filters.dialects.table import Dialect, Stop
+from handoff_filters.encoded import spellings
 
 _MAX_CHANNELS = 256
+# The scanner's channel for a text that comes in one piece. The others are numbered.
+_WHOLE = "whole"
 # What a kept string, and a kept channel, cost beyond their characters.
 _PIECE_COST, _CHANNEL_COST = 8, 64
 
@@ -53,6 +57,9 @@ class Channel:
     id: str
     name: str
     call: bool
+    # A later event may give the whole text again.
+    repeated: bool
+    is_kept: bool
     received: list[str] = field(default_factory=list, repr=False)
     sent: list[str] = field(default_factory=list)
     # The redacted text before the cut, and from it on.
@@ -78,7 +85,9 @@ class Cut:
 class Guard:
     def __init__(self, policy: Policy, new_pointer: Callable[[], str] | None = None) -> None:
         self.policy = policy
-        self.scanner = policy.redactor.scanner(guarded=policy.guarded, max_channels=_MAX_CHANNELS)
+        self.scanner = policy.redactor.scanner(
+            guarded=policy.guarded, max_channels=_MAX_CHANNELS + 1
+        )
         self.tally = policy.tally
         # Replies that ended after a cutover. The caller stores them before it sends their end.
         self.cuts: list[Cut] = []
@@ -102,7 +111,9 @@ class Guard:
         self._room = self.policy.max_body_bytes
         self._hid = self._is_due = False
 
-    def open(self, name: str, *, call: bool = False, context: str = "") -> Channel:
+    def open(
+        self, name: str, *, call: bool = False, repeated: bool = False, context: str = ""
+    ) -> Channel:
         if len(self._open) >= _MAX_CHANNELS:
             raise Stop("too_many_channels", f"more than {_MAX_CHANNELS} texts are open at once")
         self._opened += 1
@@ -110,7 +121,8 @@ class Guard:
         self._names[name] += 1
         count = self._names[name]
         label = f"{name}-{count}" if count > 1 else "" if name == "text" else name
-        channel = Channel(str(self._opened), label, call)
+        is_kept = call or repeated or self._new_pointer is not None
+        channel = Channel(str(self._opened), label, call, repeated, is_kept)
         self._open[channel.id] = channel
         if self._new_pointer and self._room > 0:
             self._channels.append(channel)
@@ -121,26 +133,29 @@ class Guard:
     def feed(self, channel: Channel, text: str) -> str:
         """Return the text to send now, which may be empty."""
         self.tally.scanned_chars += len(text)
-        self._room -= len(text) + _PIECE_COST
-        if self._room > 0:
-            channel.received.append(text)
-        elif self.pointer:
-            self._check_room()
+        if channel.is_kept:
+            self._room -= len(text) + _PIECE_COST
+            if self._room > 0:
+                channel.received.append(text)
+            elif self.pointer:
+                self._check_room()
         pieces = self.scanner.feed(text, channel.id)
-        # The usual case, one piece of clean text, is worth saving two calls on.
+        # The usual cases, one piece of clean text or none, are worth saving two calls on.
+        if not pieces:
+            return ""
         if len(pieces) == 1 and self._is_simple and not channel.skip:
             (safe,) = pieces
             if isinstance(safe, str):
-                if self._room > 0:
+                if channel.repeated and self._room > 0:
                     channel.sent.append(safe)
                 return safe
         return self._deliver(channel, pieces)
 
-    def close(self, channel: Channel, *, repeated: bool = False) -> str:
-        """Return the rest of a channel's text. `repeated` says that an event may give it again."""
+    def close(self, channel: Channel) -> str:
+        """Return the rest of a channel's text."""
         tail = self._deliver(channel, self.scanner.close(channel.id))
         del self._open[channel.id]
-        if repeated and self._room > 0:
+        if channel.repeated and self._room > 0:
             self._remember("".join(channel.received), "".join(channel.sent))
         channel.scanned_chars = sum(map(len, channel.received))
         channel.received.clear()
@@ -187,20 +202,36 @@ class Guard:
         self._weigh(self.scanner.findings)
         return clean
 
-    def redact_pieces(self, pieces: Sequence[str]) -> Sequence[str]:
+    def redact_as_streamed(self, text: str) -> str:
+        """Scan a whole text to the same result as its deltas would have had."""
+        pieces = [*self.scanner.feed(text, _WHOLE), *self.scanner.close(_WHOLE)]
+        self._weigh(piece for piece in pieces if isinstance(piece, Finding))
+        return render(pieces)
+
+    def redact_pieces(self, pieces: Sequence[str], *, strict: bool) -> Sequence[str]:
         """Scan pieces of a whole value as one text. They keep their cuts unless it has a secret."""
-        scanner = self.policy.redactor.scanner(guarded=self.policy.guarded, strict=True)
+        scanner = self.policy.redactor.scanner(guarded=self.policy.guarded, strict=strict)
         clean: list[str] = [render(scanner.feed(piece)) for piece in pieces]
         clean[-1] += render(scanner.close())
         self._weigh(scanner.findings)
         return clean if scanner.findings else pieces
+
+    @cached_property
+    def vault_spellings(self) -> list[bytes]:
+        """What to look for in content that is not scanned: each value, plain, in base64 or hex."""
+        values = self.policy.guarded
+        encoded = (spelling for value in values for spelling, _ in spellings(value))
+        return [text.encode() for text in (*values, *encoded)]
+
+    def holds_vault_value(self, data: bytes) -> bool:
+        return any(spelling in data for spelling in self.vault_spellings)
 
     def binary(self, data: bytes, overlap: bytes = b"") -> None:
         """Let bytes that are not text pass unscanned, or raise Stop."""
         if self.policy.block_binary:
             message = 'binary content cannot be scanned, and the relay has binary = "block"'
             raise Stop("binary_frame", message)
-        if any(value.encode() in overlap + data for value in self.policy.guarded):
+        if self.holds_vault_value(overlap + data):
             raise Stop("blocked", "binary content holds a credential from the vault", 422)
         self.tally.unscanned_bytes += len(data)
 
@@ -219,7 +250,7 @@ class Guard:
                 sent += self._pass(channel, piece.marker, piece)
             else:
                 sent += self._pass(channel, piece)
-        if self._room > 0:
+        if channel.repeated and self._room > 0:
             channel.sent.append(sent)
         return sent
 

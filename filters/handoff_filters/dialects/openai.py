@@ -20,30 +20,33 @@ def _choice(name: str, path: str, *, call: bool = False, **key: str) -> Text:
     return Text(name, f"choices[].{path}", key=_CHOICE | key, call=call, fill=_UNFINISHED)
 
 
+_CHAT_TEXTS = (
+    _choice("text", "delta.content"),
+    _choice("text", "delta.content[].text"),
+    _choice("text", "text"),
+    _choice("refusal", "delta.refusal"),
+    _choice("reasoning", "delta.reasoning_content"),
+    _choice("reasoning", "delta.reasoning"),
+    _choice("reasoning", "delta.reasoning_details[].text"),
+    _choice("transcript", "delta.audio.transcript"),
+    _choice("arguments", "delta.function_call.arguments", call=True),
+    *(
+        _choice(
+            "arguments",
+            f"delta.tool_calls[].{field}",
+            call=True,
+            index="choices[].delta.tool_calls[].index",
+        )
+        for field in ("function.arguments", "custom.input")
+    ),
+)
+
 CHAT = Dialect(
     "openai-chat",
     recognise=({"choices": is_a(list)},),
-    texts=(
-        _choice("text", "delta.content"),
-        _choice("text", "delta.content[].text"),
-        _choice("text", "text"),
-        _choice("refusal", "delta.refusal"),
-        _choice("reasoning", "delta.reasoning_content"),
-        _choice("reasoning", "delta.reasoning"),
-        _choice("reasoning", "delta.reasoning_details[].text"),
-        _choice("transcript", "delta.audio.transcript"),
-        _choice("arguments", "delta.function_call.arguments", call=True),
-        *(
-            _choice(
-                "arguments",
-                f"delta.tool_calls[].{field}",
-                call=True,
-                index="choices[].delta.tool_calls[].index",
-            )
-            for field in ("function.arguments", "custom.input")
-        ),
-    ),
+    texts=_CHAT_TEXTS,
     ends=(End({"choices[].finish_reason": bool}, _CHOICE, each="choices[]", final=True),),
+    unstreamed=tuple(text.path.replace(".delta.", ".message.") for text in _CHAT_TEXTS),
     reply_id="id",
     carry=("id", "object", "created", "model", "system_fingerprint", "service_tier"),
     spelled=frozenset({"logprobs"}),
@@ -69,6 +72,7 @@ _PROSE = (
     ("response.audio.transcript", "transcript", _STREAM),
     ("response.audio_transcript", "transcript", _PART),
     ("response.output_audio_transcript", "transcript", _PART),
+    ("transcript.text", "transcript", _STREAM),
 )
 _CALLS = (
     ("response.function_call_arguments", "arguments", _ITEM),
@@ -91,7 +95,11 @@ def _responses_error(problem: Problem, last: Event) -> Event:
 RESPONSES = Dialect(
     "openai-responses",
     recognise=(
-        {"type": starts_with("response.", "conversation.item.", "input_audio_buffer.")},
+        {
+            "type": starts_with(
+                "response.", "transcript.text.", "conversation.item.", "input_audio_buffer."
+            )
+        },
         {"type": ("session.created", "session.update", "session.updated")},
         {"object": ("response",)},
     ),
@@ -118,6 +126,10 @@ RESPONSES = Dialect(
         End({"type": ("response.output_item.done",)}, _STREAM | {"item": "item.id"}),
         End({"type": _REPLY_ENDS}, _STREAM, final=True),
         End({"type": ("response.done",)}, {"response": "response.id"}, final=True),
+    ),
+    unstreamed=(
+        *(f"output[].{path}" for path in ("content[].text", "content[].refusal", "summary[].text")),
+        *(f"output[].{field}" for field in ("arguments", "input", "code")),
     ),
     carry=("sequence_number", "output_index", "event_id", "logprobs"),
     repeats=frozenset(

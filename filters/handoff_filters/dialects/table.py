@@ -107,6 +107,8 @@ class Dialect:
     recognise: tuple[When, ...]
     texts: tuple[Text, ...] = ()
     ends: tuple[End, ...] = ()
+    # Where a reply that was not streamed has those texts.
+    unstreamed: tuple[str, ...] = ()
     # Tells replies apart on a WebSocket. An HTTP response is a single reply whatever its events
     # say, and some servers give each event a new id.
     reply_id: str | None = None

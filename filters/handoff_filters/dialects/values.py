@@ -6,7 +6,7 @@ text are lifted out first and put back after.
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -31,9 +31,19 @@ _CREDENTIAL_START, _PROBE = 24, 256
 
 
 class Values:
-    """One message's whole values. `redact` consumes the message that it is given."""
+    """One message's whole values. `redact` consumes the message that it is given.
 
-    def __init__(self, guard: Guard, dialect: Dialect, repeats: frozenset[str]) -> None:
+    `streamable` are the places of texts that could have come as deltas, and must read the same.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        dialect: Dialect,
+        repeats: frozenset[str],
+        streamable: Collection[Place] = (),
+    ) -> None:
+        self._streamable = streamable
         self._guard = guard
         self._spelled_keys = dialect.spelled
         self._repeats = repeats
@@ -62,7 +72,7 @@ class Values:
     def _lift(self, node: Any, at: Place, under: str) -> None:
         if isinstance(node, list):
             if under == "parts":
-                self._join_parts(node)
+                self._join_parts(node, at)
             for index, child in enumerate(node):
                 if isinstance(child, dict | list):
                     self._lift(child, (*at, index), under)
@@ -71,7 +81,9 @@ class Values:
         elif isinstance(node, dict):
             for key, child in node.items():
                 if isinstance(child, str):
-                    if not self._lift_repeat(node, key, key, at):
+                    if (*at, key) in self._streamable:
+                        self._keep(node, key, at, self._guard.redact_as_streamed(child))
+                    elif not self._lift_repeat(node, key, key, at):
                         self._lift_opaque(node, key, under, at)
                 elif child and isinstance(child, dict | list):
                     if key in self._spelled_keys:
@@ -113,10 +125,10 @@ class Values:
             self._keep(node, key, at, value)
 
     def _is_credential(self, value: str, payload: str) -> bool:
-        policy = self._guard.policy
-        if any(secret in value for secret in policy.guarded):
+        guard = self._guard
+        if guard.policy.guarded and guard.holds_vault_value(value.encode()):
             return True
-        probed = policy.redactor.redact(payload[:_PROBE])
+        probed = guard.policy.redactor.redact(payload[:_PROBE])
         return 0 <= probed.find("[REDACTED:") <= _CREDENTIAL_START
 
     def _spells_a_secret(self, value: Any) -> bool:
@@ -126,12 +138,13 @@ class Values:
         policy = self._guard.policy
         return bool(policy.redactor.scanner(guarded=policy.guarded).redact_json(texts) != texts)
 
-    def _join_parts(self, parts: list[Any]) -> None:
+    def _join_parts(self, parts: list[Any], at: Place) -> None:
         """A stored task or reply keeps each chunk as a part, so neighbours are one text."""
+        strict = not any((*at, index, "text") in self._streamable for index in range(len(parts)))
         for kind, group in groupby(parts, _kind_of_text):
             run = list(group)
             if kind and len(run) > 1:
-                texts = self._guard.redact_pieces([part["text"] for part in run])
+                texts = self._guard.redact_pieces([part["text"] for part in run], strict=strict)
                 for part, text in zip(run, texts, strict=True):
                     self.changed |= text != part["text"]
                     part["text"] = text

@@ -29,6 +29,11 @@ def error_response(error: GatewayError, status: int | None = None) -> web.Respon
     return response
 
 
+def has_left(request: web.Request) -> bool:
+    """Whether the client has gone. aiohttp does not tell a handler that is waiting."""
+    return request.transport is None or request.transport.is_closing()
+
+
 async def read_json(request: web.Request) -> Any:
     try:
         return decode_json(await request.read())

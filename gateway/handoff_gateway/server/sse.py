@@ -10,6 +10,7 @@ from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.server.access import Caller
+from handoff_gateway.server.responses import has_left
 from handoff_gateway.server.state import CONNECTIONS
 
 _HIGH_WATER = 64 * 1024
@@ -31,10 +32,6 @@ _CODES = {
     Close.TOO_SLOW: Code.OVERLOADED,
     Close.REVOKED: Code.UNAUTHORIZED,
 }
-
-
-def is_gone(request: web.Request) -> bool:
-    return request.transport is None or request.transport.is_closing()
 
 
 def closing_error(code: Close, reason: str) -> GatewayError:
@@ -92,7 +89,7 @@ class EventStream:
         try:
             await self.response.prepare(self._request)
             self.probe()  # Some clients and proxies show the headers only with a first byte.
-            while not is_gone(self._request):
+            while not has_left(self._request):
                 if self._pending:
                     batch, self._pending = self._pending, bytearray()
                     self._room.set()

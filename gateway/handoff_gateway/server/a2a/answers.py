@@ -10,7 +10,8 @@ from handoff_gateway.core.ledger import Live
 from handoff_gateway.protocol.errors import Close, GatewayError
 from handoff_gateway.server.a2a import rpc
 from handoff_gateway.server.a2a.rpc import CallId, Json
-from handoff_gateway.server.sse import EventStream, closing_error, is_gone
+from handoff_gateway.server.responses import has_left
+from handoff_gateway.server.sse import EventStream, closing_error
 
 
 class Waiting:
@@ -31,7 +32,7 @@ class Waiting:
     async def until_ended(self, live: Live) -> None:
         live.watchers.append(self._news.set)
         try:
-            while not live.handoff.verdict and not self._dismissed and not is_gone(self._request):
+            while not live.handoff.verdict and not self._dismissed and not has_left(self._request):
                 self._news.clear()
                 await self._news.wait()
         finally:

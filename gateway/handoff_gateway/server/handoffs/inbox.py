@@ -19,8 +19,8 @@ from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Close, GatewayError
 from handoff_gateway.server.access import authenticate
 from handoff_gateway.server.queries import ClaimQuery, read_query
-from handoff_gateway.server.responses import json_response
-from handoff_gateway.server.sse import EventStream, closing_error, event_stream, is_gone
+from handoff_gateway.server.responses import has_left, json_response
+from handoff_gateway.server.sse import EventStream, closing_error, event_stream
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 
 routes = web.RouteTableDef()
@@ -91,7 +91,7 @@ class _Poll:
         gateway.directory.connected(self._peer.agent)
         gateway.offers.grant(taker)
         try:
-            while not self._over.is_set() and not is_gone(self._request):
+            while not self._over.is_set() and not has_left(self._request):
                 if now() >= deadline + (0 if taker.credit else _TAKING_S):
                     break
                 with suppress(TimeoutError):
@@ -113,7 +113,7 @@ class _Poll:
         self._over.set()
 
     def _receive(self, live: Live, offer: events.Offer) -> None:
-        if self._over.is_set() or is_gone(self._request):
+        if self._over.is_set() or has_left(self._request):
             self._put_back(live, offer.attempt)
             return
         self._offer = offer

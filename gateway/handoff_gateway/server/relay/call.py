@@ -62,6 +62,8 @@ class Call:
         # By segments, since the client may have percent-encoded the prefix.
         below = url.raw_path.split("/")[prefix.count("/") + 1 :]
         path = "".join(f"/{segment}" for segment in below)
+        if path == "/" and not prefix:
+            path = ""  # At the root, a client cannot ask for less.
         headers = CIMultiDict(request.headers)
         return cls(request, path, url.raw_query_string, headers, prefix, cutovers=cutovers)
 

@@ -17,7 +17,8 @@ from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.relay import a2a, failures, headers
 from handoff_gateway.server.relay.call import Call
 from handoff_gateway.server.relay.link import INLINE_BYTES, Link
-from handoff_gateway.server.relay.watchdog import Watchdog, has_left
+from handoff_gateway.server.relay.watchdog import Watchdog
+from handoff_gateway.server.responses import has_left
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _READABLE = ("identity", *headers.ENCODINGS)

@@ -28,7 +28,7 @@ def explain(error: Exception) -> Stop:
         return _stop(Code.UPSTREAM_TIMEOUT, f"the upstream was silent past {what}_timeout_s")
     if isinstance(error, aiohttp.ClientConnectorError):
         return _stop(Code.UPSTREAM_UNREACHABLE, f"cannot connect to the upstream: {_why(error)}")
-    if isinstance(error.__cause__, ContentEncodingError):
+    if _is_undecodable(error):
         return _stop(Code.BAD_ENCODING, "the upstream's body cannot be decompressed")
     if isinstance(error, aiohttp.ClientResponseError):
         return _stop(Code.UPSTREAM_CUT_OFF, "the upstream's answer is not valid HTTP")
@@ -61,6 +61,12 @@ def refusal(error: GatewayError) -> web.Response:
 
 def _stop(code: Code, message: str) -> Stop:
     return Stop(code, message, code.status)
+
+
+def _is_undecodable(error: BaseException | None) -> bool:
+    while error and not isinstance(error, ContentEncodingError):
+        error = error.__cause__
+    return error is not None
 
 
 def _why(error: aiohttp.ClientConnectorError) -> str:

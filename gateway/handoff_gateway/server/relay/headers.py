@@ -54,10 +54,11 @@ def for_client(
         headers["Location"] = _location(call, location, url, target)
     if call.guarded:
         # A cookie given for the vault's credential is as good as the credential.
+        unwanted = ("set-cookie", *(value.lower() for value in call.guarded))
         headers = CIMultiDict(
             (key, guard.redact(value))
             for key, value in headers.items()
-            if key.lower() != "set-cookie" and not any(each in key for each in call.guarded)
+            if not any(each in key.lower() for each in unwanted)
         )
     headers.update(call.extra_headers)
     return headers
@@ -71,4 +72,9 @@ def _location(call: Call, location: str, url: URL, target: Target) -> str:
             return location
     except ValueError:
         return location
-    return target.through_relay(absolute, call.prefix) or str(absolute)
+    relayed = target.through_relay(absolute, call.prefix)
+    if relayed is None:
+        return str(absolute)
+    if relayed.startswith(("//", "/\\")):
+        return f"/.{relayed}"  # Or a client would read its first segment as a host.
+    return relayed if relayed.startswith("/") else f"/{relayed}"

@@ -17,7 +17,7 @@ from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.call import Call, log
 from handoff_gateway.server.relay.target import Target
-from handoff_gateway.server.relay.watchdog import has_left
+from handoff_gateway.server.responses import has_left
 
 # Scanning more than this at once would hold up the event loop for milliseconds.
 INLINE_BYTES = 32 * 1024

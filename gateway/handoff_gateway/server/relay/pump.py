@@ -85,9 +85,11 @@ class Pump:
                 if rewrite is None:
                     await send(data, kind)
                 else:
-                    await self.send(rewrite.before)
-                    if rewrite.data:
-                        await send(rewrite.data, kind)
+                    before, safe = rewrite
+                    if before:
+                        await self.send(before)
+                    if safe:
+                        await send(safe, kind)
             elif kind is WSMsgType.PING or kind is WSMsgType.PONG:
                 await send(self._scan_control(bytes(data))[:_MAX_CONTROL_BYTES], kind)
             elif kind is WSMsgType.CLOSE:
@@ -132,7 +134,7 @@ class Pump:
         elif _is_utf8(data, may_be_cut=False):
             # Silence in PCM audio is valid UTF-8 too, and holding any back would shift the rest.
             clean = self.guard.redact_bytes(data)
-            return None if clean == data else Rewrite([], clean)
+            return None if clean == data else ((), clean)
         self.guard.binary(data)
         return None
 

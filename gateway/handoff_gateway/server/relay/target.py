@@ -28,7 +28,7 @@ class Target:
         return URL.build(
             scheme=base.scheme,
             authority=base.raw_authority,
-            path=base.raw_path if raw_path in ("", "/") else self._prefix + raw_path,
+            path=self._prefix + raw_path if raw_path else base.raw_path,
             query_string="&".join(filter(None, (base.raw_query_string, raw_query))),
             encoded=True,
         )

@@ -17,7 +17,8 @@ from handoff_gateway.server.relay.call import Call, Closing
 from handoff_gateway.server.relay.exchange import forward_response
 from handoff_gateway.server.relay.link import Link
 from handoff_gateway.server.relay.pump import Pump, closing_for
-from handoff_gateway.server.relay.watchdog import Watchdog, has_left
+from handoff_gateway.server.relay.watchdog import Watchdog
+from handoff_gateway.server.responses import has_left
 
 _PROTOCOL = "Sec-WebSocket-Protocol"
 _CLOSE_TIMEOUT_S = 10.0

@@ -13,11 +13,13 @@ from handoff_gateway.server.relay import entries, failures
 from handoff_gateway.server.relay.call import Call, Closing
 from handoff_gateway.server.relay.link import Link
 from handoff_gateway.server.relay.proxy import forward
+from handoff_gateway.server.relay.uses import Uses
 from handoff_gateway.server.relay.vault import Vault, take_parameter, take_token
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 
 LINKS = web.AppKey("links", dict[str, Link])
 _VAULT = web.AppKey("vault", Vault)
+_USES = web.AppKey("uses", Uses)
 
 
 def install(app: web.Application) -> None:
@@ -31,12 +33,14 @@ def install(app: web.Application) -> None:
         for name, upstream in config.upstreams.items()
     }
     app[_VAULT] = Vault(config.vault, config.upstreams)
+    app[_USES] = Uses(gateway)
     app.cleanup_ctx.append(_connected)
     app.router.add_route("*", r"/v1/upstreams/{name}{path:(/[\s\S]*)?}", _relay)
 
 
 async def _connected(app: web.Application) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
+        stack.push_async_callback(app[_USES].close)
         for link in app[LINKS].values():
             await stack.enter_async_context(link)
         yield
@@ -55,9 +59,11 @@ async def _relay(request: web.Request) -> web.StreamResponse:
         caller = await authenticate(request, slot.token if slot else None)
         if name not in app[LINKS]:
             raise GatewayError(Code.NOT_FOUND, "the config has no upstream of this name")
-        app[_VAULT].admit(caller.agent, name, call, slot)
+        entry = app[_VAULT].admit(caller.agent, name, call, slot)
         call.cutovers = entries.on_board(gateway, caller.agent)
         with app[CONNECTIONS].hold(caller, _Held(call)):
+            if entry:
+                app[_USES].record(caller.agent, entry, call)
             return await forward(app[LINKS][name], call)
     except GatewayError as error:
         return failures.refusal(error)

@@ -94,8 +94,8 @@ class Vault:
             self._read(name)
         self._holders = holders
 
-    def admit(self, agent: str, upstream: str, call: Call, slot: Slot | None) -> None:
-        """Give the call the agent's key for this upstream, or raise if it may not go there."""
+    def admit(self, agent: str, upstream: str, call: Call, slot: Slot | None) -> str | None:
+        """Give the call the agent's key, if any, and name its entry. Raises if it may not go."""
         name = self._holders.get((upstream, agent)) or self._holders.get((upstream, "*"))
         if name is None and not {agent, "*"} & set(self._upstreams[upstream].agents):
             raise GatewayError(Code.FORBIDDEN, "the config does not let you use this upstream")
@@ -106,7 +106,7 @@ class Vault:
         }
         call.guarded = tuple(values.values())
         if name is None:
-            return
+            return None
         entry, place = self._entries[name], slot or _BEARER
         if entry.header:
             call.headers[entry.header] = entry.prefix + values[name]
@@ -114,6 +114,7 @@ class Vault:
             call.headers[place.header] = place.prefix + values[name]
         else:
             call.query = "&".join(filter(None, (call.query, f"key={quote(values[name], '')}")))
+        return name
 
     def _current(self, name: str) -> str:
         try:

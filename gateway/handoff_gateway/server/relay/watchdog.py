@@ -9,6 +9,8 @@ from types import TracebackType
 
 from aiohttp import web
 
+from handoff_gateway.server.responses import has_left
+
 _TICK_S = 0.5
 
 
@@ -44,7 +46,3 @@ class Watchdog:
             self._timeout.reschedule(0)
         else:
             self._timer = asyncio.get_running_loop().call_later(self._tick_s, self._tick)
-
-
-def has_left(request: web.Request) -> bool:
-    return request.transport is None or request.transport.is_closing()
