@@ -35,6 +35,9 @@ OPAQUE = [
     lambda value: {"parts": [{"inlineData": {"mimeType": "image/png", "data": value}}]},
     lambda value: {"image_url": {"url": f"data:image/png;base64,{value}"}},
     lambda value: {"jsonrpc": "2.0", "params": {"_meta": {"progressToken": value}}},
+    lambda value: {"reasoning_details": [{"type": "reasoning.encrypted", "data": value}]},
+    lambda value: {"step": {"type": "function_call", "signature": value}},
+    lambda value: {"parts": [{"file": {"mimeType": "image/png", "bytes": value}}]},
     lambda value: {"type": "REASONING_ENCRYPTED_VALUE", "encryptedValue": value},
 ]
 
@@ -168,3 +171,9 @@ def test_binary_content_does_not_carry_a_vault_value_in_base64(scan):
 def test_events_served_whole_as_plain_text_are_still_one_stream(redact):
     clean = redact(streams.sse(streams.chat([TOKEN[:9], TOKEN[9:]])), "text/plain")
     assert not leaks(TOKEN[9:], clean.decode())
+
+
+def test_a_text_file_in_an_a2a_0_3_part_is_decoded_and_scanned(redact):
+    content = base64.b64encode(f"DB_PASSWORD={random_text(16, seed=2)}".encode()).decode()
+    (part,) = redact({"parts": [{"file": {"mimeType": "text/plain", "bytes": content}}]})["parts"]
+    assert base64.b64decode(part["file"]["bytes"]).startswith(b"DB_PASSWORD=[REDACTED:")

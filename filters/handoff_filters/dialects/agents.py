@@ -87,7 +87,12 @@ def _a2a(artifact: str, status: str, recognise: tuple[str, ...]) -> Dialect:
         unstreamed=("**.artifacts[].parts[].text",),
         carry=("jsonrpc", "id", f"{artifact}.contextId", f"{artifact}.kind", f"{parts}.kind"),
         repeats=frozenset({"text"}),
-        opaque=(Opaque("raw", within=("parts",)), Opaque("pageToken"), Opaque("nextPageToken")),
+        opaque=(
+            Opaque("raw", within=("parts",)),
+            Opaque("bytes", within=("file",)),
+            Opaque("pageToken"),
+            Opaque("nextPageToken"),
+        ),
         error=_json_rpc_error,
         error_name=None,
     )

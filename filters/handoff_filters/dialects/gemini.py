@@ -119,6 +119,9 @@ INTERACTIONS = Dialect(
     carry=("delta.type", "delta.content.type"),
     repeats=frozenset({"text"}),
     volatile=("event_id",),
-    opaque=(Opaque("signature", within=("thought", "thought_signature")),),
+    # Calls and their results are signed too, not only thoughts.
+    opaque=(
+        Opaque("signature", within=("thought", "thought_signature", "step", "steps", "delta")),
+    ),
     error=_interactions_error,
 )

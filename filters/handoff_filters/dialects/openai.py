@@ -51,7 +51,11 @@ CHAT = Dialect(
     carry=("id", "object", "created", "model", "system_fingerprint", "service_tier"),
     spelled=frozenset({"logprobs"}),
     volatile=("obfuscation", "created", "usage"),
-    opaque=(Opaque("data", within=("audio", "input_audio")), Opaque("b64_json")),
+    opaque=(
+        Opaque("data", within=("audio", "input_audio", "reasoning.encrypted")),
+        Opaque("signature", within=("reasoning.text",)),
+        Opaque("b64_json"),
+    ),
     error_name=None,
 )
 

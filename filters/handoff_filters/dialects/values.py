@@ -115,7 +115,9 @@ class Values:
         else:
             return
         payload = value[len(head) :]
-        textual = _TEXTUAL.search(media_type) or (key in ("raw", "blob") and not media_type)
+        textual = _TEXTUAL.search(media_type) or (
+            key in ("raw", "blob", "bytes") and not media_type
+        )
         if textual and (text := _decode(payload)) is not None:
             clean = self._guard.redact(text)
             encoded = payload if clean == text else base64.b64encode(clean.encode()).decode()
