@@ -68,12 +68,12 @@ class Channel:
         "_searched",
         "_secret",
         "_sent",
+        "_short_state",
         "_strict",
         "_unsent",
         "_view",
         "gate_state",
         "passed",
-        "word_state",
     )
 
     def __init__(
@@ -93,42 +93,65 @@ class Channel:
         # While the channel is idle, the scanner vets tokens by itself and leaves them in `passed`.
         self.gate_state: int | None = None
         self.passed = ""
-        self.word_state: int | None = None  # In place of `gate_state`, for `pass_words`.
+        self._short_state: int | None = None  # In place of `gate_state`, for `short_cut`.
 
     @property
     def held(self) -> int:
         return len(self._unsent)
 
-    @property
-    def idle(self) -> bool:
-        """Whether nothing is pending but, at most, some plain text."""
-        return not (self._candidates or self._secret or self._view.mid_escape) and (
-            self._unsent == self._view.text[self._place :]
-        )
-
     def open_gate(self, gate: Table) -> None:
-        """Let an idle channel take the short way for tokens that `gate` finds nothing in."""
+        """If at most plain text is pending, let tokens that `gate` finds nothing in skip `feed`."""
         text = self._view.text
-        if self._strict and self._place and text[self._place - 1] in WORD_CHARACTERS:
-            return  # Inside a long word, whose length `pass_words` would not know.
-        state = gate.state_after(text)
+        if self._secret or self._view.mid_escape or self._unsent != text[self._place :]:
+            return
         if self._strict or self._known.initials:
-            self.word_state = state
-        elif not self._unsent:
-            self.gate_state = state
+            # Inside a long word, `_pass_words` would not know its length.
+            in_word = self._strict and self._place and text[self._place - 1] in WORD_CHARACTERS
+            if not (in_word or self._candidates):
+                self._short_state = gate.state_after(text)
+        elif self._candidates:
+            self._short_state = None if self._unsent else gate.state_after(text)
+        else:
+            self.gate_state = gate.state_after(text)
 
-    def pass_words(self, chunk: str, state: int, gate: Table) -> str | None:
-        """The short way when words are held or values known. None if the chunk needs `feed`."""
-        rows, known = gate.sticky_rows, self._known
+    def short_cut(self, chunk: str, gate: Table) -> str | None:
+        """What `feed` would hand out, in the common cases that need little work. Else None."""
+        state, rows = self._short_state, gate.sticky_rows
+        if state is None:
+            return None
         for byte in chunk.encode("utf-8", "surrogatepass"):
             state = rows[state][byte]
-        text = self._unsent + chunk
-        if gate.ends[state] or len(text) >= (LONG_WORD if self._strict else _SHORT_WORD):
+        if gate.ends[state]:
+            return None
+        self._short_state = state
+        return self._pass_leads(chunk) if self._candidates else self._pass_words(chunk)
+
+    def _pass_leads(self, chunk: str) -> str | None:
+        """Most anchors lead to no value, but take a few tokens to show it."""
+        if self._known.initials:
+            return None
+        text, waiting = self._view.text + chunk, []
+        for entry in self._candidates:
+            place = entry[2].rule.locate(text, entry[2].anchor_end, False)
+            if place == (len(text), False):
+                waiting.append(entry)
+            elif place:
+                return None
+        self._candidates = sorted(waiting)
+        self.passed = chunk
+        self.absorb()
+        if not waiting:
+            self.gate_state, self._short_state = self._short_state, None
+        return chunk
+
+    def _pass_words(self, chunk: str) -> str | None:
+        """Hold the unfinished word, if words are held, and look out for known values."""
+        known, text = self._known, self._unsent + chunk
+        if len(text) >= (LONG_WORD if self._strict else _SHORT_WORD):
             return None
         ready = text.rstrip(_PRINTABLE if known.word_hold else WORD_CHARACTERS * self._strict)
         if not known.initials.isdisjoint(ready) and known.may_start(text, len(ready)):
             return None
-        self.word_state = state
         self._unsent = text[len(ready) :]
         self.passed += chunk
         if len(self.passed) > MAX_PASSED:
@@ -145,7 +168,7 @@ class Channel:
         self._forget()
 
     def feed(self, chunk: str, final: bool = False) -> list[Piece]:
-        self.gate_state = self.word_state = None
+        self.gate_state = self._short_state = None
         if self.passed:
             self.absorb()
         pieces: list[Piece] = []
@@ -306,7 +329,7 @@ class Channel:
         secret = self._secret
         if secret and secret.end - secret.start <= MAX_LEARNED_LENGTH:
             count = min(count, secret.start)
-        if count < _HISTORY:
+        if count < _HISTORY * 2:
             return
         self._view.forget(count)
         self._place -= count

@@ -110,14 +110,11 @@ class Scanner:
         if len(text) > _SMALL_CHUNK:
             return self._record(channel.feed(text))
         gate = self._source.rules.search.gate
-        if channel.word_state is not None:
-            ready = channel.pass_words(text, channel.word_state, gate)
-            if ready is not None:
-                return (Scanned(ready),) if ready else ()
+        self._rows, self._ends = gate.sticky_rows, gate.ends
+        if (ready := channel.short_cut(text, gate)) is not None:
+            return (Scanned(ready),) if ready else ()
         pieces = self._record(channel.feed(text))
-        if channel.idle:
-            self._rows, self._ends = gate.sticky_rows, gate.ends
-            channel.open_gate(gate)
+        channel.open_gate(gate)
         return pieces
 
     def close(self, channel: str = "") -> Sequence[Piece]:

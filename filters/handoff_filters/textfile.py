@@ -2,8 +2,9 @@
 
 import codecs
 import os
-import tomllib
 from typing import Any
+
+import tomli  # `tomllib`, compiled: every start-up parses the built-in rules.
 
 # UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
 WIDE_ENCODINGS = {
@@ -42,8 +43,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Parse a TOML file, or raise ValueError with the place of the mistake."""
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        return tomli.loads(read_text(path))
+    except tomli.TOMLDecodeError as error:
         raise ValueError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
         raise ValueError(f"{path}: not valid TOML: nested too deeply") from None
