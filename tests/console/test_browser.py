@@ -96,6 +96,8 @@ async def test_releasing_and_denying_reviews(gateway, page, visit):
 
     handoff = await caller.hand_off("writer", "Again", id="h2", stream=text, on_risk="review")
     await expect(page.get_by_role("article")).to_contain_text("Again")
+    # The reviewer is shown what a release would deliver, whatever the sender has written since.
+    await caller.board.put("output/researcher/h2", {"rest": "something harmless"})
     await visit(gateway, "handoff?id=h2")
     await expect(page.get_by_role("region", name="Request")).to_contain_text("now")
     await decide(page, "Deny")

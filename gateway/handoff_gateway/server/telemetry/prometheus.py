@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import PROCESS_COLLECTOR, CollectorRegistry
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -64,7 +64,7 @@ async def metrics(request: web.Request) -> web.Response:
     registry = CollectorRegistry()
     registry.register(_Scrape(gateway, request.app[METER].totals(), census))
     if gateway.config.server.workers == 1:  # One worker's CPU time would pass for the whole.
-        ProcessCollector(registry=registry)
+        registry.register(PROCESS_COLLECTOR)
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     return web.Response(body=encode(registry), headers={"Content-Type": content_type})
 
