@@ -86,6 +86,7 @@ LOSSES = {
     "bad channel": json.dumps({"type": "chunk", "id": "h1", "channel": "\n", "text": LOST}),
     "malformed": '{"type":"chunk","id":"h1","text":"' + LOST,
     "malformed, no id": '{"text":"' + LOST,
+    "a Python repr": str({"type": "chunk", "id": "h1", "text": LOST}),
     "binary": json.dumps({"type": "chunk", "id": "h1", "text": LOST}).encode(),
     "oversized": json.dumps({"type": "chunk", "id": "h1", "text": " " * 70000 + LOST}),
 }

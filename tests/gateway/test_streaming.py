@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from tests.support.gateway import text_of
+from tests.support.gateway import eventually, text_of
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
 
 TOKEN = github_token()
@@ -249,3 +249,47 @@ async def test_a_scanner_that_fails_ends_the_stream(gateway, expected_errors, ca
     outcome = await callee.expect("outcome", state="failed")
     assert outcome["error"]["code"] == "internal"
     assert not leaks(TOKEN, caplog.text)
+
+
+async def test_a_value_found_in_the_reply_is_hidden_in_the_result(pair):
+    value = random_text(24, seed=7)
+    caller, callee = await pair.accepted(on_risk="redact")
+    await caller.send("chunk", id="h1", text=f"use {TOKEN} now")
+    await callee.until("chunk")
+    await callee.send("chunk", id="h1", reply=True, text=f"DB_PASSWORD={value}\n")
+    await callee.ask("end", id="h1", reply=True)
+    await caller.ask("end", id="h1")
+    await callee.send("complete", id="h1", result=f"used {value}")
+    assert (await caller.until("outcome"))[-1]["result"].startswith("used [REDACTED:")
+
+
+async def test_hindsight_also_reaches_a_stream_that_is_never_sealed(pair):
+    value = random_text(24, seed=8)
+    caller, _ = await pair.accepted(on_risk="block")
+    await caller.send("chunk", id="h1", text=f"try {value} first. DB_PASSWORD={value}\n")
+    await caller.until("outcome", state="failed")
+
+    async def is_gone():
+        await caller.send("resume", id="h1")
+        return text_of(await caller.until("outcome")).startswith("try [REDACTED:")
+
+    assert await eventually(is_gone)
+
+
+async def test_declared_values_count_from_a_repeated_open_and_in_names(pair):
+    caller, callee = await pair.accepted(on_risk="redact")
+    again = {
+        "to": "writer",
+        "summary": "Draft",
+        "on_risk": "redact",
+        "secrets": ["plum-otter-7391"],
+    }
+    assert (await caller.ask("open", id="h2", thread="plum-otter-7391", **again))[
+        "code"
+    ] == "bad_name"
+    await caller.ask("open", id="h1", **again)
+    await caller.send("chunk", id="h1", text="say plum-otter-7391 now.")
+    assert text_of(await callee.until("chunk")) == "say [REDACTED:declared] now."
+    assert (await caller.ask("chunk", id="h1", channel="plum-otter-7391", text="x"))[
+        "code"
+    ] == "bad_name"

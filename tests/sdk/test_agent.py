@@ -251,3 +251,62 @@ async def test_giving_up_a_wait_does_not_undo_the_next_one(gateway):
         async with callee.board.watch("output/") as changes:
             await callee.board.put("output/writer/b", number)
             assert (await anext(changes)).key == "output/writer/b"
+
+
+async def test_a_handler_finds_its_data_and_grants_ready(gateway):
+    async def handler(task):
+        await task.accept(secrets=["blue-heron-42"])
+        return [task.data, (await callee.board.get(task.keys[0])).value, "blue-heron-42"]
+
+    callee, caller = await gateway.serve("writer", handler), await gateway.agent("researcher")
+    await caller.board.put("output/researcher/notes", "notes")
+    await caller.board.put("output/researcher/h1", "written beforehand")
+    done = await caller.run_subtask(
+        "writer", "Draft", id="h1", mode="pointer", keys=["output/researcher/notes"]
+    )
+    assert done.result == ["written beforehand", "notes", "[REDACTED:declared]"]
+
+
+async def test_what_cannot_be_had_or_written_raises_at_once(gateway):
+    caller, callee = await gateway.agent("researcher"), await gateway.agent("writer")
+    handoff = await caller.hand_off("writer", "Draft", data=1)
+    with pytest.raises(GatewayError, match="the stream has ended"):
+        await handoff.send("more")
+    task = await anext(callee.inbox())
+    with pytest.raises(AttributeError, match=r"task\.accept"):
+        _ = task.data
+    await task.reply("a", channel="think")
+    with pytest.raises(GatewayError, match="the channel has ended"):
+        await task.reply("b", channel="think")
+
+
+async def test_a_restarted_caller_gets_the_whole_reply_under_the_same_id(gateway):
+    await gateway.serve("writer", echo)
+    for _ in range(2):
+        caller = await gateway.agent("researcher")
+        handoff = await caller.hand_off("writer", "Echo", id="h1", stream="again")
+        assert (await joined(handoff.reply()), await handoff.result()) == ("again", "echoed")
+
+
+async def test_a_worker_that_stops_serving_hands_its_task_back(gateway):
+    started = asyncio.Event()
+
+    async def stall(task):
+        started.set()
+        await asyncio.Event().wait()
+
+    serving = asyncio.create_task((await gateway.agent("first")).serve(stall, queue="jobs"))
+    handoff = await (await gateway.agent("researcher")).hand_off("jobs", "Job", mode="pull")
+    await started.wait()
+    serving.cancel()
+    await gateway.serve("second", echo, queue="jobs")
+    assert await handoff.result() == "echoed"
+
+
+async def test_a_handler_that_is_cancelled_from_within_fails_its_task(gateway):
+    async def handler(task):
+        raise asyncio.CancelledError
+
+    await gateway.serve("writer", handler)
+    with pytest.raises(Failed, match="without an answer"):
+        await (await gateway.agent("researcher")).run_subtask("writer", "Draft")

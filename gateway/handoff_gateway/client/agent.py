@@ -181,8 +181,12 @@ class Agent(Delegator):
             raise ValueError('`stream` goes with mode "stream", and `data` with the others')
         request = requests.Open(to=to, summary=summary, **fields)
         if (earlier := self._sides.get((request.id, True))) and not earlier.over.is_set():
-            raise GatewayError(Code.ID_CONFLICT, "this agent has a handoff open under this id")
+            if not earlier.repeats(request):
+                raise GatewayError(Code.ID_CONFLICT, "another handoff is open under this id")
+            await earlier.join()
+            return Handoff(earlier, to)
         side = self._add_side(request)
+        side.may_have_joined = "id" in options
         try:
             await side.join()
         except BaseException:

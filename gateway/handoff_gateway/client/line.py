@@ -26,6 +26,7 @@ _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
 _PATH = "/v1/ws"
 _MAX_INCOMING_BYTES = 1 << 30  # A sealed entry arrives as one frame.
 _OPEN_S = 10.0
+_CLOSE_S = 2.0
 _ANSWER_S = 600.0  # Sealing the largest stream on a busy gateway is well within this.
 
 _decode = msgspec.json.Decoder(events.Event).decode
@@ -67,7 +68,7 @@ class Line:
                     additional_headers={"Authorization": f"Bearer {token}"} if token else None,
                     compression=None,
                     max_size=_MAX_INCOMING_BYTES,
-                    close_timeout=2,
+                    close_timeout=_CLOSE_S,
                     logger=_wire_logger,
                     proxy=None if _is_local(url) else True,
                     **options,
@@ -158,6 +159,8 @@ class Line:
         return answer
 
     async def close(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.send_posted(), _CLOSE_S)
         await self._socket.close()
 
 

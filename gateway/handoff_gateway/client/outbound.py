@@ -16,6 +16,7 @@ class Outbound:
     def __init__(self, handoff_id: str, attempt: int | None, limit: int) -> None:
         self.unsent: deque[requests.Chunk | requests.End] = deque()
         self.is_ending = False
+        self.ended_channels: set[str | None] = set()
         self.is_sealed = False
         self._sent: deque[requests.Chunk | requests.End] = deque()
         self._id = handoff_id

@@ -10,9 +10,14 @@ from typing import Any, TypeAlias
 from handoff_gateway.client.errors import HandoffError, Refused
 from handoff_gateway.client.task import Task
 from handoff_gateway.diagnostics import log_exception
+from handoff_gateway.protocol import requests
+from handoff_gateway.protocol.envelope import Refusal
 from handoff_gateway.protocol.errors import GatewayError
 
 Handler: TypeAlias = Callable[[Task], Awaitable[Any]]
+
+_STOPPED = "the handler stopped without an answer"
+_LEAVING = Refusal("budget", "the callee has stopped serving", "try again", "retryable")
 
 logger = logging.getLogger("handoff_gateway.client")
 
@@ -27,10 +32,14 @@ async def run_handler(handler: Handler, task: Task) -> None:
         if not task._finishing:
             running.cancel()
 
-    task._side.on_over.append(stop_unless_finishing)
+    side = task._side
+    side.on_over.append(stop_unless_finishing)
     try:
         await asyncio.wait([running])
+        side.hand_back(requests.Fail(id=task.id, attempt=task.attempt, message=_STOPPED))
     finally:
+        # Serving has been cancelled, unless the task is over: let another worker have it now.
+        side.hand_back(requests.Refuse(id=task.id, attempt=task.attempt, refusal=_LEAVING))
         running.cancel()
         await asyncio.gather(running, return_exceptions=True)
 
@@ -39,6 +48,8 @@ async def _handle(handler: Handler, task: Task) -> None:
     current_task.set(task)
     side = task._side
     try:
+        if task.mode != "stream" or task.keys or task.thread:
+            await task.accept()  # The handler will expect `data`, the grants and `history`.
         result = await handler(task)
         if not side.over.is_set():
             await task.complete(result)

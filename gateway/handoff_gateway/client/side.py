@@ -49,10 +49,12 @@ class Side:
         self._join: requests.Open | requests.Accept | None = join
         self._reads_reply = self.attempt is None
         self._outbound = Outbound(self.id, self.attempt, replay_bytes)
+        self._outbound.is_ending = isinstance(join, requests.Open) and join.mode != "stream"
         self._inbound = Inbound()
         self._line: Line | None = None  # Where this side is attached.
         self._lock = asyncio.Lock()
         self._joins = 0
+        self.may_have_joined = False  # Under an id that the program chose, in an earlier run.
         self._attaching = False
         self._sends = 0
         self._setbacks, self._last_setback = 0, 0.0
@@ -69,15 +71,19 @@ class Side:
         if self.joined is None:
             raise self.error or GatewayError(Code.WRONG_STATE, "the task has been turned down")
 
-    def declare(self, secrets: Sequence[str]) -> None:
-        if self._joins or self._join is None:
-            raise GatewayError(Code.WRONG_STATE, "`secrets` must come with the first `accept`")
-        self._join = msgspec.structs.replace(self._join, secrets=list(secrets))
+    async def declare(self, secrets: Sequence[str]) -> None:
+        """Join with these values too, again if need be."""
+        self.check()
+        if self._join:
+            declared = [*self._join.secrets, *secrets]
+            self._join, self._line = msgspec.structs.replace(self._join, secrets=declared), None
+            if self.joined:
+                await self.link.retry(self._sync)
 
     async def send(self, text: str, channel: str | None) -> None:
         if not isinstance(text, str):
             raise TypeError(f"a stream's text must be str, not {type(text).__name__}")
-        self._check_writable()
+        self._check_writable(channel)
         room = (self.link.hello.limits.frame_bytes - _FRAME_RESERVE) // _MAX_BYTES_PER_CHAR
         step = max(1, min(room, _MAX_CHUNK_CHARS))
         for start in range(0, len(text), step):
@@ -87,9 +93,11 @@ class Side:
     async def end(self, channel: str | None) -> None:
         outbound = self._outbound
         if channel:
-            self._check_writable()
-            outbound.unsent.append(outbound.end_frame(channel))
-            await self.link.retry(self._sync)
+            if channel not in outbound.ended_channels:
+                self._check_writable(channel)
+                outbound.ended_channels.add(channel)
+                outbound.unsent.append(outbound.end_frame(channel))
+                await self.link.retry(self._sync)
         elif not outbound.is_sealed:
             outbound.is_ending = True
             try:
@@ -147,7 +155,8 @@ class Side:
             if error.code not in (Code.WRONG_STATE, *_LOST):  # Else it has ended already.
                 raise
 
-    async def fail(self, message: str) -> None:
+    async def fail(self, reason: object) -> None:
+        message = str(reason)
         if len(message) > _MAX_MESSAGE_CHARS:
             # At a space, since half of a credential might not be recognised as one.
             message = message[:_MAX_MESSAGE_CHARS].rpartition(" ")[0] + " …"
@@ -173,6 +182,15 @@ class Side:
             else:
                 inbound.arrived.clear()
                 await inbound.arrived.wait()
+
+    def repeats(self, join: requests.Open) -> bool:
+        return self._join == join
+
+    def hand_back(self, request: requests.Refuse | requests.Fail) -> None:
+        """Leave at once, where there is no waiting for an answer."""
+        if not self.over.is_set():
+            self.link.notify(request)
+            self.lose(GatewayError(Code.SUPERSEDED, "the task was given up"))
 
     def check(self) -> None:
         """Raise if the handoff has ended badly, or this side is out of it."""
@@ -279,7 +297,7 @@ class Side:
         try:
             if self.joined is None:
                 self._joins += 1
-                is_first = self._joins == 1
+                is_first = self._joins == 1 and not self.may_have_joined
                 await self._send_join(line, self._inbound.follow if is_first else None)
                 if not is_first:  # An earlier try may have got through unanswered.
                     await self._resume(line)
@@ -324,10 +342,12 @@ class Side:
             checksum=self._inbound.checksum if verify else None,
         )
 
-    def _check_writable(self) -> None:
+    def _check_writable(self, channel: str | None) -> None:
         self.check()
         if self.outcome is None and self._outbound.is_ending:
             raise GatewayError(Code.WRONG_STATE, "the stream has ended")
+        if channel in self._outbound.ended_channels:
+            raise GatewayError(Code.WRONG_STATE, "the channel has ended")
 
 
 async def _each(source: Source) -> AsyncIterator[Any]:

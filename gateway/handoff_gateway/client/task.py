@@ -41,8 +41,8 @@ class Task(Delegator):
         self.on_risk = offer.on_risk
         self.traceparent = offer.traceparent
         self.pointer = offer.pointer
-        self.data: Any = None  # Both are there once the task is accepted.
-        self.history: list[Turn] = []
+        self._data: Any = None
+        self._history: list[Turn] = []
         self._agent = agent
         self._side = side
         self._lease_s = offer.lease_s
@@ -52,19 +52,32 @@ class Task(Delegator):
     def __repr__(self) -> str:
         return f"<Task {self.id} from {self.sender}>"
 
+    @property
+    def data(self) -> Any:
+        if self.mode != "stream" and not self._loaded:
+            raise AttributeError("`data` is there after `await task.accept()`")
+        return self._data
+
+    @property
+    def history(self) -> list[Turn]:
+        """The earlier turns of the task's thread."""
+        if self.thread and not self._loaded:
+            raise AttributeError("`history` is there after `await task.accept()`")
+        return self._history
+
     async def accept(self, *, secrets: Sequence[str] = ()) -> None:
         """Take the task on. `secrets` are values that must not get into the reply or result."""
         if secrets:
-            self._side.declare(secrets)
+            await self._side.declare(secrets)
         await self._side.join()
         if not self._loaded:
             accepted: events.Accepted = self._side.joined
             if accepted.pointer:
                 get = requests.Get(key=accepted.pointer, version=accepted.version)
-                self.pointer, self.data = accepted.pointer, (await self._side.link.call(get)).value
+                self.pointer, self._data = accepted.pointer, (await self._side.link.call(get)).value
             elif self.mode == "push":
-                self.data = accepted.data
-            self.history, self._loaded = accepted.history, True
+                self._data = accepted.data
+            self._history, self._loaded = accepted.history, True
 
     async def text(self) -> AsyncIterator[str]:
         """The request's default channel as it arrives, and after a cutover the rest."""

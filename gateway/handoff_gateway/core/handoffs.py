@@ -192,10 +192,11 @@ class Handoffs:
     async def _accepted(self, handoff: Handoff, next_seq: int) -> events.Accepted:
         envelope, request = handoff.envelope, handoff.request
         delivery: dict[str, Any] = {}
-        if envelope.mode == "push" and not request.cut_by:
-            delivery = {"data": await self._value(handoff, False)}
-        elif envelope.mode != "stream":
+        if envelope.mode != "stream":
             delivery = {"pointer": handoff.pointer(), "version": request.version}
+        inline = envelope.mode == "push" and not request.cut_by
+        if inline and (entry := await self._gateway.board.read(handoff.pointer(), request.version)):
+            delivery = {"data": entry.value}
         history = await self._history(handoff) if envelope.thread else []
         return events.Accepted(id=handoff.id, next_seq=next_seq, history=history, **delivery)
 

@@ -138,8 +138,9 @@ def _listed_by_age(handoff: Handoff) -> list[str]:
 
 def _granted(handoff: Handoff) -> list[tuple[str, str]]:
     found = []
-    if callee := handoff.callee:
-        found += [(callee, key) for key in handoff.envelope.keys]
+    if (callee := handoff.callee) and handoff.state is not State.REFUSED:
+        if handoff.state in (State.ACCEPTED, State.COMPLETED):
+            found += [(callee, key) for key in handoff.envelope.keys]
         if not handoff.request.in_review:
             found.append((callee, handoff.pointer()))
     if handoff.reply and not handoff.reply.in_review:

@@ -61,7 +61,7 @@ class Live:
         self.logs = logs  # Like `writers`, indexed by `reply`.
         self.writers: dict[bool, Writer] = {}
         self.watchers: list[Callable[[], None]] = []
-        self.known: Scanner | None = None  # Holds the values that were found or declared.
+        self.known: dict[bool, Scanner] = {}  # Each direction's found and declared values.
         self.reply_secrets: dict[int, Sequence[str]] = {}  # Declared by each attempt's callee.
         self.reply_in_doubt = False  # A chunk was rejected before the reply had a writer.
         self.lock = asyncio.Lock()
@@ -73,7 +73,9 @@ class Live:
         for reply in (True, False):
             if (writer := self.writers.get(reply)) and writer.scanner.finding_count:
                 return writer.scanner
-        return self.known
+            if reply in self.known:
+                return self.known[reply]
+        return None
 
     def align_writers(self) -> None:
         """Hand each writer to its present owner, or retire it."""
@@ -99,7 +101,7 @@ class Live:
         writer = self.writers.pop(reply)
         writer.retire()
         if writer.scanner.finding_count:
-            self.known = writer.scanner.fork()
+            self.known[reply] = writer.scanner.fork()
 
 
 class Ledger:
@@ -250,8 +252,12 @@ class Ledger:
     def _adopt(self, live: Live, handoff: Handoff, version: int) -> None:
         if version > live.version:
             live.handoff, live.version = handoff, version
+            writers = dict(live.writers)
             live.align_writers()
             self.keep(live)
+            if handoff.verdict:
+                for reply, writer in writers.items():
+                    self._gateway.streams.revise_unsealed(live, reply, writer)
             for watcher in tuple(live.watchers):
                 watcher()
 

@@ -129,6 +129,8 @@ class Offers:
             handoff = lifecycle.take(handoff, peer, taker.lease_s, gateway.clock())
             if contract and (refusal := contracts.breach(contract, handoff, load=0)):
                 taken = False
+                if refusal.kind == "policy":  # Another worker may well serve this caller.
+                    refusal = msgspec.structs.replace(refusal, disposition="retryable")
                 return lifecycle.refuse(handoff, refusal, gateway.clock())
             return handoff
 

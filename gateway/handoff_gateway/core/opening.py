@@ -56,7 +56,6 @@ class Opener:
         created_at = self._last_created_at = max(
             self._gateway.clock(), self._last_created_at + 2e-6
         )
-        self._check(request)
         intake = await self._scan(request)
 
         async def attempt() -> Opening:
@@ -66,7 +65,9 @@ class Opener:
 
         opening = await swap(attempt)
         if request.secrets or intake.findings:
-            opening.live.known = opening.live.known or intake.scanner.fork()
+            if writer := opening.live.writers.get(False):  # A repeat may declare more.
+                self._gateway.screen.declare(writer.scanner, request.secrets)
+            opening.live.known[False] = (writer or intake).scanner.fork()
             self._ledger.keep(opening.live)
         return opening
 
@@ -80,6 +81,9 @@ class Opener:
             screen.check("`thread`", request.thread, names.LABEL)
         for key in request.keys:
             screen.check("each of `keys`", key, names.KEY)
+        labels = [request.id, request.to, request.parent or "", request.thread or "", *request.keys]
+        if any(secret.strip() in label for secret in request.secrets for label in labels):
+            raise GatewayError(Code.BAD_NAME, "an id, name or key holds one of the `secrets`")
         if request.traceparent is not None and not _TRACEPARENT.fullmatch(request.traceparent):
             raise GatewayError(Code.BAD_REQUEST, "`traceparent` is not in the W3C format")
         if len(request.summary.split(maxsplit=MAX_SUMMARY_WORDS)) > MAX_SUMMARY_WORDS:
@@ -90,8 +94,10 @@ class Opener:
 
     async def _scan(self, request: requests.Open) -> _Intake:
         screen, limit = self._gateway.screen, self._gateway.config.limits.envelope_bytes
+        scanner = screen.scanner(request.secrets)
+        self._check(request)
         free_text = [getattr(request, name) for name in _FREE_TEXT]
-        head = await screen.scan(free_text, screen.scanner(request.secrets))
+        head = await screen.scan(free_text, scanner)
         if len(head.json) > limit:
             message = f"an envelope holds up to {limit} bytes; move the bulk to `data`"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
@@ -174,20 +180,28 @@ class Opener:
             handoff = lifecycle.with_stream(handoff, False, scanner=name)
         else:
             # `data` is a request that arrives whole: stored, and sealed, from the start.
-            version, changes = await gateway.board.plan_write(
-                handoff.pointer(), data.json, handoff.sender, handoff=handoff.id
-            )
+            version, size, changes = await self._place(handoff, data)
             cut = handoff.on_risk != "redact" and gateway.screen.is_risky(data.findings)
             handoff = lifecycle.with_stream(
                 handoff,
                 False,
                 length=0,
                 version=version,
-                size=len(data.json),
+                size=size,
                 cut_by=tuple(dict.fromkeys(each.rule for each in data.findings)) if cut else (),
                 in_review=cut and handoff.on_risk == "review",
             )
         return (await gateway.routing.dispatch(handoff, target))._replace(changes=changes)
+
+    async def _place(self, handoff: Handoff, data: Screened) -> tuple[int, int, list[Change]]:
+        """The version and size of the data's entry, and the changes that write it."""
+        board, key = self._gateway.board, handoff.pointer()
+        if data.json == b"null" and (entry := await board.read(key)):
+            return entry.version, len(entry.value), []  # The caller has put it there itself.
+        version, changes = await board.plan_write(
+            key, data.json, handoff.sender, handoff=handoff.id
+        )
+        return version, len(data.json), changes
 
     async def _commit(self, proposal: Proposal) -> Live:
         handoff = proposal.handoff

@@ -138,6 +138,7 @@ def _describe_stream(handoff: Handoff, reply: bool) -> events.StreamInfo:
     return events.StreamInfo(
         pointer=handoff.pointer(reply),
         sealed=stream.sealed,
+        version=stream.version or None,
         cut_by=list(stream.cut_by),
         in_review=stream.in_review,
     )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-_MAY_BE_CHUNK = re.compile(rb'"chunk"|"text"')
+_MAY_BE_CHUNK = re.compile(rb"""["'](chunk|text)["']""")
 _ID = re.compile(rb'"id"\s{0,8}:\s{0,8}"([A-Za-z0-9_-]{1,64})"')
 
 

@@ -42,12 +42,18 @@ class Screen:
     def is_clean(self, text: str, grammar: re.Pattern[str]) -> bool:
         return bool(grammar.fullmatch(text)) and self._redactor.redact(text) == text
 
-    def check(self, what: str, text: str, grammar: re.Pattern[str] = names.NAME) -> str:
+    def check(
+        self,
+        what: str,
+        text: str,
+        grammar: re.Pattern[str] = names.NAME,
+        knowing: Scanner | None = None,
+    ) -> str:
         """A name is stored and shown as it is, so one that holds a secret is refused."""
         code = Code.BAD_KEY if grammar in (names.KEY, names.KEY_PREFIX) else Code.BAD_NAME
         if not grammar.fullmatch(text):
             raise GatewayError(code, f"{what} must be {names.GRAMMAR[grammar]}")
-        if not self.is_clean(text, grammar):
+        if (knowing.fork() if knowing else self._redactor).redact(text) != text:
             raise GatewayError(code, f"{what} holds what looks like a credential; choose another")
         return text
 

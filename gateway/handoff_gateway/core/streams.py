@@ -156,6 +156,30 @@ class Streams:
                 writer.write_backlog()
                 await asyncio.sleep(0)
 
+    def revise_unsealed(self, live: Live, reply: bool, writer: Writer) -> None:
+        """Give the log of a stream that will never be sealed the hindsight of its findings."""
+        stream, gateway, log = live.handoff.stream(reply), self._gateway, writer.log
+        if not writer.scanner.finding_count or not stream or stream.sealed:
+            return
+        scanner = writer.scanner.fork()
+
+        async def revise() -> None:
+            await log.flush()
+            entries = await log.entries()
+            sealed = await gateway.background.offload(
+                sealing.seal, scanner, entries, {}, [], {}, size=writer.size
+            )
+
+            async def propose(handoff: Handoff) -> Proposal:
+                if sealed.revised_log is None:
+                    return Proposal(handoff)
+                revised = lifecycle.with_stream(handoff, reply, revised=True)
+                return Proposal(revised, [Rewrite(log.name, sealed.revised_log)])
+
+            await self._ledger.transact(live, propose)
+
+        gateway.upkeep.persist(revise)
+
     def reply_scanner(self, live: Live) -> Scanner:
         """The scanner for what the callee says, which must know the values that it declared."""
         attempt = live.handoff.attempt

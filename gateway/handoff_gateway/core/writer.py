@@ -221,7 +221,8 @@ class Writer:
     def _open_channel(self, channel: str) -> None:
         if len(self._channels) > (limit := self._limits.channels):
             raise GatewayError(Code.TOO_MANY_CHANNELS, f"a stream has up to {limit} channels")
-        self._channels[self._screen.check("`channel`", channel, names.LABEL)] = True
+        self._screen.check("`channel`", channel, names.LABEL, knowing=self.scanner)
+        self._channels[channel] = True
 
     def _join_surrogates(self, text: str, channel: str) -> str:
         text = self._halves.pop(channel, "") + text

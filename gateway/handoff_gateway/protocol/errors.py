@@ -71,11 +71,11 @@ class GatewayError(Exception):
     """The gateway turned a request down. `code` is stable; the message says what to do."""
 
     def __init__(self, code: str, message: str, retryable: bool | None = None) -> None:
-        super().__init__(code, message, retryable)
-        self.code = code
-        self.message = message
         if retryable is None:
             retryable = isinstance(code, Code) and code.retryable
+        super().__init__(str(code), message, retryable)
+        self.code = str(code)
+        self.message = message
         self.retryable = retryable
 
     def __str__(self) -> str:

@@ -135,6 +135,7 @@ class AttemptInfo(Struct, frozen=True, kw_only=True):
 class StreamInfo(Struct, frozen=True, kw_only=True):
     pointer: str
     sealed: bool
+    version: int | None  # Of the sealed entry; its author can write later ones.
     cut_by: list[str]
     in_review: bool
 
