@@ -86,14 +86,15 @@ def _escapes(source: str) -> Iterator[tuple[int, int]]:
 class View:
     """The recent input of one channel, with its escapes resolved."""
 
-    __slots__ = ("_inputs", "_places", "_unfinished", "received", "text")
+    __slots__ = ("_inputs", "_invisible", "_places", "_unfinished", "received", "text")
 
     def __init__(self, context: str = "") -> None:
         self.text = context
         self.received = 0
         self._unfinished = ""
+        self._invisible = 0  # How many in a row came last.
         # `text[_places[i]]` comes from input position `_inputs[i]`, and so on in step until the
-        # next entry. Invisible input gives one place several entries.
+        # next entry. Invisible input gives one place two entries.
         self._places = [len(context)]
         self._inputs = [0]
 
@@ -118,12 +119,17 @@ class View:
                 break
             length += start - done
             meaning = _meaning(source[start:end])
+            if meaning or places[-1] != length:
+                self._invisible = 0
             if not meaning:
-                if places[-1] != length:
+                self._invisible += 1
+                if self._invisible > _MAX_INVISIBLE:
+                    meaning, self._invisible = " ", 0
+                elif self._invisible > 1:
+                    del places[-1], inputs[-1]  # Only the two ends of a run matter.
+                elif places[-1] != length:
                     places.append(length)
                     inputs.append(offset + start)
-                elif len(places) > _MAX_INVISIBLE and places[-_MAX_INVISIBLE - 1] == length:
-                    meaning = " "
             parts += source[done:start], meaning
             length += len(meaning)
             places.append(length)

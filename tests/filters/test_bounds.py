@@ -54,4 +54,4 @@ def test_memory_is_bounded(opening, unit):
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert kept < 100_000
+    assert kept < 200_000

@@ -42,7 +42,8 @@ def test_long_key_is_swallowed_one_character_at_a_time():
 
 
 @pytest.mark.parametrize(
-    "inside", ["\x1b[1;35m", "\u200b", "\\u001b[0m", "\\u200b", "\\u0041", "%41"]
+    "inside",
+    ["\x1b[1;35m", "\u200b", "\\u001b[0m", "\\u200b", "\u200b\x1b[0m" * 16, "\\u0041", "%41"],
 )
 def test_escape_inside_a_token(inside):
     assert at_every_cut(f"a {TOKEN[:15]}{inside}{TOKEN[15:]} b") == f"a {GITHUB_MARKER} b"
