@@ -95,6 +95,8 @@ class TestWholeRun:
 
 async def test_a_running_gateway_is_measured_and_left_with_no_open_handoff(bench, gateway):
     token = await gateway.token("bench")
+    interrupted = await gateway.wire("bench", "/v1/ws?offers=claimed")
+    await interrupted.ask("open", id="bench-old", to="bench", summary="From an earlier run")
     arguments = "--url", gateway.url, "--token", token, "--json"
     done = await asyncio.to_thread(bench, *arguments, "--suite=transport", "--suite=memory")
 
@@ -103,7 +105,17 @@ async def test_a_running_gateway_is_measured_and_left_with_no_open_handoff(bench
     assert "--url" in done.report["suites"]["memory"]["skipped"]
     assert token not in done.stdout + done.stderr
     listing = await (await (await gateway.http("operator")).get("/v1/handoffs")).json()
-    assert {handoff["state"] for handoff in listing["handoffs"]} == {"completed"}
+    assert {handoff["state"] for handoff in listing["handoffs"]} == {"completed", "cancelled"}
+
+
+async def test_an_agents_real_work_is_not_taken(bench, gateway):
+    sender, token = await gateway.wire("sender"), await gateway.token("writer")
+    await sender.ask("open", id="real", to="writer", summary="Draft the post")
+    done = await asyncio.to_thread(bench, "--url", gateway.url, "--token", token, "--suite=modes")
+
+    assert done.returncode == 1
+    assert "real work waiting" in done.stdout
+    assert (await sender.ask("inspect", id="real"))["state"] == "offered"
 
 
 async def test_a_gateway_that_wants_a_token_says_so(bench, gateway):

@@ -8,11 +8,13 @@ from handoff_bench.load.wire import Endpoint, WebSocket
 
 # An open gateway takes the name from the query, and any other from the token.
 _PATH = "/v1/ws?offers=claimed&agent=bench"
-_PREFIX = "bench-"
+_ANY_RUN = "bench-"
+_THIS_RUN = f"{_ANY_RUN}{secrets.token_hex(4)}"
+_TIMEOUT_S = 7 * 86400  # Longer than any round or soak.
 
 
 def new_id() -> str:
-    return f"{_PREFIX}{secrets.token_hex(8)}"
+    return f"{_THIS_RUN}{secrets.token_hex(6)}"
 
 
 def check_access(gateway: Endpoint) -> None:
@@ -29,12 +31,15 @@ class Agent(WebSocket):
         return agent
 
     def open(self, handoff_id: str, **fields: Any) -> None:
-        self.send("open", id=handoff_id, **{"to": self.name, "summary": "Benchmark", **fields})
+        defaults = {"to": self.name, "summary": "Benchmark", "timeout_s": _TIMEOUT_S}
+        self.send("open", id=handoff_id, **defaults | fields)
 
     def accept_offer(self) -> dict[str, Any]:
-        offer = self.until("offer")
-        if not offer["id"].startswith(_PREFIX):
-            raise BenchError("this agent has real work waiting; give the benchmark its own agent")
+        while not (offer := self.until("offer"))["id"].startswith(_THIS_RUN):
+            if not offer["id"].startswith(_ANY_RUN) or offer["from"] != self.name:
+                raise BenchError("this agent has real work waiting; give the benchmark its own")
+            self.send("cancel", id=offer["id"])  # An interrupted run left it.
+            self.send("claim")
         self.send("accept", id=offer["id"])
         return offer
 

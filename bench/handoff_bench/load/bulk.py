@@ -19,7 +19,6 @@ from handoff_bench.processes import resident_bytes
 _QUEUE = "bench"
 _IN_FLIGHT = 200
 _LARGE_CHUNK = 64 * 1024
-_DAY_S = 86400
 _SOAK_TICK_S = 0.02
 _SOAK_SAMPLES = 120
 
@@ -30,11 +29,11 @@ def _pair(gateway: Endpoint) -> Iterator[tuple[Agent, Agent]]:
         yield caller, callee
 
 
-def _start(caller: Agent, callee: Agent, count: int = 1, timeout_s: float = _DAY_S) -> list[str]:
+def _start(caller: Agent, callee: Agent, count: int = 1) -> list[str]:
     ids = [new_id() for _ in range(count)]
     for handoff_id in ids:
         callee.send("claim")
-        caller.open(handoff_id, on_risk="redact", timeout_s=timeout_s)
+        caller.open(handoff_id, on_risk="redact")
     for _ in ids:
         caller.until("opened")
     accepted = 0
@@ -132,7 +131,7 @@ def fill_queue(gateway: Endpoint, count: int) -> list[str]:
         with closing(Agent.connect(gateway)) as caller:
             ids = [new_id() for _ in range(min(10 * _IN_FLIGHT, count - done))]
             for number, each in enumerate(ids):
-                caller.open(each, to=_QUEUE, mode="pull", data={"n": number}, timeout_s=_DAY_S)
+                caller.open(each, to=_QUEUE, mode="pull", data={"n": number})
                 if number >= _IN_FLIGHT:
                     caller.until("opened")
             for _ in ids[:_IN_FLIGHT]:
@@ -164,7 +163,7 @@ def soak(
 ) -> list[tuple[float, int]]:
     """Write to a reader that stays connected and never reads. Gives times and resident bytes."""
     with _pair(gateway) as (caller, callee):
-        (handoff_id,) = _start(caller, callee, timeout_s=seconds + _DAY_S)
+        (handoff_id,) = _start(caller, callee)
         numbered, sent = enumerate(cycle(tokens), 1), 0
         samples: list[tuple[float, int]] = []
         began = time.monotonic()
