@@ -116,7 +116,8 @@ def _quoted(value: Value) -> bool:
 
 def _is_code(value: Value) -> bool:
     """Whether the value is an expression, a path or an option."""
-    if re.match(_LOCATION, value.text):
+    entity = value.after == ";" and re.search(r"&[a-z]{2,6}$", value.text)
+    if entity or re.match(_LOCATION, value.text):
         return True
     code = (
         None
@@ -143,7 +144,8 @@ def _symbol(value: Value) -> bool:
     declared = not _quoted(value) and not _assigned(value)
     return declared and bool(
         re.match(
-            r"[*&]+([a-z_]{3}|[)#])|\[.*\]\(|[A-Z]+(_[A-Z\d]+){2}|\w+_[a-z]{3,}(_|\b)", value.text
+            r"[*&]+([a-z_]{3}|[)#])|\(\w+$|\[.*\]\(|[A-Z]+(_[A-Z\d]+){2}|\w+_[a-z]{3,}(_|\b)",
+            value.text,
         )
     )
 
