@@ -1,6 +1,6 @@
 """Stream tokens between AI agents, with credentials redacted mid-stream.
 
-The names here are the SDK. Every other module of this package is private.
+The names here are the SDK. `sync` and `integrations` are public too; every other module is private.
 """
 
 from typing import TYPE_CHECKING

@@ -274,3 +274,23 @@ async def test_the_best_bid_within_the_deadline_wins(start_pair):
         await agent.register(bid=lambda call, score=score: seen.append(call.summary) or score)
     assert await (await send(pair.near, "job")).result() == "high"
     assert seen == ["Do it"] * 3
+
+
+async def test_a_schema_that_would_never_finish_is_stopped(gateway, monkeypatch):
+    monkeypatch.setattr("handoff_gateway.core.schemas._PATIENCE_S", 1.0)
+    agent = await gateway.agent("a")
+    doubling = {"properties": {"x": {"allOf": [{"$ref": "#"}, {"$ref": "#"}]}}}
+    await agent.register(contract=Contract(params_schema=doubling))
+    deep = json.loads('{"x":' * 50 + "1" + "}" * 50)
+    with pytest.raises(Refused, match="takes over 1 seconds"):
+        await (await send(gateway, "a", params=deep)).result()
+    assert await history(await send(gateway, "a", params={"x": {}})) == [("a", None)]
+
+
+async def test_an_agents_floor_holds_on_any_route_to_it(start_gateway):
+    routes = {"guarded": {"risk_floor": "block"}, "side-door": {"to": "guarded", "fallback": []}}
+    gateway = await start_gateway(routes=routes)
+    await gateway.serve("guarded", answers("done"))
+    with pytest.raises(Refused, match="set `on_risk` to block"):
+        await (await send(gateway, "side-door")).result()
+    assert await (await send(gateway, "side-door", on_risk="block")).result() == "done"

@@ -310,3 +310,17 @@ async def test_a_handler_that_is_cancelled_from_within_fails_its_task(gateway):
     await gateway.serve("writer", handler)
     with pytest.raises(Failed, match="without an answer"):
         await (await gateway.agent("researcher")).run_subtask("writer", "Draft")
+
+
+async def test_an_offer_that_nobody_waits_for_any_more_goes_to_another_connection(gateway):
+    first, caller = await gateway.agent("writer"), await gateway.agent("researcher")
+    waiting = asyncio.create_task(anext(first.inbox()))
+    await asyncio.sleep(0)
+    mailbox = first._mailboxes[None]
+    put = mailbox.put
+    mailbox.put = lambda task: (waiting.cancel(), put(task))
+    handoff = await caller.hand_off("writer", "Draft", stream="text")
+    await asyncio.wait([waiting])
+    await gateway.serve("writer", echo)
+    assert await handoff.result() == "echoed"
+    assert len((await handoff.info()).attempts) == 1

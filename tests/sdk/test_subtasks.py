@@ -23,10 +23,16 @@ async def test_results_come_in_order_and_a_failure_loses_no_other(gateway, paral
     boss, live, params = await gateway.agent("boss"), {}, [{"n": n} for n in range(4)]
     subtasks = [Subtask("worker", "Square", params=each) for each in params]
     results = await boss.run_subtasks(
-        [*subtasks, Subtask("nobody", "Square")], parallel=parallel, on_text=live.__setitem__
+        [*subtasks, Subtask("nobody", "Square"), Subtask("worker", "Square", data=object())],
+        parallel=parallel,
+        on_text=live.__setitem__,
     )
-    assert [each.result for each in results] == [0, 1, None, 9, None]
-    assert [type(each.error) for each in results if not each.ok] == [Failed, GatewayError]
+    assert [each.result for each in results] == [0, 1, None, 9, None, None]
+    assert [type(each.error) for each in results if not each.ok] == [
+        Failed,
+        GatewayError,
+        TypeError,
+    ]
     assert live == {0: "squaring 0", 1: "squaring 1", 3: "squaring 3"}
     assert params == [{"n": n} for n in range(4)]
 

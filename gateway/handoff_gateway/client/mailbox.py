@@ -1,12 +1,15 @@
 """Offers from one inbox or queue. One is claimed for each waiter, so a busy agent hoards none."""
 
 import asyncio
+import weakref
 from collections import deque
 
 from handoff_gateway.client.link import Link
 from handoff_gateway.client.task import Task
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.errors import GatewayError
+
+_UNWANTED_S = 0.5  # Long enough for a program that polls to come by again.
 
 
 class Mailbox:
@@ -43,6 +46,13 @@ class Mailbox:
         self._claimed = max(0, self._claimed - 1)
         self._tasks.append(task)
         self._changed.set()
+        asyncio.get_running_loop().call_later(_UNWANTED_S, self._give_back, weakref.ref(task))
+
+    def _give_back(self, offered: "weakref.ref[Task]") -> None:
+        """An offer can cross with the end of the wait for it, and is then another's to take."""
+        if (task := offered()) and task in self._tasks:
+            self._tasks.remove(task)
+            task._side.hand_back(requests.Unclaim(id=task.id))
 
     def reset(self) -> None:
         """The connection has gone, and its claims with it."""

@@ -48,8 +48,7 @@ async def _handle(handler: Handler, task: Task) -> None:
     current_task.set(task)
     side = task._side
     try:
-        if task.mode != "stream" or task.keys or task.thread:
-            await task.accept()  # The handler will expect `data`, the grants and `history`.
+        await task.accept()  # A mere offer has no `data`, and would not survive a reconnect.
         result = await handler(task)
         if not side.over.is_set():
             await task.complete(result)

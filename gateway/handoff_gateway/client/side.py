@@ -186,7 +186,7 @@ class Side:
     def repeats(self, join: requests.Open) -> bool:
         return self._join == join
 
-    def hand_back(self, request: requests.Refuse | requests.Fail) -> None:
+    def hand_back(self, request: requests.Request) -> None:
         """Leave at once, where there is no waiting for an answer."""
         if not self.over.is_set():
             self.link.notify(request)

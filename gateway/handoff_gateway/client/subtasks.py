@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from handoff_gateway.client.delegation import Delegator, Options
 
 _CANCEL_S = 5.0
+_FAILURES = (HandoffError, GatewayError)
 
 
 class Subtask:
@@ -37,7 +38,7 @@ class SubtaskResult:
     to: str
     result: Any
     text: str  # The reply, as far as it got.
-    error: HandoffError | GatewayError | None = None
+    error: Exception | None = None
 
     @property
     def ok(self) -> bool:
@@ -52,6 +53,7 @@ async def run_one(
     if stream is None and options.setdefault("mode", "push") == "stream":
         stream = ""  # Nobody else could end it.
     parts: list[str] = []
+    handoff = None
     try:
         handoff = await parent.hand_off(subtask.to, subtask.summary, stream=stream, **options)
         async for text in handoff.reply():
@@ -59,9 +61,9 @@ async def run_one(
             if on_text and inspect.isawaitable(shown := on_text(text)):
                 await shown
         result = await handoff.result()
-    except (HandoffError, GatewayError) as error:
-        return SubtaskResult(options["id"], subtask.to, None, "".join(parts), error)
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, Exception) and (handoff is None or isinstance(error, _FAILURES)):
+            return SubtaskResult(options["id"], subtask.to, None, "".join(parts), error)
         # By id, as the gateway may have opened it without this having heard yet.
         agent, _ = parent._parentage()
         with suppress(GatewayError, TimeoutError):

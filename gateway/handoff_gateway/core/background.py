@@ -1,6 +1,7 @@
 """Work that runs beside the requests: tasks on the loop, and scanning off it."""
 
 import asyncio
+import faulthandler
 import logging
 import multiprocessing
 import os
@@ -8,6 +9,8 @@ import signal
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
 from handoff_gateway.diagnostics import log_exception
@@ -28,6 +31,8 @@ class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._pool: ProcessPoolExecutor | None = None
+        self._cell: ProcessPoolExecutor | None = None
+        self._cell_lock = asyncio.Lock()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run work that nobody awaits. If the store fails it, upkeep does it again later."""
@@ -46,24 +51,46 @@ class Background:
         """Run a scan of `size` characters off the loop. Function and arguments must pickle."""
         if size < _PROCESS_FROM:
             return await asyncio.to_thread(work, *args)
-        pool = self._pool = self._pool or ProcessPoolExecutor(
-            max(1, min(4, (os.cpu_count() or 1) // 2)),
-            multiprocessing.get_context("spawn"),
-            _become_worker,
-        )
+        pool = self._pool = self._pool or _new_pool(max(1, min(4, (os.cpu_count() or 1) // 2)))
         try:
             return await asyncio.get_running_loop().run_in_executor(pool, work, *args)
         except BrokenExecutor:
             self._pool = None
             raise GatewayError(Code.OVERLOADED, "a scanning process died; try again") from None
 
+    async def contain(self, seconds: float, work: Callable[[*Args], T], *args: *Args) -> T:
+        """Run work that may never end in a process of its own, or raise `TimeoutError`."""
+        async with self._cell_lock:  # One at a time, so that a death has one cause.
+            cell = self._cell = self._cell or _new_pool(1)
+            try:
+                return await asyncio.wrap_future(
+                    cell.submit(_or_die, seconds, partial(work, *args))
+                )
+            except BrokenExecutor:
+                self._cell = None
+                raise TimeoutError from None
+
     async def close(self) -> None:
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
-        if self._pool:
-            await asyncio.to_thread(self._pool.shutdown, cancel_futures=True)
+        for pool in filter(None, (self._pool, self._cell)):
+            await asyncio.to_thread(pool.shutdown, cancel_futures=True)
+
+
+def _new_pool(workers: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _become_worker)
+
+
+def _or_die(seconds: float, work: Callable[[], T]) -> T:
+    # faulthandler's watchdog needs no interpreter lock, which native code may never let go of.
+    with Path(os.devnull).open("w") as nowhere:
+        faulthandler.dump_traceback_later(seconds, file=nowhere, exit=True)
+        try:
+            return work()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
 
 def _become_worker() -> None:

@@ -4,6 +4,7 @@ A key has a *head* record, which lists its versions and is what compare-and-set 
 record per version. A deleted key keeps its head for a while, so that a version is not reused.
 """
 
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -33,6 +34,7 @@ from handoff_gateway.store.contract import (
 
 _EXPIRIES = "expiries"
 _PAGE = 256
+_POSITION = re.compile(r"[0-9]{1,9}")
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -325,7 +327,7 @@ def _select(value: Any, field: str | list[str]) -> Any:
     for part in field.split("."):
         if isinstance(value, dict) and part in value:
             value = value[part]
-        elif isinstance(value, list) and part in map(str, range(len(value))):
+        elif isinstance(value, list) and _POSITION.fullmatch(part) and int(part) < len(value):
             value = value[int(part)]
         else:
             raise GatewayError(Code.NOT_FOUND, "the value has no such field")

@@ -1,39 +1,34 @@
 """Holding a handoff to its callee's contract. A breach is a refusal, like the callee's own."""
 
-from functools import lru_cache
 from typing import Any
-
-import jsonschema_rs
-import msgspec
 
 from handoff_gateway.core.permissions import matches_any
 from handoff_gateway.core.record import Handoff
+from handoff_gateway.core.schemas import Schemas
 from handoff_gateway.core.writer import over_budget
 from handoff_gateway.protocol.envelope import Contract, Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
 
-_MAX_EVIDENCE = 300
 
-
-def check_schemas(contract: Contract) -> None:
+async def check_schemas(schemas: Schemas, contract: Contract) -> None:
     for name in ("params_schema", "result_schema"):
-        if (schema := getattr(contract, name)) is not None:
-            try:
-                _validator(msgspec.json.encode(schema))
-            except (ValueError, jsonschema_rs.ReferencingError) as error:
-                raise GatewayError(
-                    Code.BAD_SCHEMA,
-                    f"`{name}` must be a JSON Schema with no remote `$ref`, and no lookaround or "
-                    f"backreference in a pattern: {_first_line(error)}",
-                ) from None
+        schema = getattr(contract, name)
+        if schema is not None and (flaw := await schemas.flaw(schema)):
+            raise GatewayError(
+                Code.BAD_SCHEMA,
+                f"`{name}` must be a JSON Schema with no remote `$ref`, and no lookaround or "
+                f"backreference in a pattern{flaw}",
+            )
 
 
-def breach(contract: Contract, handoff: Handoff, load: int) -> Refusal | None:
+async def breach(
+    schemas: Schemas, contract: Contract, handoff: Handoff, load: int
+) -> Refusal | None:
     envelope = handoff.envelope
     if contract.callers is not None and not matches_any(handoff.sender, contract.callers):
         evidence = f"the callee takes no work from {handoff.sender}"
         return Refusal("policy", evidence, "ask an agent that it does take work from")
-    if problem := _violation(contract.params_schema, envelope.params):
+    if problem := await schemas.violation(contract.params_schema, envelope.params):
         return Refusal("schema", f"params{problem}", "send params that match the callee's schema")
     if missing := [
         glob
@@ -50,37 +45,7 @@ def breach(contract: Contract, handoff: Handoff, load: int) -> Refusal | None:
     return None
 
 
-def result_breach(contract: Contract, result: Any) -> Refusal | None:
-    if problem := _violation(contract.result_schema, result):
+async def result_breach(schemas: Schemas, contract: Contract, result: Any) -> Refusal | None:
+    if problem := await schemas.violation(contract.result_schema, result):
         return Refusal("schema", f"result{problem}", "the callee has to mend its result")
     return None
-
-
-def _violation(schema: dict[str, Any] | None, value: Any) -> str | None:
-    if schema is None:
-        return None
-    try:
-        _validator(msgspec.json.encode(schema)).validate(value)
-    except jsonschema_rs.ValidationError as error:
-        path = "".join(f".{part}" for part in error.instance_path)
-        return f"{path}: {error.message}"[:_MAX_EVIDENCE]
-    return None
-
-
-@lru_cache(maxsize=256)
-def _validator(schema: bytes) -> jsonschema_rs.Validator:
-    # Schemas come from agents: no fetching, and a pattern engine that runs in linear time.
-    return jsonschema_rs.validator_for(
-        msgspec.json.decode(schema),
-        retriever=_refuse_to_fetch,
-        pattern_options=jsonschema_rs.RegexOptions(),
-        mask="the value",
-    )
-
-
-def _refuse_to_fetch(uri: str) -> Any:
-    raise ValueError("remote references are not fetched")
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0][:_MAX_EVIDENCE]

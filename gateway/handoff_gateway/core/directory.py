@@ -7,6 +7,7 @@ import msgspec
 
 from handoff_gateway.core import contracts, indexes
 from handoff_gateway.core.background import Background
+from handoff_gateway.core.schemas import Schemas
 from handoff_gateway.core.screen import Screen
 from handoff_gateway.core.swapping import swap
 from handoff_gateway.core.tokens import ACCOUNTS
@@ -42,7 +43,7 @@ class Directory:
             self._screen.check("a capability", capability, names.LABEL)
         profile = convert(screened.value, Profile)
         if profile.contract:
-            contracts.check_schemas(profile.contract)
+            await contracts.check_schemas(Schemas(self._background), profile.contract)
 
         async def attempt() -> None:
             key = f"profile/{agent}"

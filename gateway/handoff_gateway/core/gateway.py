@@ -26,6 +26,7 @@ from handoff_gateway.core.permissions import Permissions
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.record import Peer
 from handoff_gateway.core.routing import AskModel, Routing
+from handoff_gateway.core.schemas import Schemas
 from handoff_gateway.core.screen import Screen
 from handoff_gateway.core.streams import Streams
 from handoff_gateway.core.tokens import Tokens
@@ -77,6 +78,7 @@ class Gateway:
         self.background = Background()
         self.quotas = Quotas(config.limits)
         self.screen = Screen(redactor, config, self.background, self.observer)
+        self.schemas = Schemas(self.background)
         self.audit = Audit(self.store, clock)
         self.tokens = Tokens(self.store)
         self.permissions = Permissions(config, self.store)

@@ -105,7 +105,7 @@ class Handoffs:
         screened = await gateway.screen.scan(request.result, gateway.streams.reply_scanner(live))
         result = screened.value
         contract = await gateway.directory.contract(peer.agent)
-        refusal = contracts.result_breach(contract, result) if contract else None
+        refusal = contract and await contracts.result_breach(gateway.schemas, contract, result)
 
         def complete(handoff: Handoff) -> Handoff:
             lifecycle.accepted_attempt(handoff, peer, request.attempt)

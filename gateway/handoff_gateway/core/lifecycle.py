@@ -125,6 +125,14 @@ def take(handoff: Handoff, peer: Peer, lease_s: float | None, now: float) -> Han
     return _amend(handoff, owner=peer, lease_s=lease_s, lease_until=_later(now, lease_s))
 
 
+def give_back(handoff: Handoff, peer: Peer) -> Handoff:
+    """Undo `take` for an offer that its connection has not acted on. It counts as no attempt."""
+    attempt = handoff.attempt
+    if attempt is None or attempt.owner != peer or attempt.accepted_at is not None:
+        return handoff
+    return _amend(handoff, owner=None, lease_s=None, lease_until=None)
+
+
 def attempt_of(handoff: Handoff, peer: Peer, number: int | None, *, take_over: bool) -> Attempt:
     """The attempt under way, if `peer` owns it or may take it over."""
     direct = handoff.envelope.mode != "pull"

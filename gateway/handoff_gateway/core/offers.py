@@ -119,6 +119,9 @@ class Offers:
         # A queue's worker is known only now, so this is when its contract applies.
         pulled = live.handoff.envelope.mode == "pull"
         contract = await gateway.directory.contract(peer.agent) if pulled else None
+        refusal = contract and await contracts.breach(gateway.schemas, contract, live.handoff, 0)
+        if refusal and refusal.kind == "policy":  # Another worker may well serve this caller.
+            refusal = msgspec.structs.replace(refusal, disposition="retryable")
         taken = False
 
         def take(handoff: Handoff) -> Handoff:
@@ -127,12 +130,7 @@ class Offers:
             if not taken:
                 return handoff
             handoff = lifecycle.take(handoff, peer, taker.lease_s, gateway.clock())
-            if contract and (refusal := contracts.breach(contract, handoff, load=0)):
-                taken = False
-                if refusal.kind == "policy":  # Another worker may well serve this caller.
-                    refusal = msgspec.structs.replace(refusal, disposition="retryable")
-                return lifecycle.refuse(handoff, refusal, gateway.clock())
-            return handoff
+            return lifecycle.refuse(handoff, refusal, gateway.clock()) if refusal else handoff
 
         try:
             handoff = await gateway.ledger.update(live, take)
@@ -140,7 +138,11 @@ class Offers:
             # The commit may have gone through, with nobody to be told of the offer.
             gateway.upkeep.persist(lambda: self._put_back(live, peer))
             raise
-        return (live, offer_of(handoff)) if taken else None
+        return (live, offer_of(handoff)) if taken and not refusal else None
+
+    async def give_back(self, peer: Peer, handoff_id: str) -> None:
+        ledger = self._gateway.ledger
+        await ledger.update(await ledger.get(handoff_id), lambda h: lifecycle.give_back(h, peer))
 
     async def _put_back(self, live: Live, peer: Peer) -> None:
         gateway = self._gateway

@@ -13,7 +13,7 @@ from handoff_gateway.config.routes import Model, Queue, RiskChoice, Route, Step
 from handoff_gateway.core import contracts, indexes, lifecycle
 from handoff_gateway.core.ledger import Proposal
 from handoff_gateway.core.record import Handoff, Plan
-from handoff_gateway.protocol.envelope import AgentInfo, Envelope, OnRisk
+from handoff_gateway.protocol.envelope import AgentInfo, Envelope, OnRisk, Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
 
 if TYPE_CHECKING:
@@ -48,14 +48,26 @@ class Routing:
             raise GatewayError(Code.UNKNOWN_ROUTE, f"no agent or route is named {to}")
 
     def on_risk(self, envelope: Envelope) -> OnRisk:
-        sections = self._config.queues if envelope.mode == "pull" else self._config.routes
-        choice: RiskChoice = sections.get(envelope.to) or RiskChoice()
+        choice = self._risk_choice(envelope, envelope.to)
         floor = choice.risk_floor or self._config.risk.risk_floor
         if envelope.on_risk is None:
             return max(choice.on_risk or self._config.risk.on_risk, floor, key=_SEVERITY.index)
         if _SEVERITY.index(envelope.on_risk) < _SEVERITY.index(floor):
             raise GatewayError(Code.BELOW_RISK_FLOOR, f"`on_risk` must be {floor} or stricter here")
         return envelope.on_risk
+
+    def _risk_choice(self, envelope: Envelope, name: str) -> RiskChoice:
+        sections = self._config.queues if envelope.mode == "pull" else self._config.routes
+        return sections.get(name) or RiskChoice()
+
+    def _floor_breach(self, handoff: Handoff, target: str) -> Refusal | None:
+        """The action was fixed at `open`, and the way here may have been a milder route."""
+        for name in (handoff.route, target):
+            floor = self._risk_choice(handoff.envelope, name).risk_floor
+            if floor and _SEVERITY.index(handoff.on_risk) < _SEVERITY.index(floor):
+                evidence = f"{name} takes only handoffs whose `on_risk` is {floor} or stricter"
+                return Refusal("policy", evidence, f"set `on_risk` to {floor}", "retryable")
+        return None
 
     def plan(self, envelope: Envelope) -> Plan:
         if envelope.mode == "pull":
@@ -100,10 +112,12 @@ class Routing:
             return Proposal(begun)
         if target is None:
             return Proposal(lifecycle.give_up(begun, "no_candidate", "the route found nobody", now))
+        if refusal := self._floor_breach(handoff, target):
+            return Proposal(lifecycle.refuse(begun, refusal, now))
         if contract is None:
             return Proposal(begun)
         (load,) = await gateway.store.count(indexes.load(target))
-        if refusal := contracts.breach(contract, begun, load):
+        if refusal := await contracts.breach(gateway.schemas, contract, begun, load):
             return Proposal(lifecycle.refuse(begun, refusal, now))
         limits = {indexes.load(target): contract.concurrency} if contract.concurrency else {}
         return Proposal(begun, limits=limits)

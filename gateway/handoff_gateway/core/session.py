@@ -200,6 +200,9 @@ class Session:
                     feed.pause(request.reply)
                     feed.sync()
                 self._answer(request, None)
+            case requests.Unclaim(id=str(handoff_id)):
+                await gateway.offers.give_back(peer, handoff_id)
+                self._answer(request, None)
             case requests.Claim() | requests.Unclaim() | requests.Watch() | requests.Unwatch():
                 self._subscribe(request)
                 self._answer(request, None)

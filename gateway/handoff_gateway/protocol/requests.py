@@ -98,6 +98,7 @@ class Claim(_Request, frozen=True, kw_only=True, tag="claim"):
 
 class Unclaim(_Request, frozen=True, kw_only=True, tag="unclaim"):
     queue: str | None = None
+    id: str | None = None  # An offer to give back, in place of the claims to withdraw.
 
 
 class Register(Profile, frozen=True, kw_only=True, tag="register"):
