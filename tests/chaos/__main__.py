@@ -10,8 +10,8 @@ from pathlib import Path
 
 import click
 
+from tests.chaos.bugs import BUGS
 from tests.chaos.checker import check
-from tests.chaos.planted.bugs import BUGS
 from tests.chaos.run import run
 
 _SHOWN = 20

@@ -3,12 +3,11 @@
 import asyncio
 import signal
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 
 import aiohttp
 
+from tests.chaos.node import Node
 from tests.chaos.proxy import Proxy
-from tests.support.process import GatewayProcess
 from tests.support.redis import RedisServer
 from tests.support.secrets import random_text
 
@@ -17,6 +16,7 @@ OPERATOR_TOKEN = random_text(40, "operator")
 # A quick heartbeat finds half-open sockets within a short run. All else is as it ships.
 _CONFIG = "[limits]\nheartbeat_s = 2\n"
 _REDIS_NODES = 3
+_DOWN_S = (0, 1)
 
 
 class Cluster:
@@ -29,10 +29,10 @@ class Cluster:
             self.faults += [self.restart_redis, self.lose_store_answers]
 
     async def sigkill(self, rng):
-        await _restart(rng.choice(self.nodes), signal.SIGKILL)
+        await _restart(rng.choice(self.nodes), signal.SIGKILL, rng)
 
     async def sigterm(self, rng):
-        await _restart(rng.choice(self.nodes), signal.SIGTERM)
+        await _restart(rng.choice(self.nodes), signal.SIGTERM, rng)
 
     async def cut(self, rng):
         for pipe in await _some_pipes(self.front, rng):
@@ -52,13 +52,13 @@ class Cluster:
 
     async def restart_redis(self, rng):
         self.redis.kill()
-        await asyncio.sleep(rng.uniform(0, 1))
+        await asyncio.sleep(rng.uniform(*_DOWN_S))
         await asyncio.to_thread(self.redis.start)
 
     async def crash_everything(self):
         """Only the first gateway comes back."""
         for node in self.nodes:
-            node.kill()
+            node.stop()
         if self.redis:
             self.redis.kill()
             await asyncio.to_thread(self.redis.start)
@@ -70,8 +70,7 @@ class Cluster:
 
     def files(self):
         paths = [path for path in self.directory.rglob("*") if path.is_file()]
-        files = {str(path.relative_to(self.directory)): path.read_bytes() for path in paths}
-        return files | {f"gateway{n}.log": node.log.encode() for n, node in enumerate(self.nodes)}
+        return {str(path.relative_to(self.directory)): path.read_bytes() for path in paths}
 
 
 @asynccontextmanager
@@ -79,8 +78,6 @@ async def cluster(directory, store, seed, planted=()):
     config = directory / "gateway.toml"
     config.write_text(_CONFIG)
     flags, env = ["--config", config], {"HANDOFF_OPERATOR_TOKEN": OPERATOR_TOKEN}
-    if planted:
-        env |= {"PYTHONPATH": str(Path(__file__).parent / "planted"), "PLANT": ",".join(planted)}
     async with AsyncExitStack() as stack:
         redis = back = None
         if store == "redis":
@@ -88,19 +85,19 @@ async def cluster(directory, store, seed, planted=()):
             back = await stack.enter_async_context(Proxy([redis.port]))
             flags += ["--store", f"redis://127.0.0.1:{back.port}/0"]
         count = _REDIS_NODES if redis else 1
-        nodes = [GatewayProcess(directory / f"data{n}", *flags, env=env) for n in range(count)]
+        nodes = [Node(directory / f"gateway{n}", flags, env, planted) for n in range(count)]
         for node in nodes:
             await asyncio.to_thread(node.start)
-            stack.push(node)
-            stack.callback(node.kill)  # Draining would wait on a proxy that runs in this loop.
+            stack.callback(node.stop)
         front = Proxy([node.port for node in nodes], seed, records=True)
         yield Cluster(directory, nodes, await stack.enter_async_context(front), redis, back)
 
 
-async def _restart(node, number):
+async def _restart(node, number, rng):
     code = await asyncio.to_thread(node.stop, number)
     if code != (0 if number == signal.SIGTERM else -number):
         raise RuntimeError(f"a gateway exited with {code} on {number.name}:\n{node.log[-2000:]}")
+    await asyncio.sleep(rng.uniform(*_DOWN_S))
     await asyncio.to_thread(node.start)
 
 

@@ -20,6 +20,7 @@ async def test_one_fault_of_each_kind_breaks_no_promise(tmp_path, store, kinds):
 
 
 async def test_planted_bugs_are_caught(tmp_path):
-    history = await run(tmp_path, "sqlite", faults=0, seed=1, planted=["vanish"])
+    bugs = ["vanish", "two_outcomes"]
+    history = await run(tmp_path, "sqlite", faults=5, seed=1, planted=bugs, settle_s=1)
 
-    assert {violation.kind for violation in check(history)} == {"vanished"}
+    assert {violation.kind for violation in check(history)} >= {"vanished", "two outcomes"}

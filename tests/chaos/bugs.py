@@ -1,9 +1,10 @@
-"""Bugs to patch into a gateway, to show that the checker notices. Each sleeps until a fault."""
+"""Bugs to patch into a gateway, to show that the checker notices. Only faults expose them."""
 
 import asyncio
 
 from handoff_gateway.core import writer
 from handoff_gateway.core.board import Board
+from handoff_gateway.core.feed import Feed
 from handoff_gateway.core.log import StreamLog
 from handoff_gateway.core.session import Session
 from handoff_gateway.protocol import events
@@ -20,12 +21,11 @@ def _around(owner, name):
 
 
 def lose():
-    """A writer that resumes is told to continue one chunk too late."""
+    """A reader that resumes continues one chunk too late."""
 
-    @_around(writer.Writer, "resume")
-    def _(resume, self):
-        self.next_seq += self.next_seq > 1
-        return resume(self)
+    @_around(Feed, "read")
+    def _(read, self, reply, after=0, checksum=None):
+        read(self, reply, after + (after > 0))
 
 
 def repeat():
