@@ -6,33 +6,47 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 DEV := .[dev,redis]
 
-.PHONY: help demo test lint format constraints clean
+# The frameworks get an environment of their own: it shows that the core needs none of them,
+# and ADK holds websockets at 15.0.1, so the SDK is tested on that and on the latest.
+FRAMEWORKS := $(VENV)/frameworks
+WITH_FRAMEWORKS := .[dev,redis,frameworks-test]
+
+.PHONY: help demo test test-frameworks lint format constraints clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-16s %s\n", $$1, $$2 }'
 
 demo: $(VENV)/.runtime ## Stream between two agents, with a key redacted on the way
 	@$(BIN)/handoff-gateway demo
 
 test: $(VENV)/.dev ## Run the tests; ARGS go to pytest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m "not frameworks" $(ARGS)
 
-lint: $(VENV)/.dev ## Check style, types and the direction of imports
+test-frameworks: $(FRAMEWORKS)/.installed ## Test with the agent frameworks and model clients
+	$(FRAMEWORKS)/bin/pytest -m frameworks $(ARGS)
+	$(FRAMEWORKS)/bin/pytest tests/sdk $(ARGS)
+
+lint: $(VENV)/.dev $(FRAMEWORKS)/.installed ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(FRAMEWORKS)/bin/mypy
 	$(BIN)/lint-imports
 
 format: $(VENV)/.dev ## Fix what the style checks can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-constraints: $(VENV)/.created ## Pin the newest versions in constraints.txt
-	$(BIN)/python -m venv --clear $(VENV)/resolve
-	$(VENV)/resolve/bin/pip --disable-pip-version-check --quiet install '$(DEV)'
-	{ echo '# The versions that are tested. Written by `make constraints`.'; \
-	  $(VENV)/resolve/bin/pip freeze --exclude handoff-gateway; } > constraints.txt
-	rm -rf $(VENV)/resolve
+constraints: $(VENV)/.created ## Pin the newest versions
+	$(call pin,$(DEV),constraints.txt)
+	$(call pin,$(WITH_FRAMEWORKS),.ci/constraints-frameworks.txt)
+
+define pin
+$(BIN)/python -m venv --clear $(VENV)/resolve
+$(VENV)/resolve/bin/pip --disable-pip-version-check --quiet install '$(1)'
+{ echo '# The versions that are tested. Written by `make constraints`.'; \
+  $(VENV)/resolve/bin/pip freeze --exclude handoff-gateway; } > $(2)
+rm -rf $(VENV)/resolve
+endef
 
 clean: ## Remove the environment and the tools' caches
 	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
@@ -49,3 +63,9 @@ $(VENV)/.runtime: $(VENV)/.created pyproject.toml constraints.txt
 $(VENV)/.dev: $(VENV)/.created pyproject.toml constraints.txt
 	$(PIP) install --constraint constraints.txt --editable '$(DEV)'
 	@touch $@ $(VENV)/.runtime
+
+$(FRAMEWORKS)/.installed: $(VENV)/.created pyproject.toml .ci/constraints-frameworks.txt
+	$(BIN)/python -m venv $(FRAMEWORKS)
+	$(FRAMEWORKS)/bin/pip --disable-pip-version-check --quiet install \
+	  --constraint .ci/constraints-frameworks.txt --editable '$(WITH_FRAMEWORKS)'
+	@touch $@

@@ -12,9 +12,7 @@ from tests.support.model_streams import cuts, sse
 from tests.support.secrets import GITHUB_MARKER, github_token
 from tests.support.upstreams import streaming
 
-openai = needs.module("openai")
-anthropic = needs.module("anthropic")
-genai = needs.module("google.genai")
+pytestmark = pytest.mark.frameworks
 
 TOKEN = github_token()
 MESSAGES = [{"role": "user", "content": "Go"}]
@@ -29,7 +27,9 @@ async def chat(url, key="key"):
         assert (message.role, call.id, call.function.name) == ("assistant", "call_0", "run")
         return message.content, json.loads(call.function.arguments)
 
-    async with openai.AsyncOpenAI(base_url=url, api_key=key, max_retries=0) as client:
+    async with needs.module("openai").AsyncOpenAI(
+        base_url=url, api_key=key, max_retries=0
+    ) as client:
         yield ask
 
 
@@ -42,7 +42,9 @@ async def responses(url, key="key"):
         assert "".join(deltas) == final.output_text + final.output[1].arguments
         return final.output_text, json.loads(final.output[1].arguments)
 
-    async with openai.AsyncOpenAI(base_url=url, api_key=key, max_retries=0) as client:
+    async with needs.module("openai").AsyncOpenAI(
+        base_url=url, api_key=key, max_retries=0
+    ) as client:
         yield ask
 
 
@@ -53,7 +55,9 @@ async def messages(url, key="key"):
             text, call = (await stream.get_final_message()).content
         return text.text, call.input
 
-    async with anthropic.AsyncAnthropic(base_url=url, api_key=key, max_retries=0) as client:
+    async with needs.module("anthropic").AsyncAnthropic(
+        base_url=url, api_key=key, max_retries=0
+    ) as client:
         yield ask
 
 
@@ -64,7 +68,11 @@ async def gemini(url, key="key"):
         parts = [part async for chunk in stream for part in chunk.candidates[0].content.parts]
         return "".join(part.text or "" for part in parts), parts[-1].function_call.args
 
-    async with genai.Client(api_key=key, http_options={"base_url": url}).aio as client:
+    async with (
+        needs.module("google.genai")
+        .Client(api_key=key, http_options={"base_url": url})
+        .aio as client
+    ):
         yield ask
 
 
@@ -124,6 +132,10 @@ async def test_through_a_gateway_with_its_token_as_the_key(site, provider, on_ri
 async def test_block_raises_the_clients_own_error(net, provider):
     provider.will_say(["use ", TOKEN, " now"], [])
     async with provider.client(await net.relay(provider.handle, on_risk="block")) as ask:
-        errors = (openai.APIError, anthropic.APIStatusError, genai.errors.APIError)
+        errors = (
+            needs.module("openai").APIError,
+            needs.module("anthropic").APIStatusError,
+            needs.module("google.genai").errors.APIError,
+        )
         with pytest.raises(errors, match="github-token"):
             await ask()
