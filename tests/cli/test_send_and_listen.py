@@ -128,6 +128,23 @@ async def test_a_closed_pipe_ends_listen_quietly_and_fails_the_task(gateway, spa
     assert (listen.returncode, b"Error" in err) == (141, False)
 
 
+async def test_a_listener_that_stops_hands_a_queues_task_back(gateway, spawn):
+    reading, writing = os.pipe()
+    os.close(reading)
+    listen = await spawn("b", "listen", "--queue", "jobs", stdout=writing)
+    os.close(writing)
+    handoff = await (await gateway.agent("a")).hand_off("jobs", "Read", mode="pull", data="text")
+    assert await listen.wait() == 141
+    assert (await handoff.info()).attempts[0].refusal.disposition == "retryable"
+
+
+async def test_listen_describes_a_pushed_task_of_a_thread(gateway, spawn):
+    listen = await spawn("b", "listen", "--once", "--json")
+    await (await gateway.agent("a")).run_subtask("b", "Read", data={"n": 1}, thread="t")
+    offer, text, *_ = map(json.loads, (await listen.communicate())[0].splitlines())
+    assert (offer["thread"], offer["mode"], text["text"]) == ("t", "push", '{"n":1}')
+
+
 async def test_mistakes_have_their_own_exit_codes(gateway, cli):
     send = ("send", "b", "--data", "1", "--url", gateway.url)
     assert (await cli(*send)).exit_code == 4

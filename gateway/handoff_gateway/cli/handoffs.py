@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from handoff_gateway.cli import activity
 from handoff_gateway.cli.api import Api, route
 from handoff_gateway.cli.exits import asynchronous
 from handoff_gateway.cli.streams import cutover_note
@@ -19,6 +20,7 @@ from handoff_gateway.cli.terminal import (
     to_json,
     write,
     write_json,
+    write_row,
     write_table,
 )
 from handoff_gateway.client.errors import Refused, error_of
@@ -26,6 +28,7 @@ from handoff_gateway.protocol import events
 from handoff_gateway.protocol.envelope import State
 
 _id_argument = click.argument("handoff_id", metavar="ID")
+_WATCH_WIDTHS = 8, 32, len("dead_letter")  # An id that the SDK made has 32 characters.
 
 
 @click.group()
@@ -84,7 +87,7 @@ async def show(target: Target, handoff_id: str, as_json: bool) -> None:
 
 
 @handoffs.command()
-@_id_argument
+@click.argument("handoff_id", metavar="[ID]", required=False)
 @click.option(
     "--stream",
     type=click.Choice(["request", "reply", "both"]),
@@ -93,12 +96,32 @@ async def show(target: Target, handoff_id: str, as_json: bool) -> None:
 @json_option
 @as_agent_or_operator
 @asynchronous
-async def watch(target: Target, handoff_id: str, stream: str | None, as_json: bool) -> None:
-    """Print a handoff's text from its start, live, until it ends.
+async def watch(target: Target, handoff_id: str | None, stream: str | None, as_json: bool) -> None:
+    """Follow all handoffs, or the text of one.
 
-    The exit code is that of `send`.
+    Without ID, print a line for each handoff that opens or changes state, until Ctrl-C. With ID,
+    print its text from the start, live, and exit as `send` would for it.
     """
-    api = Api(target)
+    if handoff_id is not None:
+        await _watch_one(Api(target), handoff_id, stream, as_json)
+    elif stream:
+        raise click.UsageError("--stream needs a handoff's ID")
+    else:
+        await _watch_all(Api(target), as_json)
+
+
+async def _watch_all(api: Api, as_json: bool) -> None:
+    async with aclosing(activity.changes(api)) as changes:
+        async for info in changes:
+            if as_json:
+                write_json(info)
+            else:
+                about = f"{info.sender} -> {info.envelope.to}: {info.envelope.summary}"
+                row = time.strftime("%H:%M:%S"), info.id, info.waiting_for or info.state, about
+                write_row(row, _WATCH_WIDTHS, last=40)
+
+
+async def _watch_one(api: Api, handoff_id: str, stream: str | None, as_json: bool) -> None:
     transcript = _Transcript(api)
     async with aclosing(api.follow(route("handoffs", handoff_id, "events"), stream=stream)) as feed:
         async for event in feed:
@@ -194,8 +217,9 @@ def _facts(info: events.HandoffInfo) -> Iterator[tuple[str, Any]]:
     yield ("ended" if info.ended_at else "deadline"), local_time(info.ended_at or info.deadline)
     for label, stream in (("request", info.request), ("reply", info.reply)):
         if stream:
+            seal = f"sealed as version {stream.version}" if stream.sealed else "not sealed"
             cut = f", cut over at {', '.join(stream.cut_by)}" if stream.cut_by else ""
-            yield label, f"{stream.pointer} ({'sealed' if stream.sealed else 'not sealed'}{cut})"
+            yield label, f"{stream.pointer} ({seal}{cut})"
     for attempt in info.attempts:
         why = str(Refused(attempt.refusal)) if attempt.refusal else attempt.ending or "under way"
         detail = f": {attempt.message}" if attempt.message and not attempt.refusal else ""

@@ -11,9 +11,11 @@ from handoff_gateway.cli.target import Target, as_agent, json_option
 from handoff_gateway.cli.terminal import TextOutput, note, write_json
 from handoff_gateway.client import GatewayError, HandoffError, Task
 from handoff_gateway.protocol import events
-from handoff_gateway.protocol.envelope import Envelope, State
+from handoff_gateway.protocol.envelope import Envelope, Refusal, State
 
 _PARTING_S = 2.0
+_STOPPED = "the listener stopped"
+_LEAVING = Refusal("budget", _STOPPED, "try again", "retryable")
 
 
 @click.command()
@@ -45,10 +47,10 @@ async def listen(target: Target, once: bool, queue: str | None, as_json: bool) -
                     raise
                 note(f"[{task.id} did not complete: {error}]")
             except BaseException:
-                # A queue's task goes to another worker when its lease ends; a caller would wait.
-                if queue is None:
-                    with suppress(GatewayError, TimeoutError):
-                        await asyncio.wait_for(task.fail("the listener stopped"), _PARTING_S)
+                # A queue has other workers, who need not wait for the lease to end.
+                parting = task.refuse(_LEAVING) if queue else task.fail(_STOPPED)
+                with suppress(GatewayError, TimeoutError):
+                    await asyncio.wait_for(parting, _PARTING_S)
                 raise
             if once:
                 return

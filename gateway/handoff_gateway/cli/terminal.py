@@ -15,6 +15,8 @@ _IN_A_LINE = {code: ascii(chr(code))[1:-1] for code in _CONTROLS + _REORDERING}
 # A carriage return is dropped: alone it would overwrite a line, and before a line feed it is noise.
 _IN_TEXT = _IN_A_LINE | {ord("\n"): "\n", ord("\t"): "\t", ord("\r"): ""}
 _IN_JSON = {code: f"\\u{code:04x}" for code in _IN_A_LINE if code >= 0x7F}
+_MIN_LAST_COLUMN = 20
+_NOTHING = "-"
 
 
 def inert(text: str) -> str:
@@ -77,24 +79,39 @@ def write_json(value: Any, *, indent: int = 0) -> None:
 
 def write_table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> None:
     """Aligned columns, a row a line. On a terminal only the last column is ever cut short."""
-    from rich.cells import cell_len, set_cell_size
+    from rich.cells import cell_len
 
-    cells = [["-" if cell in (None, "") else inert_line(str(cell)) for cell in row] for row in rows]
+    cells = [[_cell(each) for each in row] for row in rows]
     if not cells:
         return note(empty)
     cells.insert(0, [column.upper() for column in columns])
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)][:-1]
-    room = os.get_terminal_size().columns - sum(widths) - 2 * len(widths) if _on_screen() else 0
-    for *row, last in cells:
-        if room >= 12 and cell_len(last) > room:
-            last = set_cell_size(last, room - 1) + "…"
-        write("  ".join([*map(set_cell_size, row, widths), last]) + "\n")
+    *widths, widest_last = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        write_row(row, widths, min(widest_last, _MIN_LAST_COLUMN))
     return None
+
+
+def write_row(row: Sequence[object], widths: Sequence[int], last: int = _MIN_LAST_COLUMN) -> None:
+    """Where a terminal has less room than `last` for the last cell, that gets a line of its own."""
+    from rich.cells import cell_len, set_cell_size
+
+    *cells, tail = map(_cell, row)
+    padded = zip(cells, widths, strict=True)
+    lead = "".join(cell + " " * max(2, width + 2 - cell_len(cell)) for cell, width in padded)
+    screen = os.get_terminal_size(sys.stdout.fileno()).columns if sys.stdout.isatty() else 0
+    if screen and screen - cell_len(lead) < last:
+        write(lead.rstrip() + "\n")
+        if tail == _NOTHING:
+            return
+        lead = "    "
+    if screen and cell_len(lead + tail) > screen:
+        tail = set_cell_size(tail, max(1, screen - cell_len(lead) - 1)) + "…"
+    write(f"{lead}{tail}\n")
+
+
+def _cell(value: object) -> str:
+    return _NOTHING if value in (None, "") else inert_line(str(value))
 
 
 def local_time(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M:%S")
-
-
-def _on_screen() -> bool:
-    return sys.stdout.isatty()
