@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from handoff_gateway.integrations._shared import Scrubber
+from handoff_gateway.integrations._shared import Remote, Scrubber
 from tests.support.secrets import GITHUB_MARKER, github_token, random_text
 
 ROOT = Path(__file__).parents[2]
@@ -97,3 +97,15 @@ def test_a_value_that_holds_itself_is_refused():
 def test_a_bad_option_is_refused_at_once(options, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
         Scrubber(options)
+
+
+async def test_what_remote_cannot_use_is_refused_before_any_run(gateway):
+    agent = await gateway.agent("triage")
+    for connection, options, complaint in (
+        (gateway.url, {}, "async `handoff_gateway.connect`"),
+        (agent, {"timeout": 5}, "no option 'timeout'"),
+        (agent, {"id": "h1"}, "no option 'id'"),
+        (agent, {"mode": "stream"}, "sends its request whole"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=complaint):
+            Remote(connection, "writer", options)

@@ -171,6 +171,22 @@ async def test_a_cancelled_handler_is_told_by_its_next_call(blocking):
     assert (await asyncio.to_thread(script), seen) == ("next", ["First"])
 
 
+async def test_data_comes_with_accept_which_serve_does_itself(blocking):
+    await blocking("writer", lambda task: [task.data, len(task.history)])
+    agent = await blocking("solo")
+
+    def script():
+        assert agent.run_subtask("writer", "Read", data=7, thread="t").result == [7, 0]
+        agent.hand_off("solo", "Read", data=8)
+        task = next(agent.inbox())
+        with pytest.raises(AttributeError, match=r"after `task.accept\(\)`"):
+            _ = task.data
+        task.accept()
+        return task.data, {"sender", "data", "reply"} <= set(dir(task))
+
+    assert await asyncio.to_thread(script) == (8, True)
+
+
 async def test_the_board(blocking):
     board = (await blocking("writer")).board
 
@@ -212,7 +228,10 @@ async def test_an_async_handler_is_refused(blocking):
 
 INTERRUPTED = """
 import sys, time
+from handoff_gateway.client import portal
 from handoff_gateway.sync import connect
+
+portal._UNWIND_S = 600  # So that waiting for a stuck thread is a hang, and not just slow.
 
 def stuck(*_):
     print("stuck", flush=True)

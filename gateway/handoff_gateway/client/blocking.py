@@ -40,12 +40,19 @@ class _Wrapper(Generic[T]):
     def __repr__(self) -> str:
         return repr(self._inner)
 
+    def __dir__(self) -> list[str]:
+        """For a notebook's completion."""
+        return [*super().__dir__(), *(name for name in dir(self._inner) if name[0] != "_")]
+
     if not TYPE_CHECKING:  # A type checker is to know the declared attributes, and no others.
 
         def __getattr__(self, name):
             if name.startswith("_"):
                 raise AttributeError(name)
-            return getattr(self._inner, name)
+            try:
+                return getattr(self._inner, name)
+            except AttributeError as error:
+                raise AttributeError(str(error).replace("await ", "")) from None
 
 
 def _waits(
@@ -195,7 +202,7 @@ class Task(_Delegator[client.Task]):
     on_risk: OnRisk | None
     traceparent: str | None
     pointer: str | None
-    data: Any
+    data: Any  # These two come with `accept`.
     history: list[Turn]
 
     accept = _waits(client.Task.accept)
@@ -264,6 +271,7 @@ class Agent(_Delegator[client.Agent]):
         If its task ends from outside, its next call on the task raises.
         """
         _check_blocking(handler)
+        has_stopped = False
 
         async def handle(task: client.Task) -> Any:
             with helper_thread() as thread:
@@ -272,15 +280,26 @@ class Agent(_Delegator[client.Agent]):
                     return await asyncio.shield(running)
                 except asyncio.CancelledError:
                     # A thread cannot be cancelled, so it counts as busy until it returns.
-                    if task._side.over.is_set() and not task._finishing:
+                    if not has_stopped and not task._finishing:
                         with suppress(Exception):
                             await running
                     running.cancel()
                     raise
 
-        serving = self._inner.serve(handle, concurrency=concurrency, queue=queue, lease_s=lease_s)
+        async def serve() -> None:
+            nonlocal has_stopped
+            serving = asyncio.create_task(
+                self._inner.serve(handle, concurrency=concurrency, queue=queue, lease_s=lease_s)
+            )
+            try:
+                await asyncio.wait([serving])
+            finally:
+                has_stopped = True  # Before the handlers are cancelled, so that none is waited for.
+                serving.cancel()
+                await serving
+
         try:
-            self._portal.run(serving)
+            self._portal.run(serve())
         except client.GatewayError:
             if not self._is_closing:
                 raise

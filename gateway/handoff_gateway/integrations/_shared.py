@@ -274,6 +274,15 @@ class Remote:
     to: str
     options: Options
 
+    def __post_init__(self) -> None:
+        # Now, since in a run a framework may show a tool's error to the model alone.
+        if not isinstance(self.gateway, Delegator):
+            raise TypeError("remote() takes the agent from the async `handoff_gateway.connect`")
+        if unknown := self.options.keys() - (Options.__annotations__.keys() - {"id", "data"}):
+            raise TypeError(f"remote() has no option {min(unknown)!r}")
+        if self.options.get("mode") == "stream":
+            raise ValueError('remote() sends its request whole, so `mode` cannot be "stream"')
+
     def __deepcopy__(self, memo: object) -> "Remote":
         return self  # Frameworks copy their agents and tools, and a connection cannot be copied.
 
