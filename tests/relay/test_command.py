@@ -40,7 +40,7 @@ async def test_the_command_relays_cuts_over_and_serves_the_entry(net, tmp_path):
         process.terminate()
         _, log = await process.communicate()
     assert process.returncode == 0
-    assert b"github-token" in log
+    assert re.search(rb"responses: in all, scanned \d+ characters and hid 1 github-token\n", log)
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert not leaks(TOKEN[4:], (log + stored).decode("latin-1"))
 

@@ -104,6 +104,21 @@ async def test_a_relays_findings_are_counted_by_upstream(start_gateway, on_risk)
     assert samples["handoff_findings_total github-token"] == 1
 
 
+async def test_a_cutover_in_a_room_is_counted_once(start_gateway):
+    gateway = await start_gateway(rooms={"team": {"members": ["*"], "on_risk": "cutover"}})
+    speaker = (await gateway.wire("ann", "/v1/rooms/team")).socket
+    for text in (f"use {TOKEN} and", " more"):
+        await speaker.send(text)
+    await speaker.close()
+
+    async def both_messages():
+        samples = await scrape(gateway.url)
+        return samples["handoff_chunks_total"] == 2 and samples
+
+    samples = await eventually(both_messages)
+    assert samples["handoff_cutovers_total"] == samples["handoff_findings_total github-token"] == 1
+
+
 async def test_openmetrics_is_served_when_asked_for(gateway):
     accept = {"Accept": "application/openmetrics-text; version=1.0.0"}
     response = await (await gateway.http()).get("/metrics", headers=accept)

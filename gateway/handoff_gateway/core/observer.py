@@ -11,6 +11,7 @@ class Observer:
         # Plain numbers that are read on demand, since a call per token would cost too much.
         self.chunks = 0
         self.chars = 0
+        self.room_cutovers = 0
 
     def first_token(self, handoff_id: str, reply: bool) -> None:
         pass

@@ -38,6 +38,13 @@ class _LoggedTally(Tally):
         if count <= 10 or count.bit_count() == 1:
             log.info("%s: %s: %s a value: %s (%d so far)", *self._where, self._verb, rule, count)
 
+    def log_totals(self) -> None:
+        """The lines above thin out, and the `relay` command has no metrics to make up for it."""
+        if self.scanned_chars:
+            rules = ", ".join(f"{count} {rule}" for rule, count in self.findings.most_common())
+            totals = self.scanned_chars, self._verb, rules or "nothing"
+            log.info("%s: %s: in all, scanned %d characters and %s %s", *self._where, *totals)
+
     def unknown_json(self) -> None:
         if not self._has_advised:
             self._has_advised = True
@@ -60,7 +67,7 @@ class Link:
         self.config = config
         observing = config.on_risk == "observe"
         # The one seam for metrics: a Tally for "requests", and one for "responses".
-        self.tallies: dict[str, Tally] = {
+        self.tallies = {
             direction: _LoggedTally(name, direction, observing=observing)
             for direction in ("requests", "responses")
         }
@@ -107,6 +114,8 @@ class Link:
     async def __aexit__(self, *_: object) -> None:
         await self.session.close()
         await self._connector.close()
+        for tally in self.tallies.values():
+            tally.log_totals()
 
     def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """A session that adds nothing to a request, and remembers nothing of a response."""

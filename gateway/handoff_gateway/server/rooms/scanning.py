@@ -73,6 +73,7 @@ class MemberTally(Tally):
 
     def report(self, observer: Observer) -> None:
         observer.chars += self.scanned_chars
-        self.scanned_chars = 0
+        observer.room_cutovers += self.cutovers
+        self.scanned_chars = self.cutovers = 0
         while self._unreported:
             observer.found(self._unreported.pop(), None)

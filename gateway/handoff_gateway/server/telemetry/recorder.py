@@ -63,6 +63,7 @@ class Recorder(Observer):
         totals = Totals.of([self._totals])
         totals.count("chunks", amount=self.chunks)
         totals.count("scanned_characters", amount=self.chars)
+        totals.count("cutovers", amount=self.room_cutovers)
         for where, tally in self.tallies.items():
             totals.count("scanned_characters", amount=tally.scanned_chars)
             totals.count("cutovers", amount=tally.cutovers)
