@@ -158,6 +158,27 @@ async def test_a_writer_that_stays_away_fails_and_is_not_sealed(start_pair):
     assert (await callee.ask("get", key="output/researcher/h1"))["code"] == "not_found"
 
 
+@pytest.mark.parametrize(
+    ("ending", "state"),
+    [("end", "completed"), ("fail", "failed"), ("cancel", "cancelled"), ("drop", "failed")],
+)
+async def test_each_way_of_ending_gives_one_outcome(start_pair, ending, state):
+    pair = await start_pair(limits={"grace_s": 0.05})
+    caller, callee = await pair.accepted()
+    await caller.ask("chunk", id="h1", text="some text")
+    if ending == "drop":
+        caller.drop()
+    else:
+        await caller.ask(ending, id="h1", **{"message": "no"} if ending == "fail" else {})
+    await callee.until("end" if ending == "end" else "outcome")
+
+    for side in [callee] if ending == "drop" else [callee, caller]:
+        await side.ask("complete" if side is callee else "cancel", id="h1")
+        await side.ask("inspect", id="h1")
+        assert [each["state"] for each in side.frames if each["type"] == "outcome"] == [state]
+    assert sum(each["type"] == "end" for each in callee.frames) == (ending == "end")
+
+
 async def test_a_new_attempt_reads_from_the_start_unless_a_reply_has_begun(start_pair):
     pair = await start_pair(limits={"grace_s": 0.05})
     caller, first = await pair.accepted()
