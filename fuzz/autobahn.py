@@ -1,4 +1,4 @@
-"""The Autobahn suite against an echo made of the gateway's `Socket`, and the relay in front of it.
+"""The Autobahn suite against a gateway's `/v1/ws`, made to echo, and a relay in front of it.
 
     python -m fuzz.autobahn REPORT_DIR WSTEST...
 
@@ -8,44 +8,54 @@ WSTEST is the command of `autobahntestsuite`, which needs Python 2.7.
 import asyncio
 import json
 import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
-from aiohttp import WSMsgType, web
+from aiohttp import WSMsgType
 
 from handoff_filters import Redactor
+from handoff_gateway.config import parse_config
 from handoff_gateway.config.relays import Upstream
+from handoff_gateway.server import websocket
 from handoff_gateway.server.relay.standalone import relaying
-from handoff_gateway.server.run import listening, run
-from handoff_gateway.server.socket import Socket
+from handoff_gateway.server.run import run, running
 
 _MAX_FRAME = 32 << 20
 _COMPRESSION = ["12.*", "13.*"]
 
 
-async def _echo(request):
-    socket = Socket(request, max_frame=_MAX_FRAME)
-    await socket.accept()
-    while True:
-        kind, payload, _ = await socket.response.receive()
-        if kind in (WSMsgType.TEXT, WSMsgType.BINARY):
-            socket.send_frame(bytes(payload), kind)
-        elif not socket.control(kind, payload):
-            await socket.finish()
-            return socket.response
+class _Echo:
+    """In the place of a `Session`, since the suite expects its messages back, and no `hello`."""
+
+    lanes = SimpleNamespace(busy=False)
+
+    def __init__(self, gateway, agent, socket, *, claims):
+        self._socket = socket
+
+    def receive(self, payload):
+        self._socket.send_frame(bytes(payload))
+
+    def reject(self, payload, error):
+        self._socket.send_frame(bytes(payload), WSMsgType.BINARY)
+
+    async def close(self):
+        pass
 
 
-async def _test(reports, wstest):
-    app = web.Application()
-    app.router.add_get("/", _echo)
-    async with listening(app, "127.0.0.1", 0) as echo:
+async def _test(reports, data_dir, wstest):
+    config = parse_config({"server": {"data": data_dir, "port": 0, "open": True}})
+    async with running(config) as gateway:
         # An echo has no end of text, so the relay must hold nothing back between messages.
-        upstream = Upstream(url=echo, whole_messages=True, max_event_bytes=_MAX_FRAME)
+        upstream = Upstream(url=gateway.url, whole_messages=True, max_event_bytes=_MAX_FRAME)
         async with relaying(upstream, Redactor(), "127.0.0.1", 0, reports) as relay:
-            urls = {"socket": echo, "relay": relay}
+            bases = {"gateway": gateway.url, "relay": relay}
+            urls = {name: f"ws{base[4:]}/v1/ws?agent=suite" for name, base in bases.items()}
             spec = {
                 "outdir": str(reports),
-                "servers": [{"agent": name, "url": "ws" + url[4:]} for name, url in urls.items()],
+                "servers": [{"agent": name, "url": url} for name, url in urls.items()],
                 "cases": ["*"],
                 "exclude-cases": _COMPRESSION,
             }
@@ -57,7 +67,8 @@ async def _test(reports, wstest):
 def main(reports, *wstest):
     reports = Path(reports)
     reports.mkdir(parents=True, exist_ok=True)
-    run(_test(reports, wstest))
+    with tempfile.TemporaryDirectory() as data_dir, patch.object(websocket, "Session", _Echo):
+        run(_test(reports, data_dir, wstest))
     for server, cases in json.loads((reports / "index.json").read_text()).items():
         verdicts = defaultdict(list)
         for case, result in cases.items():
