@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from handoff_gateway.integrations._shared import Remote, Scrubber
-from tests.support.secrets import GITHUB_MARKER, github_token, random_text
+from handoff_gateway.integrations._seams import join_parts
+from handoff_gateway.integrations._shared import Message, Remote, Scrubber
+from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
 
 ROOT = Path(__file__).parents[2]
 KEY = github_token()
@@ -66,6 +67,54 @@ def test_what_is_clean_is_not_copied():
 def test_a_value_is_redacted_before_the_place_that_gives_it_away():
     password = random_text(24)
     assert password not in str(Scrubber({})([f"try {password}", {"password": password}]))
+
+
+def said(role, text):
+    return {"role": role, "content": text}
+
+
+SPLITS = {
+    "parts": lambda a, b: [said("user", [{"type": "text", "text": it} for it in (a, b)])],
+    "bare parts": lambda a, b: [said("user", [a, b])],
+    "a reply that goes on": lambda a, b: [said("ai", a), said("user", "Go on."), said("ai", b)],
+    "pages from a tool": lambda a, b: [{"output": a}, {"arguments": "{}"}, {"output": b}],
+    "pages held twice": lambda a, b: [{"result": text} for text in (a, a, b, b)],
+}
+
+
+@pytest.mark.parametrize("history", SPLITS.values(), ids=SPLITS)
+def test_a_key_that_lies_across_two_texts_is_redacted(history):
+    for cut in range(1, 24):
+        clean = str(Scrubber({})(history(f"Use {KEY[:cut]}", f"{KEY[cut:]} now.")))
+        assert not leaks(KEY, clean), cut
+        assert "Use g" in clean
+        assert " now." in clean
+
+
+def test_a_declared_secret_is_redacted_across_parts_and_none_is_left_empty():
+    clean = Scrubber({"secrets": ["plum-otter-7391"]})(said("user", ["plum-", "otter", "-7391"]))
+    assert all(part.startswith("[REDACTED:") for part in clean["content"])
+
+
+def test_a_message_after_one_that_ends_in_a_key_keeps_its_first_word():
+    history = [said("user", KEY), said("user", "Deployment failed."), said("ai", "build42 did.")]
+    assert Scrubber({})(history) == [said("user", GITHUB_MARKER), *history[1:]]
+
+
+def test_parts_become_lines_and_a_whole_key_is_left_for_the_gateway_to_find():
+    assert join_parts(["Use " + KEY[:9], KEY[9:] + " now."]) == f"Use {GITHUB_MARKER}\n now."
+    assert join_parts([f"Use {KEY}.", "2030 is near."]) == f"Use {KEY}.\n2030 is near."
+
+
+async def test_a_transcript_does_not_hide_a_key_that_was_cut(gateway):
+    async def echo(task):
+        await task.reply(task.text())
+
+    await gateway.serve("writer", echo)
+    remote = Remote(await gateway.agent("triage"), "writer", {})
+    history = [Message("ai", KEY[:9]), Message("user", "Go on."), Message("ai", f"{KEY[9:]}!")]
+    heard = "".join([text async for text in remote.ask(history)])
+    assert heard == f"ai: {GITHUB_MARKER}\n\nuser: Go on.\n\nai: !"
 
 
 def test_declared_secrets_are_redacted():

@@ -21,6 +21,7 @@ from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.errors import HandoffError
 from handoff_gateway.client.subtasks import run_one
 from handoff_gateway.client.tool import answer_text, summary_of
+from handoff_gateway.integrations._seams import redact_for_transcript, redact_seams
 
 T = TypeVar("T")
 
@@ -75,7 +76,9 @@ class Scrubber:
         found = guard.scanner.finding_count
         try:
             view = self._view(value)
-            clean = Values(guard, _HISTORY, frozenset()).redact(copy.deepcopy(view))
+            clean = copy.deepcopy(view)
+            redact_seams(clean, guard.scanner)
+            clean = Values(guard, _HISTORY, frozenset()).redact(clean)
             if guard.scanner.finding_count > found:
                 # A value may stand bare before the place that gave it away.
                 clean = Values(guard, _HISTORY, frozenset()).redact(clean)
@@ -296,7 +299,9 @@ class Remote:
 
         Raises as `Handoff.result` does. Closing or cancelling this cancels the handoff.
         """
-        messages = [message for message in messages if message.text]
+        turns = [message._asdict() for message in messages if message.text]
+        redact_for_transcript(turns)
+        messages = [Message(**turn) for turn in turns]
         asked = next((text for role, text in reversed(messages) if role == "user"), "")
         transcript = "\n\n".join(f"{role}: {text}" for role, text in messages)
         options: Options = {**self.options, "data": transcript}

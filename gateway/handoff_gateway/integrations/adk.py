@@ -11,6 +11,7 @@ from handoff_gateway.client import HandoffError, Refused, Task
 from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.serving import Handler
 from handoff_gateway.integrations import _shared
+from handoff_gateway.integrations._seams import join_parts
 from handoff_gateway.integrations._shared import GuardOptions, Message, Remote, Reply, Scrubber
 
 with _shared.requires("adk"):
@@ -272,7 +273,7 @@ def _content(role: str, text: str) -> types.Content:
 def _messages(contents: Iterable[types.Content]) -> Iterator[Message]:
     for content in contents:
         parts = [part for part in content.parts or () if not part.thought]
-        text = "\n".join("[media left out]" if part.text is None else part.text for part in parts)
+        text = join_parts("[media left out]" if part.text is None else part.text for part in parts)
         if content.role == "model":
             yield Message("assistant", text)
         else:  # ADK quotes what other agents did as user text, under these words.

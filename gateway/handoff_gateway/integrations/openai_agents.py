@@ -12,6 +12,7 @@ from handoff_gateway.client import HandoffError, Task
 from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.serving import Handler
 from handoff_gateway.integrations import _shared
+from handoff_gateway.integrations._seams import join_parts
 from handoff_gateway.integrations._shared import GuardOptions, Message, Remote, Reply, Scrubber
 
 with _shared.requires("openai-agents"):
@@ -217,4 +218,4 @@ def _messages(instructions: str | None, input: str | list[TResponseInputItem]) -
 def _text(content: str | list[dict[str, Any]]) -> str:
     if isinstance(content, str):
         return content
-    return "\n".join(part.get("text", f"[{part.get('type')} left out]") for part in content)
+    return join_parts(part.get("text", f"[{part.get('type')} left out]") for part in content)
