@@ -43,6 +43,7 @@ _ABOUT_PASSWORDS = (
 )
 _EXPRESSION = (
     r"[$@*&!(\[{]*[A-Za-z_][\w.:>?!-]*[(\[<]|[$@*&]*[A-Za-z_]\w*((\.|->|::)[A-Za-z_]\w*)+$"
+    r"|[\w$.!]+[,;)}&|?].*[a-z]{3}.*[(){}=:]|\w+\|\w+[|\[]"  # Minified code, or alternatives.
 )
 _LOCATION = (
     r"[a-z][a-z0-9+]*://|(~|\.\.?|[A-Z]:)?[/\\]([a-z._-]+|Users)[/\\]|arn:|sha\d+[-:]|--?[a-z-]+(=|$)"
@@ -51,13 +52,16 @@ _LOCATION = (
 _UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # A key or token by one of these names is an identifier, or is public.
 _HARMLESS_NAME = (
-    r"(?i)(pub(lic|lishable)?|cache|primary|foreign|partition|sort|row|object|s3|idempotency|host"
+    r"(?i)(\b|_|(?-i:(?<=[a-z\d])(?=[A-Z])))"
+    r"(pub(lic|lishable)?|cache|primary|foreign|partition|sort|row|object|s3|idempotency|host"
     r"|site|page|next|continuation|cursor|sync|websocket|gpg|dedup|routing|lookup|unique|commit)"
     r"[_. -]?(key|token)|key[_ -]?(id|ring|word|board|serv|path|file|name|code|frame|hash|finger)"
-    r"|tokeniz|token[_-]?(id|address)|author(?!i[sz])|(mon|tur|hoc|don|hot)key|data-key"
+    r"|tokeniz|token[_-]?(id|address)|author(?!i[sz])|(mon|tur|hoc|don|hot)key|data-key|recv-key"
+    r"|[_-](cls|class|type|name|url|uri|path|file|header|field|method)$"
 )
 _STRONG_NAME = (
-    r"(?i)secret|token|cred|auth|bearer|(api|access|private|master|app|license).?key|トークン|API"
+    r"(?i)secret|token|cred|auth|bearer|(api|access|private|master|app|license).?key|API"
+    r"|jeton|secrète|トークン|シークレット"
 )
 
 
@@ -85,13 +89,21 @@ def _is_odd(text: str, least: int, share: float) -> bool:
     return odd >= max(least, size * share)
 
 
+def _has_generated_part(text: str) -> bool:
+    """Whether a long stretch is no word, whatever prefix and separators stand around it."""
+    for part in re.findall(r"[A-Za-z0-9]{20,}", text[:160]):
+        digits = sum(map(str.isdigit, part))
+        if _is_odd(part, 6, 0.33) or (len(part) >= 24 and 6 <= digits <= len(part) - 4):
+            return True
+    return False
+
+
 def looks_random(text: str) -> bool:
     """Whether `text` reads as generated, rather than as words and a number or two."""
     if len(text) < 8 or len(set(text)) < 5:
         return False
-    return _is_odd(text, 3, 0.2) or bool(
-        re.fullmatch(r"[0-9a-f-]{24,}|(?=.*[a-f])[0-9a-f]{16,}", text)
-    )
+    hexadecimal = re.fullmatch(r"[0-9a-f-]{24,}|(?=.*[a-f])[0-9a-f]{16,}", text)
+    return bool(hexadecimal) or _is_odd(text, 3, 0.2) or _has_generated_part(text)
 
 
 def worth_learning(text: str) -> bool:
@@ -101,7 +113,10 @@ def worth_learning(text: str) -> bool:
 
 def _stands_in(text: str) -> bool:
     """Whether `text` is a template, a mask or an instruction to fill in a value."""
-    if re.search(_TEMPLATE, text) or len(set(text)) < 3:
+    template = re.search(_TEMPLATE, text)
+    if template and template[0] == text and text[0] == "$" and _has_generated_part(text):
+        template = None  # No variable has such a name.
+    if template or len(set(text)) < 3:
         return True
     if looks_random(text):
         return bool(re.search(_FILLER, text)) and not looks_random(
@@ -119,29 +134,31 @@ def _is_code(value: Value) -> bool:
     entity = value.after == ";" and re.search(r"&[a-z]{2,6}$", value.text)
     if entity or re.match(_LOCATION, value.text):
         return True
-    code = (
-        None
-        if _quoted(value)
-        else re.match(_EXPRESSION, value.text + value.after * (value.after in "(["))
-    )
-    return code is not None and ("::" in code[0] or not _is_odd(value.text, 3, 0.33))
+    if _quoted(value) or re.search(r"--[\w-]+ $", value.before[-40:]):
+        return False
+    code = re.match(_EXPRESSION, value.text + value.after * (value.after in "(["))
+    if code is None or "::" in code[0]:
+        return code is not None
+    return not (_is_odd(value.text, 3, 0.33) or _has_generated_part(code[0]))
 
 
 def _name(value: Value) -> str:
-    """The last few words before the value, not counting a field such as `value:`."""
-    names = re.findall(r"\w(?:[\w .'-]*\w)?", value.before[-80:]) or [""]
-    field = len(names) > 1 and names[-1].lower() in ("value", "default", "str", "string")
-    return str(names[-2 if field else -1][-40:])
+    """The word that holds the anchor, and the few before it."""
+    head, rest = value.before[: value.anchor_at][-32:], value.before[value.anchor_at :]
+    return (
+        re.split(r"[^\w .'-]", head)[-1]
+        + re.split(r"[^\w.-](?!API|api|id\b|ID\b|finger|secrète)", rest)[0]
+    )
 
 
 def _assigned(value: Value) -> bool:
     """Whether the value follows an operator or a flag on its line, rather than stands in prose."""
-    return bool(re.search(r"([:=>：|?][^\w\n]*|--[\w-]+ \W?)\Z", value.before[-40:]))
+    return bool(re.search(r"([:=>：|│?]([^\w\n]|&quot;)*|--[\w-]+ \W?)\Z", value.before[-40:]))
 
 
 def _symbol(value: Value) -> bool:
     """Whether this is a program's own name, standing beside the anchor: `user_pwd *pwd_list`."""
-    declared = not _quoted(value) and not _assigned(value)
+    declared = not (_quoted(value) or _assigned(value) or _has_generated_part(value.text))
     return declared and bool(
         re.match(
             r"[*&]+([a-z_]{3}|[)#])|\(\w+$|\[.*\]\(|[A-Z]+(_[A-Z\d]+){2}|\w+_[a-z]{3,}(_|\b)",
@@ -167,7 +184,8 @@ def token(value: Value) -> Confidence | None:
 
 def random(value: Value) -> Confidence | None:
     """After a prefix that ordinary text has too."""
-    return "high" if looks_random(value.text) and not _stands_in(value.text) else None
+    generated = looks_random(value.text) or re.search(_UUID, value.text)
+    return "high" if generated and not _stands_in(value.text) else None
 
 
 def mixed(value: Value) -> Confidence | None:
@@ -187,16 +205,20 @@ def named(value: Value) -> Confidence | None:
         return None
     if _stands_in(text) or _is_code(value):
         return None
-    if re.search(_HARMLESS_NAME, name):
+    if re.search(_HARMLESS_NAME, name) or re.search(r"\burn:[\w:-]*$", value.before):
         return None
+    if re.fullmatch(r"[a-z]*([A-Z]{1,4}[a-z]{2,}\d{0,3}){3,}", text) and not _is_odd(text, 3, 0.3):
+        return None  # A name in camel case.
     strong = re.search(_STRONG_NAME, name)
-    if strong and _assigned(value):
+    argument = len(text) >= 32 and re.search(r"""["'], ?["']$""", value.before)
+    if strong and (_assigned(value) or argument):
         if looks_random(text) and (
             len(text) >= 16 or not re.fullmatch(r"[\d.:-]+|0x\w+|\w+_\w+", text)
         ):
             return "high" if len(text) >= 16 else "low"
         if re.search(r"(?i)secret(.?key)?\W*$", name):
-            return password(value) and "low"
+            about = re.fullmatch(r"(?i)[a-z_-]*(secret|token)[a-z_-]*", text)
+            return None if about else password(value) and "low"
         return (
             "low"
             if len(text) >= 16 and re.fullmatch(r"[A-Za-z]+\d\d+[A-Za-z\d]{3,}", text)
@@ -206,9 +228,13 @@ def named(value: Value) -> Confidence | None:
         return None
     if re.fullmatch(_UUID, text) and not strong and not re.search(r"(?i)[a-z0-9][_ -]?key", name):
         return None
-    if _symbol(value) or re.search(r"[^\w+/=.~:|-]", text) or not _is_odd(text, 4, 0.25):
+    if not strong and not _assigned(value) and re.fullmatch(r"[0-9A-F]{16}|[0-9A-F]{40}", text):
+        return None  # How OpenPGP keys are referred to.
+    if _symbol(value) or re.search(r"[^\w+/=.~:|-]", text):
         return None
-    return "high" if strong else "low"
+    if _is_odd(text, 4, 0.25) or _has_generated_part(text) or re.fullmatch(r"[0-9a-f-]{32,}", text):
+        return "high" if strong else "low"
+    return None
 
 
 def password(value: Value) -> Confidence | None:
@@ -225,13 +251,19 @@ def password(value: Value) -> Confidence | None:
     if re.match(r"[,;:)\]}+]", text) and not looks_random(text):
         return None  # The quote closed a string: "password: "+name
     if re.search(r"\n\s*\Z", value.before):
-        return "low" if len(text) >= 12 and looks_random(text) else None  # Or it is a statement.
-    weak_name = re.search(r"(?<![A-Z_])(?<!_)(pass|Pass|pw)\W*$", value.before)
+        announced = re.search(r"\bis:\s*\Z", value.before) and re.search(r"\d", text)
+        # Or it is a statement.
+        return "low" if announced or (len(text) >= 12 and looks_random(text)) else None
+    weak_name = re.search(r"(?<![A-Z_])(pass|Pass|pw|mdp|psk)\W*$", value.before) and not (
+        re.fullmatch(r"\S{6,}\d{3}\S*", text)  # Words and a number, as people choose them.
+    )
     identifier = re.fullmatch(r"[^\W\d]+([_./-]+[^\W\d]+)*\W?|_\w+", text)
     if looks_random(text) and not (identifier and re.search(r"[_./-]", text)):
         return "high" if _assigned(value) or not identifier or len(text) >= 12 else None
     if re.search(r"(?i)(password|passwd|pwd)[_.-]?[a-z]{2,}\W*$", value.before):
         return None  # About a password: `password_hint`.
+    if re.search(r"""["'],\s*["'][\w -]+["'],\s*["']$""", value.before):
+        return None  # The next item of a list.
     if re.search(r"(?i)pass(word|wd)|pwd", text) and (identifier or not _quoted(value)):
         return None if re.fullmatch(r"[\w.-]*[^\d]\d?", text) else "low"
     spoken = re.search(r"(?i)(\b(is|was|est|to)|は)\W*$", value.before)

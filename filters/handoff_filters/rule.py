@@ -54,6 +54,7 @@ class Value(NamedTuple):
     text: str
     before: str  # The context, anchor and lead.
     after: str  # The next character, if there is one.
+    anchor_at: int  # Where in `before` the anchor starts.
 
     def __repr__(self) -> str:
         return "Value(...)"
@@ -151,7 +152,8 @@ class Rule:
         if end == start:
             return None
         before = text[max(origin - CONTEXT, 0) : start]
-        confidence = self.check(Value(text[start:end], before, text[end : end + 1]))
+        value = Value(text[start:end], before, text[end : end + 1], min(origin, CONTEXT))
+        confidence = self.check(value)
         return confidence and (end, "low" if self.confidence == "low" else confidence)
 
     def goes_on(self, start: int, end: int) -> bool:

@@ -39,7 +39,8 @@ def matches(rule, text):
             and (stop := compiled(rule.stop).search(text[start:end]))
         ):
             end = start + stop.start()
-        if start < end and rule.check(Value(text[start:end], text[:start], text[end : end + 1])):
+        value = Value(text[start:end], text[:start], text[end : end + 1], origin)
+        if start < end and rule.check(value):
             while rule.more and (step := compiled(rule.more).match(text, end)):
                 end = step.end()
             yield rule, origin, start, end

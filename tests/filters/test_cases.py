@@ -80,6 +80,12 @@ def test_private_key_with_no_end_line():
     assert output == f"{BEGIN}\n[REDACTED:private-key]\nThat is all I could read."
 
 
+def test_private_key_that_a_narrow_terminal_wrapped_again():
+    lines = [part for line in KEY_LINES[:3] for part in (line[:57], line[57:])]
+    output = at_every_cut("\n".join([BEGIN, *lines, KEY_LINES[3], END]))
+    assert output == f"{BEGIN}\n[REDACTED:private-key]\n{END}"
+
+
 def test_encrypted_private_key_with_headers():
     headers = ["Proc-Type: 4,ENCRYPTED", "DEK-Info: AES-128-CBC," + "A1" * 16, ""]
     output = at_every_cut("\n".join([BEGIN, *headers, *KEY_LINES, END]))
