@@ -32,7 +32,7 @@ class _Echo:
 
     lanes = SimpleNamespace(busy=False)
 
-    def __init__(self, gateway, agent, socket, *, claims):
+    def __init__(self, gateway, agent, socket, **options):
         self._socket = socket
 
     def receive(self, payload):

@@ -20,6 +20,7 @@ _PATIENCE_S = 0.05
 _PARAMETERS = [
     *("agent", "attempt", "after", "before", "channel", "end", "field", "history", "key", "limit"),
     *("prefix", "queue", "state", "stream", "ttl_s", "version", "wait_s", "last_event_id", "type"),
+    "generation",
 ]
 _HEADERS = [
     *("Accept", "Authorization", "Content-Encoding", "Content-Length", "Content-Type", "Expect"),

@@ -7,6 +7,8 @@ import pytest
 from handoff_gateway import connect
 from handoff_gateway.client import side
 from handoff_gateway.core import log
+from handoff_gateway.core.handoffs import Handoffs
+from handoff_gateway.core.streams import Streams
 from tests.support.process import GatewayProcess
 from tests.support.secrets import GITHUB_MARKER, github_token
 
@@ -86,3 +88,58 @@ async def test_outcome_that_overtakes_a_resume_does_not_shorten_the_reply(
     await handoff.result()
 
     assert seen + await joined(reply) == "one two"
+
+
+def cut(agent):
+    agent._link.current._socket.transport.abort()
+
+
+async def test_late_resume_of_a_dead_connection_leaves_the_task_with_its_successor(
+    gateway, monkeypatch
+):
+    caller, callee = await gateway.agent("caller"), await gateway.agent("callee")
+    handoff = await caller.hand_off("callee", "Count", stream="")
+    task = await anext(callee.inbox())
+    await task.send("one ")
+    resume, overtaken, handled = Handoffs.resume, asyncio.Event(), asyncio.Event()
+
+    async def late(*arguments):
+        monkeypatch.undo()
+        cut(callee)
+        await overtaken.wait()
+        try:
+            return await resume(*arguments)
+        finally:
+            handled.set()
+
+    monkeypatch.setattr(Handoffs, "resume", late)
+    cut(callee)
+    await task.reply("two")
+    overtaken.set()
+    await handled.wait()
+    await task.complete("done")
+
+    assert (await joined(handoff.reply()), await handoff.result()) == ("one two", "done")
+
+
+async def test_sealed_stream_is_not_sent_again_when_the_answer_to_its_end_is_lost(
+    gateway, monkeypatch
+):
+    caller = await gateway.agent("caller")
+    await gateway.token("callee")
+    handoff = await caller.hand_off("callee", "Read it")
+    end, chunks = Streams.end, []
+
+    async def unanswered(*arguments):
+        monkeypatch.setattr(Streams, "end", end)
+        live = await end(*arguments)
+        monkeypatch.setattr(Streams, "write", lambda *write: chunks.append(write))
+        cut(caller)
+        return live
+
+    monkeypatch.setattr(Streams, "end", unanswered)
+    await handoff.send("all of it")
+    await handoff.end()
+
+    assert (await handoff.info()).request.pointer
+    assert chunks == []

@@ -135,6 +135,31 @@ async def test_an_old_callee_is_fenced_too(pair):
     await caller.expect("outcome", result="fresh")
 
 
+@pytest.mark.parametrize(
+    ("agent", "move", "fields"),
+    [
+        ("researcher", "open", ENVELOPE),
+        ("writer", "accept", {"id": "h1", "attempt": 1}),
+        ("writer", "resume", {"id": "h1", "attempt": 1}),
+    ],
+)
+async def test_only_a_clients_own_earlier_connection_cannot_take_over(pair, agent, move, fields):
+    await pair.accepted()
+    codes = []
+    for node, generation in zip([*pair, *pair], ["7.2", "7.1", "7.10", "8.1"], strict=True):
+        wire = await node.wire(agent, f"/v1/ws?generation={generation}")
+        codes.append((await wire.ask(move, **fields)).get("code"))
+    assert codes == [None, "superseded", None, None]
+
+
+@pytest.mark.parametrize("generation", ["", "7", "7.x", "7." + "9" * 19])
+async def test_a_malformed_generation_is_refused(gateway, generation):
+    async with await gateway.http("writer") as http:
+        response = await http.get("/v1/ws", params={"generation": generation})
+        assert response.status == 400
+        assert "`generation`" in (await response.json())["message"]
+
+
 async def test_a_reader_whose_notices_are_lost_still_ends(start_gateway, redis_url, monkeypatch):
     monkeypatch.setattr("handoff_gateway.core.upkeep._RECHECK_S", 0.05)
     near, far = [await start_gateway(server={"store": redis_url}) for _ in range(2)]

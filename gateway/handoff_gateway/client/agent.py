@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from handoff_gateway.client.board import Board, gap
 from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.handoff import Handoff
-from handoff_gateway.client.line import Line, socket_url
+from handoff_gateway.client.line import Line, socket_urls
 from handoff_gateway.client.link import Link
 from handoff_gateway.client.mailbox import Mailbox
 from handoff_gateway.client.serving import Handler, current_task, run_handler
@@ -50,7 +50,11 @@ async def connect(
     token = token.strip() if token else None
     if token and not (token.isascii() and token.isprintable()):
         raise ValueError("the token has characters that no token has")
-    dial = partial(Line.open, socket_url(url, name), token, ssl)
+    urls = socket_urls(url, name)
+
+    def dial() -> Awaitable[Line]:
+        return Line.open(next(urls), token, ssl)
+
     link = Link(await dial(), dial, reconnect_s)
     agent = Agent(link, replay_bytes)
     try:
@@ -211,6 +215,9 @@ class Agent(Delegator):
             case events.Chunk() | events.Cutover() | events.End():
                 if side := self._sides.get((event.id, event.reply)):
                     side.on_event(event)
+                is_seal = isinstance(event, events.End) and event.pointer
+                if is_seal and (writer := self._sides.get((event.id, not event.reply))):
+                    writer.on_sealed()
             case events.Outcome():
                 for is_caller in (False, True):
                     if side := self._sides.get((event.id, is_caller)):

@@ -4,8 +4,9 @@ import asyncio
 import itertools
 import json
 import logging
+import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from ssl import SSLContext
 from typing import Any, TypeAlias
@@ -36,16 +37,20 @@ _wire_logger = logging.getLogger("handoff_gateway.client.wire")
 _wire_logger.setLevel(logging.INFO)
 
 
-def socket_url(url: str, name: str | None) -> str:
+def socket_urls(url: str, name: str | None) -> Iterator[str]:
+    """One for each connection, numbered so that a dead one cannot take back its handoffs."""
     parts = urlsplit(url)
     if parts.scheme not in _SCHEMES or not parts.hostname or parts.username:
         raise ValueError("the gateway's URL must look like ws://host:port or http://host:port")
     query = urlencode({"offers": "claimed", **({"agent": name} if name else {})})
-    return parts._replace(
+    address = parts._replace(
         scheme=_SCHEMES[parts.scheme],
         path=parts.path.rstrip("/").removesuffix(_PATH) + _PATH,
         query=f"{parts.query}&{query}" if parts.query else query,
+        fragment="",
     ).geturl()
+    client = secrets.randbits(59)
+    return (f"{address}&generation={client}.{count}" for count in itertools.count(1))
 
 
 class Line:

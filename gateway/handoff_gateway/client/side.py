@@ -214,6 +214,11 @@ class Side:
             case events.Error():
                 self._on_error(GatewayError(event.code, event.message, event.retryable))
 
+    def on_sealed(self) -> None:
+        """The stream that this side writes is stored, though the answer to its `end` was lost."""
+        if self._outbound.is_ending:
+            self._outbound.release()
+
     def on_reconnect(self) -> None:
         self._inbound.is_following = False
         self._inbound.arrived.set()

@@ -151,6 +151,8 @@ def attempt_of(handoff: Handoff, peer: Peer, number: int | None, *, take_over: b
     if attempt.owner != peer:
         # Without a number, a late frame from an earlier attempt must not seize this one.
         was_replaced = number is None and peer.node and any(a.owner == peer for a in mine)
+        if peer.is_replaced_by(attempt.owner):
+            raise superseded()
         if not take_over or was_replaced:
             raise superseded() if attempt.accepted_at else wrong_state(handoff, "act on it yet")
     if attempt.ending in ("completed", "refused", "failed", "cancelled", "timed_out"):

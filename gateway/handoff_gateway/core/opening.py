@@ -121,6 +121,8 @@ class Opener:
         def take_over(handoff: Handoff) -> Handoff:
             if not lifecycle.caller_is_writing(handoff):
                 return handoff
+            if peer.is_replaced_by(handoff.caller):
+                raise lifecycle.superseded()
             return replace(handoff, caller=peer, caller_away_until=None)
 
         next_seq = await self._gateway.streams.rejoin(live, peer, False, intake.scanner, take_over)

@@ -18,7 +18,7 @@ from handoff_gateway.core.lanes import Lanes
 from handoff_gateway.core.ledger import Live
 from handoff_gateway.core.offers import Taker
 from handoff_gateway.core.outlet import Outlet
-from handoff_gateway.core.record import Peer
+from handoff_gateway.core.record import Generation, Peer
 from handoff_gateway.core.salvage import salvage
 from handoff_gateway.core.watching import Watcher
 from handoff_gateway.protocol import events, names, requests
@@ -36,9 +36,19 @@ _MAX_INVITATIONS = 1024
 
 
 class Session:
-    def __init__(self, gateway: "Gateway", agent: str, outlet: Outlet, *, claims: bool) -> None:
+    def __init__(
+        self,
+        gateway: "Gateway",
+        agent: str,
+        outlet: Outlet,
+        *,
+        claims: bool,
+        generation: Generation | None = None,
+    ) -> None:
         """With `claims`, the connection gets only the offers that it asks for."""
-        self.peer = Peer(agent=agent, connection=secrets.token_hex(8), node=gateway.node)
+        self.peer = Peer(
+            agent=agent, connection=secrets.token_hex(8), node=gateway.node, generation=generation
+        )
         self.lanes = Lanes(gateway.background)
         self._gateway = gateway
         self._outlet = outlet

@@ -1,7 +1,10 @@
 """`/v1/ws`: the native protocol."""
 
+import re
+
 from aiohttp import WSMsgType, web
 
+from handoff_gateway.core.record import Generation
 from handoff_gateway.core.session import Session
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.access import SUBPROTOCOL, authenticate
@@ -19,18 +22,28 @@ _MIN_READ_LIMIT = 1 << 20
 @routes.get("/v1/ws")
 async def connect(request: web.Request) -> web.StreamResponse:
     gateway, caller = request.app[GATEWAY], await authenticate(request)
+    generation = _generation(request.query.get("generation"))
     max_frame = max(gateway.config.limits.frame_bytes * _OVERSIZE_FACTOR, _MIN_READ_LIMIT)
     socket = Socket(request, max_frame=max_frame, protocols=[SUBPROTOCOL])
     with request.app[CONNECTIONS].hold(caller, socket):
         await socket.accept()
         claims = request.query.get("offers") == "claimed"
-        session = Session(gateway, caller.agent, socket, claims=claims)
+        session = Session(gateway, caller.agent, socket, claims=claims, generation=generation)
         try:
             await _read(socket, session)
         finally:
             await socket.finish()
             await session.close()
     return socket.response
+
+
+def _generation(given: str | None) -> Generation | None:
+    if given is None:
+        return None
+    if not (numbers := re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,18})", given)):
+        message = "`generation` is two numbers of up to 18 digits, joined by a dot"
+        raise GatewayError(Code.BAD_REQUEST, message)
+    return Generation(client=int(numbers[1]), count=int(numbers[2]))
 
 
 async def _read(socket: Socket, session: Session) -> None:
