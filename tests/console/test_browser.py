@@ -210,6 +210,20 @@ async def test_the_playground_follows_what_is_typed(gateway, page, visit):
     await page.get_by_label("Chunk size").fill("1")
     await page.get_by_label("Text to send").fill(f"雪 🦊 {TOKEN} <b>now</b>")
     await expect(received).to_have_text("雪 🦊 ghp_[REDACTED:github-token] <b>now</b>")
+    await page.get_by_label("Text to send").fill("word " * 4001)
+    await expect(page.get_by_text("takes up to 20,000 characters")).to_be_visible()
+    await expect(received).to_have_text("")
+
+
+async def test_next_row_goes_on_from_a_rows_button(gateway, page, visit):
+    researcher = await gateway.agent("researcher")
+    for summary in ("First", "Second"):
+        await researcher.hand_off("writer", summary, stream=TOKEN, on_risk="review")
+    await visit(gateway, "waiting")
+    await expect(page.get_by_role("article")).to_have_count(2)
+    await page.get_by_role("button", name="Deny").first.focus()
+    await page.keyboard.press("j")
+    await expect(page.get_by_role("link", name="First")).to_be_focused()
 
 
 async def test_an_outage_is_reported_and_a_stream_goes_on_after_it(start_gateway, page, visit):

@@ -40,7 +40,12 @@ export function timeChart(title, lines, scaleOf, format) {
   function read() {
     const wanted = start + span * (pointedAt ?? 1);
     const sample = samples.findLast((each) => each.time <= wanted + 0.5);
-    const value = (field) => (sample?.[field] == null ? "–" : format(sample[field]));
+    // Latency is sampled, so light traffic leaves seconds with none. The line bridges them too.
+    const near = samples.filter(({ time }) => time <= wanted + 0.5 && time >= wanted - MAX_GAP_S);
+    const value = (field) => {
+      const known = near.findLast((each) => each[field] !== null);
+      return known ? format(known[field]) : "–";
+    };
     cursor.hidden = pointedAt === null;
     cursor.style.left = `${100 * pointedAt}%`;
     fill(

@@ -7,7 +7,7 @@ export function showShortcuts(sections) {
     [`1 – ${sections.length}`, "Go to a section"],
     ["j  k", "Next and previous row"],
     ["Enter", "Open the row"],
-    ["/", "Filter"],
+    ["/  Esc", "Into the filter, and out of it"],
     ["?", "This list"],
   ];
   const keys = (names) => names.split("  ").map((name) => h("kbd", name));
@@ -43,5 +43,7 @@ export function listenForShortcuts(sections, signal) {
 
 function moveFocus(step) {
   const rows = [...document.querySelectorAll("main a.row")];
-  rows[Math.max(0, rows.indexOf(document.activeElement) + step)]?.focus();
+  const focused = document.activeElement;
+  const current = rows.findIndex((row) => (row.closest("tr, article") ?? row).contains(focused));
+  rows[Math.max(0, current + step)]?.focus();
 }

@@ -69,7 +69,6 @@ export function shell(signal, signOut) {
     fill(main, (Object.hasOwn(VIEWS, view) ? VIEWS[view] : notFound)(context));
     ((filter && main.querySelector(`[name="${filter}"]`)) || main).focus({ preventScroll: true });
     scrollTo(0, 0);
-    tabs[section]?.scrollIntoView?.({ block: "nearest", inline: "nearest" });
     update();
   }
 

@@ -92,7 +92,7 @@ export function handoffTable() {
       ["Summary", summary, "main"],
       ["Route", (row) => ui.arrow(row.from, row.envelope.to), "large"],
       ["Cut over by", (row) => guard(cutBy(row)), "medium"],
-      ["Mode", (row) => row.envelope.mode ?? "stream", "faint.narrow.wide"],
+      ["Mode", (row) => row.envelope.mode ?? "stream", "faint.narrow.spare"],
       ["Opened", (row) => ui.time(row.created_at), "faint.when"],
       [
         "Took",

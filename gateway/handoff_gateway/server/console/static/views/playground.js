@@ -16,17 +16,13 @@ const RISKS = { cutover: "cut over", redact: "redact in line" };
 export function playground({ signal, report }) {
   const text = h(
     "textarea",
-    {
-      "aria-label": "Text to send",
-      maxlength: MAX_CHARS,
-      spellcheck: "false",
-      autocomplete: "off",
-    },
+    { "aria-label": "Text to send", spellcheck: "false", autocomplete: "off" },
     sample(),
   );
   const size = h("input", { type: "number", min: 1, max: MAX_CHARS, value: 4, required: true });
   const risk = ui.select("on_risk", RISKS);
   const [progress, summary, transcript] = [h("span.faint"), h("p.evidence"), new Transcript()];
+  const received = ui.card("What the receiver gets", [transcript.element, summary], progress);
   let run = 0; // Only the latest run may draw.
 
   async function start({ delay = 0, animate = false }) {
@@ -34,6 +30,12 @@ export function playground({ signal, report }) {
     const isStale = () => mine !== run || signal.aborted;
     await sleep(delay);
     if (isStale() || !size.validity.valid) return;
+    // A `maxlength` would cut a pasted text without a word, and its end would seem to be clean.
+    if ([...text.value].length > MAX_CHARS) {
+      transcript.clear();
+      fill(progress);
+      return fill(summary, h("strong", `The playground takes up to ${count(MAX_CHARS)} characters.`));
+    }
     try {
       const trial = { text: text.value, chunk_size: size.valueAsNumber, on_risk: risk.value };
       const playback = await post("console/api/playground", trial);
@@ -79,6 +81,7 @@ export function playground({ signal, report }) {
 
   const onsubmit = (event) => {
     event.preventDefault();
+    received.scrollIntoView({ block: "nearest" });
     start({ animate: true });
   };
   const form = h(
@@ -98,11 +101,7 @@ export function playground({ signal, report }) {
       "Playground",
       "The gateway's own scanner and rules. Nothing that you type is stored, logged or counted.",
     ),
-    h(
-      "div.columns.even",
-      ui.card("What the sender writes", form),
-      ui.card("What the receiver gets", [transcript.element, summary], progress),
-    ),
+    h("div.columns.even", ui.card("What the sender writes", form), received),
   ];
 }
 
