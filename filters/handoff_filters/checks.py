@@ -37,9 +37,10 @@ _PLACEHOLDER = (
     r"(?i)your|example|placeholder|redacted|change.?(me|this|it)|replace|insert|dummy|[_ -]here$"
 )
 _ABOUT_PASSWORDS = (
-    r"(?i)(my|the|a|new|old|some|db|user|test|fake|wrong|no|current|confirm|enter|plain)?[_ -]?"
+    r"(?i)\(?(my|the|a|new|old|some|db|user|test|fake|wrong|no|current|confirm|enter|plain)?[_ -]?"
     r"(pass(word|wd|phrase)?|pwd?|secret|token|key)s?\W?|none|null|nil|true|false|undefined|string"
     r"|required|optional|hidden|masked|unset|empty|default|text|value|test|foo|bar|baz|error|ignore"
+    r"|function|object|number|boolean"
 )
 _EXPRESSION = (
     r"[$@*&!(\[{]*[A-Za-z_][\w.:>?!-]*[(\[<]|[$@*&]*[A-Za-z_]\w*((\.|->|::)[A-Za-z_]\w*)+$"
@@ -113,6 +114,7 @@ def worth_learning(text: str) -> bool:
 
 def _stands_in(text: str) -> bool:
     """Whether `text` is a template, a mask or an instruction to fill in a value."""
+    text = text[:128]  # These show early, and hostile text can put a long value at every word.
     template = re.search(_TEMPLATE, text)
     if template and template[0] == text and text[0] == "$" and _has_generated_part(text):
         template = None  # No variable has such a name.
@@ -209,6 +211,8 @@ def named(value: Value) -> Confidence | None:
         return None
     if re.fullmatch(r"[a-z]*([A-Z]{1,4}[a-z]{2,}\d{0,3}){3,}", text) and not _is_odd(text, 3, 0.3):
         return None  # A name in camel case.
+    if not _quoted(value) and re.fullmatch(r"[a-z]{3}\w{,16}(Key|Token|Secret)[A-Za-z]*", text):
+        return None
     strong = re.search(_STRONG_NAME, name)
     argument = len(text) >= 32 and re.search(r"""["'], ?["']$""", value.before)
     if strong and (_assigned(value) or argument):

@@ -15,6 +15,8 @@ GUARDED = "vault"
 MIN_LENGTH = 6  # Anything shorter turns up in ordinary text.
 MAX_LEARNED_LENGTH = 4096
 _MAX_LEARNED = 1024  # Values per scanner. Later ones are still redacted where a rule finds them.
+_MAX_PER_HEAD = 64  # Each place where a head stands is compared with all of its values.
+_FEW_HEADS = 32  # Each hit searches for every head again.
 _MIN_CUT_OFF = 8
 _UNRESERVED = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~")
 
@@ -73,8 +75,9 @@ class KnownValues:
 
     def learn(self, value: str, label: Label) -> None:
         """Remember a value that a rule found, unless it could also be ordinary text."""
-        known = value in self._by_head.get(value[:MIN_LENGTH], ())
-        if not known and self.learned < _MAX_LEARNED and worth_learning(value):
+        alike = self._by_head.get(value[:MIN_LENGTH], ())
+        room = self.learned < _MAX_LEARNED and len(alike) < _MAX_PER_HEAD
+        if room and value not in alike and worth_learning(value):
             self._add(value, label)
             self.learned += 1
 
@@ -100,11 +103,11 @@ class KnownValues:
         Without a label, the text ends in what may yet become a value.
         """
         for place in self._heads(text, start, stop):
-            end, found = place, None
+            end, found, left = place, None, len(text) - place
             for value, label in self._by_head[text[place : place + MIN_LENGTH]].items():
-                length = min(len(value), len(text) - place)
-                if not text.startswith(value[:length], place):
+                if not text.startswith(value[:left], place):
                     continue
+                length = min(len(value), left)
                 if length < len(value):
                     if not final:
                         return place, len(text), None
@@ -124,8 +127,8 @@ class KnownValues:
     def _heads(self, text: str, start: int, stop: int) -> Iterator[int]:
         """Each place in the range where a head starts, by whichever search is cheaper."""
         heads = self._by_head
-        if len(heads) * 4 > stop - start:
-            yield from [at for at in range(start, stop) if text[at : at + MIN_LENGTH] in heads]
+        if len(heads) > min((stop - start) // 4, _FEW_HEADS):
+            yield from (at for at in range(start, stop) if text[at : at + MIN_LENGTH] in heads)
             return
         while True:
             places = [text.find(head, start, stop + MIN_LENGTH - 1) for head in heads]

@@ -6,6 +6,7 @@ import tracemalloc
 import pytest
 
 from tests.filters.streaming import LIVE, STRICT
+from tests.support.secrets import random_text
 
 HOSTILE = [
     ("", "sk-"),
@@ -20,6 +21,16 @@ HOSTILE = [
 ]
 
 
+def calls_made(action):
+    made = []
+    sys.setprofile(lambda *_: made.append(None))
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return len(made)
+
+
 def feed(scanner, opening, unit, size, chunk):
     scanner.feed(opening)
     text = unit * (size // len(unit))
@@ -32,16 +43,21 @@ def feed(scanner, opening, unit, size, chunk):
 @pytest.mark.parametrize("chunk", [50, 1 << 20])
 def test_work_is_linear(opening, unit, chunk):
     def calls(size):
-        made = []
-        sys.setprofile(lambda *_: made.append(None))
-        try:
-            feed(STRICT.scanner(), opening, unit, size, chunk)
-        finally:
-            sys.setprofile(None)
-        return len(made)
+        return calls_made(lambda: feed(STRICT.scanner(), opening, unit, size, chunk))
 
     feed(STRICT.scanner(), opening, unit, 1000, chunk)  # Compiles the rules involved.
     assert calls(8000) < 6 * calls(2000)
+
+
+@pytest.mark.parametrize("head", ["aaaaaa", ""], ids=["alike", "distinct"])
+def test_learned_values_do_not_multiply_the_work(head):
+    def work(values):
+        scanner = LIVE.scanner()
+        scanner.feed(f"ghp_aaaaaa{random_text(30)} ")
+        scanner.feed("".join(f"ghp_{head}{random_text(30, seed)} " for seed in range(values)))
+        return calls_made(lambda: scanner.feed("a" * 2000))
+
+    assert work(400) < 2 * work(100)
 
 
 @pytest.mark.parametrize(("opening", "unit"), [HOSTILE[2], HOSTILE[6], ("", "plain words ")])
