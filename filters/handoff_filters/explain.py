@@ -42,7 +42,7 @@ def explain(redactor: Redactor, text: str) -> Iterator[str]:
         if rule.anchors:
             hidden = any(it.start == position for it in findings)
             anchor = "" if hidden else f" {view.text[origin:end]!r}"
-            verb = "matches" if fires else "passes"
+            verb = "matches" if fires else "does not match"
             yield f"  {rule.name} {verb}: anchor{anchor} at {position}; {reason}"
         elif fires:
             verb = (

@@ -242,6 +242,9 @@ def _add_allowlists(conversion: Conversion, owner: Mapping[str, Any], names: dic
     """Carry over what applies to a secret's own text. Returns how many lists lost something."""
     lost = 0
     for source in [*owner.get("allowlists", ()), *filter(None, [owner.get("allowlist")])]:
+        for key in ("stopwords", "regexes", "targetRules"):
+            if not isinstance(source.get(key, []), list):  # Each letter would count as an item.
+                raise RuleError(f"an allowlist's `{key}` must be a list of strings")
         on_secret = source.get("regexTarget", "secret") == "secret"
         targets = [owner["id"]] if "id" in owner else source.get("targetRules", names)
         allowlist = {"rules": [names[target] for target in targets if target in names]}
@@ -268,6 +271,8 @@ def _is_safe(pattern: str) -> bool:
 def convert(config: Document) -> Conversion:
     """Convert a parsed gitleaks file. Raises RuleError if it is not one."""
     rules = config.get("rules")
+    if rules is None and "extend" in config:
+        raise RuleError("has no rules of its own; import the file that it extends")
     if not isinstance(rules, list) or not all(
         isinstance(rule, dict) and isinstance(rule.get("id"), str) for rule in rules
     ):

@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass, field
 
-from handoff_filters.findings import render
+from handoff_filters.findings import Finding, render
 from handoff_filters.redactor import Redactor
 from handoff_filters.textfile import read_text
 
@@ -39,16 +39,17 @@ class Score:
             pieces = [
                 p for at in range(0, len(text), chunk) for p in scanner.feed(text[at : at + chunk])
             ]
-            output = render([*pieces, *scanner.close()])
+            pieces += scanner.close()
             place: dict[str, str | int] = {"file": str(path), "line": line}
             if not secret:
                 self.clean_bytes += len(text.encode("utf-8", "surrogatepass"))
                 self.false_findings += [
                     {**place, "rule": it.rule, "start": it.start, "end": it.end}
-                    for it in scanner.findings
+                    for it in pieces
+                    if isinstance(it, Finding)
                 ]
                 continue
-            hidden = is_hidden(secret, output)
+            hidden = is_hidden(secret, render(pieces))
             self.secrets += 1
             self.hidden += hidden
             self.major += major
@@ -61,9 +62,13 @@ def _parse(line: str, place: str) -> tuple[str, str, str, bool]:
     try:
         row = json.loads(line)
     except (ValueError, RecursionError):
-        raise ValueError(f"{place} is not valid JSON") from None
+        raise ValueError(f"{place} is not valid JSON; give one object on each line") from None
     if not isinstance(row, dict) or not isinstance(row.get("text"), str):
         raise ValueError(f'{place} needs a "text" string')
+    if "secret" not in row and "secret" in (key.strip().lower() for key in row):
+        raise ValueError(f'{place}: spell the key "secret", or the row would count as clean')
+    if row.get("major") not in (True, False, None):
+        raise ValueError(f'{place}: "major" must be true or false')
     secret = row.get("secret") or ""
     if not isinstance(secret, str) or secret not in row["text"]:
         raise ValueError(f'{place}: "secret" must be a part of "text"')

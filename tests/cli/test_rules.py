@@ -52,6 +52,11 @@ def test_test_says_why_and_shows_no_value():
     assert rules("test", "plain").exit_code == 1
 
 
+def test_test_takes_text_that_starts_with_a_dash():
+    result = rules("test", f"--token {random_text(24)}")
+    assert result.stdout.startswith("--token [REDACTED:named-secret]")
+
+
 def test_test_runs_an_operators_examples(tmp_path):
     path = tmp_path / "rules.toml"
     path.write_text('[rules.a]\nanchors=["acme_"]\nvalue="[0-9]{9}"\nexamples=["acme_{letters:9}"]')
@@ -78,6 +83,14 @@ def test_import_reports_each_rule_and_its_output_works(tmp_path):
     assert "exists" in rules("import", source, "-o", target).stderr
 
 
+def test_import_refuses_a_string_in_place_of_a_list(tmp_path):
+    source = tmp_path / "gitleaks.toml"
+    source.write_text(GITLEAKS.replace('["sample"]', '"sample"'))
+    result = rules("import", source)
+    assert result.exit_code == 2
+    assert "`stopwords` must be a list" in result.stderr
+
+
 def test_score_counts_and_lists_misses(tmp_path):
     rows = [
         {"text": TOKEN, "secret": TOKEN, "major": True},
@@ -92,7 +105,16 @@ def test_score_counts_and_lists_misses(tmp_path):
     assert "swordfish" not in output
 
 
-@pytest.mark.parametrize("row", ["{", "[]", '{"text": "a", "secret": "b"}'])
+@pytest.mark.parametrize(
+    "row",
+    [
+        "{",
+        "[]",
+        '{"text": "a", "secret": "b"}',
+        '{"text": "a", "Secret": "a"}',
+        '{"text": "a", "major": "no"}',
+    ],
+)
 def test_score_names_a_bad_line(tmp_path, row):
     path = tmp_path / "corpus.jsonl"
     path.write_text(f"\n{row}\n")

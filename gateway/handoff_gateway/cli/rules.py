@@ -48,7 +48,8 @@ def list_rules(rule_files: tuple[str, ...], as_json: bool) -> None:
         _say(f"{name:{width}}  {profile:7}  {confidence:10}  {kind}")
 
 
-@rules.command("test")
+# TEXT often starts with a dash (a flag, a key block), and a usage error would repeat it.
+@rules.command("test", context_settings={"ignore_unknown_options": True})
 @click.argument("text", required=False)
 @redactor_options
 @click.option("--examples", is_flag=True, help="Run every rule's own examples instead.")
@@ -57,6 +58,8 @@ def try_rules(text: str | None, profile: str, rule_files: tuple[str, ...], examp
 
     Exits with 1 if nothing is redacted or, with --examples, if an example fails.
     """
+    if examples and text is not None:
+        raise click.UsageError("Give TEXT or --examples, not both.")
     redactor = load_redactor(profile, rule_files)
     if examples:
         sys.exit(_run_examples(redactor))
