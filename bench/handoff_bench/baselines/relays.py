@@ -6,6 +6,7 @@ forward the bytes that came. A reader names its stream in the path.
 """
 
 import asyncio
+import gc
 import sys
 from contextlib import suppress
 
@@ -90,6 +91,7 @@ async def _listen(app: web.Application) -> int:
 async def _serve(kind: str, *arguments: str) -> None:
     relays = {"aiohttp": aiohttp_relay, "websockets": websockets_relay}
     port = await (aiohttp_proxy(*arguments) if kind == "proxy" else relays[kind]())
+    gc.freeze()  # As the gateway does.
     print(f"Listening on http://{_HOST}:{port}", flush=True)
     await asyncio.Event().wait()
 

@@ -66,8 +66,8 @@ class Session:
         if not claims:
             gateway.offers.grant(self._taker(None), _UNASKED_OFFERS)
 
-    def receive(self, raw: bytes) -> None:
-        """Take one text frame. Afterwards the caller waits for `lanes.room` if they are full."""
+    def receive(self, raw: bytes) -> bool:
+        """Take one text frame, and say whether there is room. If not, wait for `lanes.room`."""
         observer = self._gateway.observer
         started = 0.0 if observer.chunks % _TIME_ONE_IN else time.perf_counter()
         try:
@@ -77,11 +77,12 @@ class Session:
             request = decode_request(raw)
         except GatewayError as error:
             self.reject(raw, error)
-            return
-        if type(request) is not requests.Chunk or not self._write_at_once(request):
-            self._enqueue(request, len(raw))
-        elif started:
-            observer.relayed(time.perf_counter() - started)
+        else:
+            if type(request) is not requests.Chunk or not self._write_at_once(request):
+                self._enqueue(request, len(raw))
+            elif started:
+                observer.relayed(time.perf_counter() - started)
+        return not (self.lanes.busy and self.lanes.is_full)
 
     def reject(self, raw: bytes, error: GatewayError) -> None:
         """Answer a frame that cannot be used, and stop any stream that it may have belonged to."""

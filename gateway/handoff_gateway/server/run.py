@@ -1,6 +1,7 @@
 """Starting and stopping a gateway."""
 
 import asyncio
+import gc
 import logging
 import signal
 import ssl
@@ -28,8 +29,10 @@ T = TypeVar("T")
 # Each is one line that tells an operator what to change.
 STARTUP_ERRORS = (ConfigError, RuleError, StoreError)
 
+_COMMON_ANCHORS = "key token secret pass password bearer authorization _api http://"
 _LOCK_TRIES = 15
 _LOCK_WAIT_S = 0.1
+_YOUNG_OBJECTS = 10_000  # More than the chunks that wait for one commit, which then die uncounted.
 
 logger = logging.getLogger("handoff_gateway")
 
@@ -47,6 +50,7 @@ async def running(config: Config) -> AsyncIterator[Running]:
     check_bind(settings)
     model_router.check_keys(config)
     redactor = Redactor(profile=config.scanner.profile, rules=config.scanner.rules)
+    warm_up(redactor)
     tls = _tls_context(settings)
     observer = telemetry.observer_for(config)
     async with AsyncExitStack() as stack:
@@ -75,6 +79,7 @@ async def serve_until_signalled(config: Config, announce: Callable[[str], None])
     raise_open_files_limit()
     stop = signalled()  # From the start, so that an early signal is a clean stop too.
     async with running(config) as started:
+        calm_collector()
         announce(started.url)
         await stop.wait()
         logger.info("draining")
@@ -103,6 +108,21 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     return uvloop.run(main)
+
+
+def warm_up(redactor: Redactor) -> None:
+    """Tables and patterns are built on first use, which would stall the first stream."""
+    stream = redactor.stream()
+    for word in _COMMON_ANCHORS.split():
+        stream.feed(f"{word} = some ")
+    stream.close()
+
+
+def calm_collector() -> None:
+    """Every stream waits for a collection, so keep what start-up made out of them all."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
 
 
 def raise_open_files_limit() -> None:

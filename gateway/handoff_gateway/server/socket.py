@@ -46,17 +46,17 @@ class Socket:
         self.heard = True  # The reading loop sets this for every frame.
         self.paused = False
         self.closing = False
+        self.transport: asyncio.Transport | None = None
         self._request = request
-        self._transport: asyncio.Transport | None = None
         self._backlog = 0
         self._draining: asyncio.Task[None] | None = None
         self._closer: asyncio.Task[None] | None = None
 
     async def accept(self) -> None:
         await self.response.prepare(self._request)
-        self._transport = self._request.transport
-        if self._transport:
-            self._transport.set_write_buffer_limits(_HIGH_WATER)
+        self.transport = self._request.transport
+        if self.transport:
+            self.transport.set_write_buffer_limits(_HIGH_WATER)
         if self.closing:  # It was told to close during the handshake.
             self.abort()
 
@@ -65,7 +65,7 @@ class Socket:
 
     def send_frame(self, payload: bytes, opcode: int = WSMsgType.TEXT.value) -> bool:
         """Queue one frame, and say whether the peer is keeping up."""
-        transport = self._transport
+        transport = self.transport
         if transport is None or self.closing or self.response.closed or transport.is_closing():
             return True
         size = len(payload)
@@ -85,7 +85,7 @@ class Socket:
         return False
 
     async def drained(self) -> None:
-        transport = self._transport
+        transport = self.transport
         if transport and not self.closing and transport.get_write_buffer_size() > _HIGH_WATER:
             # aiohttp's waiters share a future, so cancelling one would cancel them all.
             self._draining = self._draining or asyncio.create_task(self._drain())
@@ -108,21 +108,21 @@ class Socket:
     def close(self, code: Close, reason: str) -> None:
         if not self.closing:
             self.closing = True
-            if self._transport:
+            if self.transport:
                 self._closer = asyncio.create_task(self._close(code, reason))
 
     def abort(self) -> None:
         self.closing = True
-        if self._transport:
-            self._transport.abort()
+        if self.transport:
+            self.transport.abort()
 
     async def finish(self) -> None:
         """Call when reading has ended. A peer that does not read must not keep the buffers."""
         self.closing = True
         if self._closer:
             await self._closer
-        if self._transport and self._transport.get_write_buffer_size():
-            asyncio.get_running_loop().call_later(_CLOSE_S, self._transport.abort)
+        if self.transport and self.transport.get_write_buffer_size():
+            asyncio.get_running_loop().call_later(_CLOSE_S, self.transport.abort)
 
     async def _drain(self) -> None:
         try:
@@ -135,5 +135,5 @@ class Socket:
     async def _close(self, code: Close, reason: str) -> None:
         timer = asyncio.get_running_loop().call_later(_CLOSE_S, self.abort)
         await self.response.close(code=code, message=reason.encode(), drain=False)
-        if self._transport and not self._transport.get_write_buffer_size():
+        if self.transport and not self.transport.get_write_buffer_size():
             timer.cancel()

@@ -8,6 +8,7 @@ from handoff_gateway.core.record import Generation
 from handoff_gateway.core.session import Session
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.access import SUBPROTOCOL, authenticate
+from handoff_gateway.server.intake import Intake
 from handoff_gateway.server.socket import Socket
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 
@@ -47,10 +48,9 @@ def _generation(given: str | None) -> Generation | None:
 
 
 async def _read(socket: Socket, session: Session) -> None:
-    receive, lanes = socket.response.receive, session.lanes
+    intake, lanes = Intake(socket, session.receive), session.lanes
     while not socket.closing:
-        kind, payload, _ = await receive()
-        socket.heard = True
+        kind, payload = await intake.receive()
         if kind is WSMsgType.TEXT:
             session.receive(payload)
         elif kind is WSMsgType.BINARY:
