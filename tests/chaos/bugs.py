@@ -65,13 +65,14 @@ def vanish():
 
 
 def two_outcomes():
-    """A gateway that drains tells its clients of an outcome that it does not store."""
+    """A gateway that drains tells callers of an outcome that it does not store."""
 
     @_around(Connections, "drain")
     def _(drain, self):
         for session in set().union(*self._gateway.sessions.values()):
-            for handoff_id in session._feeds:
-                session._outlet.send(events.Outcome(id=handoff_id, state=State.CANCELLED))
+            for handoff_id, feed in session._feeds.items():
+                if feed._is_caller:  # The callee goes on, to another outcome.
+                    session._outlet.send(events.Outcome(id=handoff_id, state=State.CANCELLED))
         return drain(self)
 
 

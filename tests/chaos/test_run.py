@@ -23,4 +23,6 @@ async def test_planted_bugs_are_caught(tmp_path):
     bugs = ["vanish", "two_outcomes"]
     history = await run(tmp_path, "sqlite", faults=5, seed=1, planted=bugs, settle_s=1)
 
-    assert {violation.kind for violation in check(history)} >= {"vanished", "two outcomes"}
+    violations = check(history)
+    assert any(kind == "vanished" and where.startswith("version") for kind, where in violations)
+    assert any(kind == "two outcomes" for kind, _ in violations)
