@@ -67,6 +67,13 @@ async def test_a_bad_frame_gets_its_code_and_the_handoff_goes_on(sides, case):
     assert text_of(await callee.until("chunk")) == "still here"
 
 
+async def test_a_text_frame_that_is_not_utf_8_is_refused_and_the_connection_goes_on(sides):
+    caller, _ = sides
+    await caller.socket.send(b'{"type":"chunk","id":"h1","text":"\xff"}', text=True)
+    await caller.expect("error", code="bad_json", message="not valid UTF-8 at byte 34")
+    assert (await caller.ask("open", id="h2", to="writer", summary="Draft"))["type"] == "opened"
+
+
 async def test_moves_in_the_wrong_state_are_refused(sides):
     caller, callee = sides
     assert (await callee.ask("complete", id="h1"))["code"] == "wrong_state"
