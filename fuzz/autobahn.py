@@ -36,7 +36,7 @@ class _Echo:
         self._socket = socket
 
     def receive(self, payload):
-        self._socket.send_frame(bytes(payload))
+        return self._socket.send_frame(bytes(payload))
 
     def reject(self, payload, error):
         self._socket.send_frame(bytes(payload), WSMsgType.BINARY)
