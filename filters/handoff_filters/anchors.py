@@ -101,6 +101,10 @@ class AnchorSearch:
         """Stops at anything that needs a closer look: a key, or the opening of an escape."""
         return Table([*self._keys, *map(_encode, OPENERS)])
 
+    @property
+    def has_gate(self) -> bool:
+        return "gate" in vars(self)
+
     @cached_property
     def _search(self) -> Callable[[bytes], _Hits]:
         return (self._native and _native_search(self._keys)) or Table(self._keys).search

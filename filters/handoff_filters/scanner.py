@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeGuard
 
 from handoff_filters.channel import MAX_PASSED, Channel
 from handoff_filters.findings import Finding, Piece, Scanned, render
@@ -77,39 +77,42 @@ class Scanner:
 
     def feed(self, text: str, channel: str = "") -> Sequence[Piece]:
         """Return, in order, the text now safe to send and a finding in place of each secret."""
+        return (text,) if self.passes(text, channel) else self._scan(text, channel)
+
+    def passes(self, text: str, channel: str = "") -> TypeGuard[Scanned]:
+        """Take a token that is plainly safe to send as it is. If not, it is yet to be fed."""
         # Nearly every token takes this path, so it is kept in one piece and calls nothing.
         current = self._channels.get(channel)
-        if (
-            current is not None
-            and (state := current.gate_state) is not None
-            and 0 < len(text) <= _SMALL_CHUNK
-            and not self._initials
-        ):
-            rows = self._rows
-            try:
-                for byte in text.encode():
-                    state = rows[state][byte]
-                if not self._ends[state]:
-                    current.gate_state = state
-                    current.passed = passed = current.passed + text
-                    if len(passed) > MAX_PASSED:
-                        current.absorb()
-                    return (text,)  # type: ignore[return-value]  # Scanned() would be a call.
-            except UnicodeEncodeError:
-                pass  # A lone surrogate, which the full scan can take.
-        return self._scan(text, channel)
+        if current is None or (state := current.gate_state) is None or self._initials:
+            return False
+        if not 0 < len(text) <= _SMALL_CHUNK:
+            return False
+        rows = self._rows
+        try:
+            for byte in text.encode():
+                state = rows[state][byte]
+        except UnicodeEncodeError:
+            return False  # A lone surrogate, which the full scan can take.
+        if self._ends[state]:
+            return False
+        current.gate_state = state
+        current.passed = passed = current.passed + text
+        if len(passed) > MAX_PASSED:
+            current.absorb()
+        return True
 
     def _scan(self, text: str, name: str) -> Sequence[Piece]:
-        channel = self._channels.get(name)
+        channel, search = self._channels.get(name), self._source.rules.search
         if channel is None:
             if len(self._channels) >= self._max_channels:
                 raise TooManyChannels(f"more than {self._max_channels} channels are open")
             channel = Channel(name, self._source.rules, self._known, self._strict)
             self._channels[name] = channel
-            return self._record(channel.feed(text))  # One chunk is no reason to build the table.
+            if not search.has_gate:  # One chunk is no reason to build it.
+                return self._record(channel.feed(text))
         if len(text) > _SMALL_CHUNK:
             return self._record(channel.feed(text))
-        gate = self._source.rules.search.gate
+        gate = search.gate
         self._rows, self._ends = gate.sticky_rows, gate.ends
         if (ready := channel.short_cut(text, gate)) is not None:
             return (Scanned(ready),) if ready else ()

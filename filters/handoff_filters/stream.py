@@ -19,10 +19,7 @@ class Stream:
 
     def feed(self, chunk: str) -> Scanned:
         """Return the text now safe to send, which may be empty."""
-        pieces = self._scanner.feed(chunk)
-        if len(pieces) == 1 and isinstance(pieces[0], str):
-            return pieces[0]
-        return render(pieces)
+        return chunk if self._scanner.passes(chunk) else render(self._scanner.feed(chunk))
 
     def close(self) -> Scanned:
         """End the stream normally, and return the rest."""
