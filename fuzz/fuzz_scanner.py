@@ -1,6 +1,7 @@
 """Fuzz the scanner: no crash, and the same output and findings for any chunking.
 
-pip install atheris && python fuzz/fuzz_scanner.py -max_total_time=60 -len_control=0 -max_len=256
+pip install atheris
+python fuzz/fuzz_scanner.py -max_total_time=180 -timeout=10 -len_control=0 -max_len=256
 """
 
 import sys
@@ -19,6 +20,7 @@ OPTIONS = [{}, {"strict": True}, {"values": [KNOWN]}, {"guarded": [KNOWN]}]
 RULES = REDACTOR.rule_set.rules
 SAMPLES = [fill(example)[0] for rule in RULES for example in rule.examples]
 GLUE = [*" \n\"'\\%=:@[.\x1b\u200b", "\\n", "\\u00", "\x1b[0m", "[REDACTED:jwt]", KNOWN, "a" * 500]
+GLUE += [" for ", " is ", "value", "type", '", "', "(", ">", "&quot;"]
 GLUE += [anchor for rule in RULES if rule.general for anchor in rule.anchors[:3]]
 
 

@@ -2,6 +2,8 @@
 
 Patterns say where a value is. These checks tell a real value from a placeholder, a reference, an
 identifier or an expression. Each returns a confidence, or None for "not a secret".
+
+A sender chooses the text, and `re` has no timeout: no repeat here may read a text in two ways.
 """
 
 import re
@@ -44,7 +46,7 @@ _ABOUT_PASSWORDS = (
 )
 _EXPRESSION = (
     r"[$@*&!(\[{]*[A-Za-z_][\w.:>?!-]*[(\[<]|[$@*&]*[A-Za-z_]\w*((\.|->|::)[A-Za-z_]\w*)+$"
-    r"|[\w$.!]+[,;)}&|?].*[a-z]{3}.*[(){}=:]|\w+\|\w+[|\[]"  # Minified code, or alternatives.
+    r"|[\w$.!]+[,;)}&|?](?>.*?[a-z]{3}).*[(){}=:]|\w+\|\w+[|\[]"  # Minified code, or alternatives.
 )
 _LOCATION = (
     r"[a-z][a-z0-9+]*://|(~|\.\.?|[A-Z]:)?[/\\]([a-z._-]+|Users)[/\\]|arn:|sha\d+[-:]|--?[a-z-]+(=|$)"
@@ -209,7 +211,7 @@ def named(value: Value) -> Confidence | None:
         return None
     if re.search(_HARMLESS_NAME, name) or re.search(r"\burn:[\w:-]*$", value.before):
         return None
-    if re.fullmatch(r"[a-z]*([A-Z]{1,4}[a-z]{2,}\d{0,3}){3,}", text) and not _is_odd(text, 3, 0.3):
+    if re.fullmatch(r"[a-z]*([A-Z]{1,2}[a-z]{2,}\d{0,3}){3,}", text) and not _is_odd(text, 3, 0.3):
         return None  # A name in camel case.
     if not _quoted(value) and re.fullmatch(r"[a-z]{3}\w{,16}(Key|Token|Secret)[A-Za-z]*", text):
         return None
@@ -228,7 +230,11 @@ def named(value: Value) -> Confidence | None:
             if len(text) >= 16 and re.fullmatch(r"[A-Za-z]+\d\d+[A-Za-z\d]{3,}", text)
             else None
         )
-    if len(text) < 16 or not looks_random(text) or re.fullmatch(r"[\d.:-]+|0x\w{,32}", text):
+    if (
+        len(text) < 16
+        or not looks_random(text)
+        or re.fullmatch(r"[\d.:-]+|0x[\dA-Fa-f]{,32}", text)
+    ):
         return None
     if re.fullmatch(_UUID, text) and not strong and not re.search(r"(?i)[a-z0-9][_ -]?key", name):
         return None
@@ -261,7 +267,7 @@ def password(value: Value) -> Confidence | None:
     weak_name = re.search(r"(?<![A-Z_])(pass|Pass|pw|mdp|psk)\W*$", value.before) and not (
         re.fullmatch(r"\S{6,}\d{3}\S*", text)  # Words and a number, as people choose them.
     )
-    identifier = re.fullmatch(r"[^\W\d]+([_./-]+[^\W\d]+)*\W?|_\w+", text)
+    identifier = re.fullmatch(r"[^\W\d]++([./-]++[^\W\d]++)*+\W?|_\w+", text)
     if looks_random(text) and not (identifier and re.search(r"[_./-]", text)):
         return "high" if _assigned(value) or not identifier or len(text) >= 12 else None
     if re.search(r"(?i)(password|passwd|pwd)[_.-]?[a-z]{2,}\W*$", value.before):
@@ -273,7 +279,7 @@ def password(value: Value) -> Confidence | None:
     spoken = re.search(r"(?i)(\b(is|was|est|to)|は)\W*$", value.before)
     if not identifier and re.search(r"[A-Za-z]", text) and re.search(r"\d|\w[!@#$%^&*+]", text):
         plausible = _assigned(value) or _quoted(value) or spoken or len(text) >= 8
-        variable = not _quoted(value) and re.fullmatch(r"[a-z_]{,5}\d|\w+_\w*|[\w-]+-\d", text)
+        variable = not _quoted(value) and re.fullmatch(r"[a-z_]{,5}\d|(?>\w+?_)\w*|[\w-]+-\d", text)
         return "low" if plausible and len(text) >= 6 and not variable and not weak_name else None
     if weak_name or len(text) < 6 or not text.isascii():
         return None

@@ -2,9 +2,12 @@
 
 import sys
 import tracemalloc
+from itertools import product
 
 import pytest
 
+from handoff_filters.checks import CHECKS
+from handoff_filters.rule import Value
 from tests.filters.streaming import LIVE, STRICT
 from tests.support.secrets import random_text
 
@@ -47,6 +50,19 @@ def test_work_is_linear(opening, unit, chunk):
 
     feed(STRICT.scanner(), opening, unit, 1000, chunk)  # Compiles the rules involved.
     assert calls(8000) < 6 * calls(2000)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_check_ends_on_repetitive_values(check):
+    """A pattern that can read a repeat in two ways would never finish on one of these."""
+    for first, second, last in product("aA1_-. ", "aA1_-. ", "1!"):
+        value = Value("ab" + (first + second) * 100 + last + "!", "api_secret=", " ", 4)
+        assert CHECKS[check](value) in ("high", "low", None)
+
+
+def test_long_snake_case_name_is_no_password():
+    text = "password=" + "some_name_" * 40 + "2\n"
+    assert LIVE.redact(text) == text
 
 
 @pytest.mark.parametrize("head", ["aaaaaa", ""], ids=["alike", "distinct"])
