@@ -25,7 +25,9 @@ from handoff_gateway.protocol.requests import Chunk
 
 logger = logging.getLogger("handoff_gateway")
 
-_SLICE_CHARS = 16 * 1024  # The most that is scanned without letting other streams have a turn.
+# The most that is scanned without letting other streams have a turn. It is small because text that
+# is all anchors, such as `pw=pw=pw=`, costs a thousand times as much as prose.
+_SLICE_CHARS = 2048
 
 
 class Replay:

@@ -20,7 +20,7 @@ from handoff_gateway.server.relay.target import Target
 from handoff_gateway.server.responses import has_left
 
 # Scanning more than this at once would hold up the event loop for milliseconds.
-INLINE_BYTES = 32 * 1024
+INLINE_BYTES = 4096
 
 
 class _LoggedTally(Tally):

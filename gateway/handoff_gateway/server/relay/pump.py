@@ -68,7 +68,11 @@ class Pump:
     async def run(self) -> Closing | None:
         """Forward until the source closes. None means that it vanished. May raise Stop."""
         guard, receive, send = self.guard, self._source.receive, self._sink.send_frame
+        turn = 0
         while True:
+            if turn > INLINE_BYTES:  # Reading from a full buffer never suspends.
+                turn = 0
+                await asyncio.sleep(0)
             try:
                 kind, data, extra = await receive(self._patience() if guard.pointer else None)
             except TimeoutError:
@@ -78,6 +82,7 @@ class Pump:
             if kind is WSMsgType.TEXT or kind is WSMsgType.BINARY:
                 if len(data) <= INLINE_BYTES:
                     rewrite = self._scan(kind, data)
+                    turn += len(data)
                 else:
                     rewrite = await asyncio.to_thread(self._scan, kind, data)
                 if guard.cuts:
