@@ -1,5 +1,6 @@
 """`/v1/ws`: the native protocol."""
 
+import asyncio
 import re
 
 from aiohttp import WSMsgType, web
@@ -18,6 +19,7 @@ routes = web.RouteTableDef()
 # not worth holding in memory: the connection is closed with 1009.
 _OVERSIZE_FACTOR = 4
 _MIN_READ_LIMIT = 1 << 20
+_TURN_BYTES = 4096  # Reading from a full buffer never suspends, so others get a turn after this.
 
 
 @routes.get("/v1/ws")
@@ -49,10 +51,14 @@ def _generation(given: str | None) -> Generation | None:
 
 async def _read(socket: Socket, session: Session) -> None:
     intake, lanes = Intake(socket, session.receive), session.lanes
+    turn = 0
     while not socket.closing:
         kind, payload = await intake.receive()
         if kind is WSMsgType.TEXT:
             session.receive(payload)
+            if (turn := turn + len(payload)) > _TURN_BYTES:
+                turn = 0
+                await asyncio.sleep(0)
         elif kind is WSMsgType.BINARY:
             session.reject(payload, GatewayError(Code.BINARY_FRAME, "send JSON in text frames"))
         elif not socket.control(kind, payload):
