@@ -12,7 +12,7 @@ from handoff_filters import Redactor
 from handoff_gateway.cli.options import data_option
 from handoff_gateway.config.relays import Upstream
 from handoff_gateway.server.relay.standalone import BOARD_PATH, relaying
-from handoff_gateway.server.run import STARTUP_ERRORS, calm_collector, run, until_signalled, warm_up
+from handoff_gateway.server.run import STARTUP_ERRORS, run, shorten_pauses, until_signalled, warm_up
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -90,7 +90,7 @@ async def _serve(
 ) -> None:
     warm_up(redactor)
     async with relaying(upstream, redactor, host, port, data_dir) as url:
-        calm_collector()
+        shorten_pauses()
         # The query is left out, since it may hold a key.
         click.echo(f"Relaying {url} to {redactor.redact(upstream.url.partition('?')[0])}")
         if upstream.on_risk == "cutover":

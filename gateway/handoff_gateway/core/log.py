@@ -7,7 +7,7 @@ from the store at its own pace, and rejoins the live ones.
 
 import asyncio
 from collections.abc import Iterable
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -21,15 +21,17 @@ Piece: TypeAlias = tuple[Scanned, str]  # Text, and its channel.
 
 # An entry is a batch of pieces, at the position of its last. A retry can make batches overlap.
 encode_batch = msgspec.msgpack.Encoder().encode
+_encode_into = msgspec.msgpack.Encoder().encode_into
 _decode_batch = msgspec.msgpack.Decoder(list[Piece]).decode
 
 # A lone gateway's readers never wait for a commit, so its batches can be large and few.
 # Readers on other nodes see a chunk only once it is stored.
-_LONE_FLUSH_S = 0.25
+_LONE_FLUSH_S = 0.5
 _SHARED_FLUSH_S = 0.005
 _RETRY_S = 0.5
 _TAIL_LIMIT = 128 * 1024  # Past this, the writer waits for a commit.
 _PIECE_OVERHEAD = 16
+_ARRAY = b"\xdd"  # In MessagePack, followed by a 32-bit length and the items.
 _ENTRIES_PER_READ = 8  # Bounds what a stalled reader holds.
 
 
@@ -43,6 +45,11 @@ def pieces_of(entries: Iterable[LogEntry], after: int = 0) -> list[Piece]:
         pieces += _decode_batch(data)[after - position :]
         after = position
     return pieces
+
+
+class _Batch(NamedTuple):
+    append: Append
+    end: int  # Where it ends, in all the bytes that have passed through the tail.
 
 
 class Sink(Protocol):
@@ -120,13 +127,16 @@ class StreamLog:
         self.length = 0
         self.followers: list[Follower] = []
         self.needs_flush = False
-        self._tail: list[Piece] = []
-        self._tail_size = 0
+        # Pieces are encoded as they come. Left as objects, they would all have to be encoded,
+        # collected and freed at each commit, in one pause and long after they had left the cache.
+        self._tail = bytearray()
+        self._tail_count = 0
+        self._tail_start = 0
         self._withheld = 0  # The last pieces of the tail, which no reader gets until their commit.
 
     @property
     def committed(self) -> int:
-        return self.length - len(self._tail)
+        return self.length - self._tail_count
 
     def follow(self, after: int, sink: Sink) -> Follower:
         """Deliver each chunk past `after` once and in order, stored ones first."""
@@ -136,11 +146,11 @@ class StreamLog:
         return follower
 
     def append(self, text: Scanned, channel: str, *, commit_first: bool = False) -> None:
-        if not self._tail:
+        if not (tail := self._tail):
             self.logs.flush_soon(self)
-        self._tail.append((text, channel))
-        self._tail_size += len(text) + _PIECE_OVERHEAD
-        self.needs_flush = self._tail_size > _TAIL_LIMIT
+        _encode_into((text, channel), tail, -1)
+        self._tail_count = count = self._tail_count + 1
+        self.needs_flush = len(tail) + count * _PIECE_OVERHEAD > _TAIL_LIMIT
         self.length = seq = self.length + 1
         if commit_first or self._withheld:
             self._withheld += 1
@@ -154,7 +164,8 @@ class StreamLog:
 
     async def read(self, after: int) -> list[Piece]:
         if self.writer and after >= self.committed:
-            return self._tail[after - self.committed : len(self._tail) - self._withheld]
+            start, stop = after - self.committed, self._tail_count - self._withheld
+            return _decode_batch(self._tail_as_batch())[start:stop] if start < stop else []
         return pieces_of(await self.logs.store.read(self.name, after, _ENTRIES_PER_READ), after)
 
     async def entries(self) -> list[LogEntry]:
@@ -174,35 +185,42 @@ class StreamLog:
     def resign(self) -> None:
         committed, had_tail = self.committed, bool(self._tail)
         self.writer = ""
-        self._trim(len(self._tail))
+        self._trim(self._tail_count, len(self._tail))
         for follower in self.followers:
             if had_tail and follower.after > committed:
                 follower.sink.lost()
             else:
                 follower.poke()
 
-    def batch(self) -> Append | None:
+    def batch(self) -> _Batch | None:
         if not self._tail:
             return None
-        return Append(self.name, self.writer, self.length, encode_batch(self._tail))
+        append = Append(self.name, self.writer, self.length, self._tail_as_batch())
+        return _Batch(append, self._tail_start + len(self._tail))
 
-    def stored(self, batch: Append, accepted: bool) -> None:
-        if batch.writer != self.writer:
+    def stored(self, batch: _Batch, accepted: bool) -> None:
+        if batch.append.writer != self.writer:
             return
         if accepted:
             withheld = self._withheld
-            self._trim(max(0, batch.position - self.committed))
+            if batch.end > self._tail_start:  # Or a later batch was stored first.
+                self._trim(batch.append.position - self.committed, batch.end - self._tail_start)
             if self._withheld < withheld:
                 for follower in self.followers:
                     follower.poke()
         else:
             self.resign()
 
-    def _trim(self, count: int) -> None:
-        del self._tail[:count]
-        self._tail_size = sum(len(text) + _PIECE_OVERHEAD for text, _ in self._tail)
-        self._withheld = min(self._withheld, len(self._tail))
-        self.needs_flush = self._tail_size > _TAIL_LIMIT or self._withheld > 0
+    def _tail_as_batch(self) -> bytes:
+        return _ARRAY + self._tail_count.to_bytes(4) + self._tail
+
+    def _trim(self, count: int, size: int) -> None:
+        self._tail = self._tail[size:]
+        self._tail_start += size
+        self._tail_count -= count
+        self._withheld = min(self._withheld, self._tail_count)
+        weight = len(self._tail) + self._tail_count * _PIECE_OVERHEAD
+        self.needs_flush = weight > _TAIL_LIMIT or self._withheld > 0
         if self._tail:
             self.logs.flush_soon(self)
 
@@ -232,7 +250,7 @@ class Logs:
     async def flush(self, logs: Iterable[StreamLog]) -> None:
         batches = {log: batch for log in logs if (batch := log.batch())}
         if batches:
-            rejected = await self.store.append(list(batches.values()))
+            rejected = await self.store.append([batch.append for batch in batches.values()])
             for log, batch in batches.items():
                 log.stored(batch, log.name not in rejected)
 

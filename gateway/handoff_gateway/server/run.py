@@ -32,7 +32,7 @@ STARTUP_ERRORS = (ConfigError, RuleError, StoreError)
 _COMMON_ANCHORS = "key token secret pass password bearer authorization _api http://"
 _LOCK_TRIES = 15
 _LOCK_WAIT_S = 0.1
-_YOUNG_OBJECTS = 10_000  # More than the chunks that wait for one commit, which then die uncounted.
+_THREAD_TURN_S = 0.0002
 
 logger = logging.getLogger("handoff_gateway")
 
@@ -79,7 +79,7 @@ async def serve_until_signalled(config: Config, announce: Callable[[str], None])
     raise_open_files_limit()
     stop = signalled()  # From the start, so that an early signal is a clean stop too.
     async with running(config) as started:
-        calm_collector()
+        shorten_pauses()
         announce(started.url)
         await stop.wait()
         logger.info("draining")
@@ -118,11 +118,11 @@ def warm_up(redactor: Redactor) -> None:
     stream.close()
 
 
-def calm_collector() -> None:
-    """Every stream waits for a collection, so keep what start-up made out of them all."""
+def shorten_pauses() -> None:
+    """Tune the whole process: every stream waits for a collection, or for a thread to give way."""
     gc.collect()
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.freeze()  # What start-up made is never looked at again.
+    sys.setswitchinterval(_THREAD_TURN_S)
 
 
 def raise_open_files_limit() -> None:
