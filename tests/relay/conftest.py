@@ -1,6 +1,8 @@
 import contextlib
 import json
 import re
+import ssl
+import subprocess
 
 import aiohttp
 import pytest
@@ -12,6 +14,7 @@ from handoff_gateway.config.relays import Upstream
 from handoff_gateway.server.relay.link import Link
 from handoff_gateway.server.relay.standalone import relay_app
 from handoff_gateway.server.run import running
+from tests.support import needs
 from tests.support.upstreams import KEY, VAULT_ENTRY
 
 REDACTOR = Redactor()
@@ -49,6 +52,19 @@ class Network:
 async def net():
     async with contextlib.AsyncExitStack() as stack:
         yield Network(stack, await stack.enter_async_context(aiohttp.ClientSession()))
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """The file of a certificate for 127.0.0.1, and a server's context that uses it."""
+    folder = tmp_path_factory.mktemp("tls")
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    command = [needs.program("openssl"), "req", "-x509", "-nodes", "-newkey", "rsa:2048"]
+    command += ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command, "-out", cert, "-keyout", key], check=True, capture_output=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(cert, key)
+    return cert, context
 
 
 class Site:

@@ -2,13 +2,15 @@ import asyncio
 import json
 import re
 import sys
+from itertools import pairwise
 
 import pytest
 from click.testing import CliRunner
 
 from handoff_gateway.cli import main
+from tests.support.model_streams import chat, sse
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks
-from tests.support.upstreams import streaming
+from tests.support.upstreams import start_stream, streaming
 
 TOKEN = github_token()
 
@@ -61,3 +63,34 @@ def test_bad_arguments_are_named(arguments, message):
     assert result.exit_code != 0
     assert message in result.output
     assert not leaks(TOKEN, result.output)
+
+
+async def test_paced_events_of_every_size_cross_one_reused_tls_connection(net, certificate):
+    cert, context = certificate
+    body = sse(chat(["a ", "word " * 2000, *["b "] * 80, "c "]))
+    cuts = [0, body.index(b"\n\n") + 2, 400, 5000, 9096, len(body) - 5000, len(body) - 9, None]
+    peers = set()
+
+    async def handler(request):
+        peers.add(request.transport.get_extra_info("peername"))
+        response = await start_stream(request)
+        for start, end in pairwise(cuts):
+            await response.write(body[start:end])
+            await asyncio.sleep(0.005)
+        return response
+
+    upstream = await net.upstream(handler, ssl_context=context)
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "handoff_gateway", "relay", upstream, "--port", "0"),
+        *("--ca-file", cert),
+        stdout=asyncio.subprocess.PIPE,
+    )
+    try:
+        relay = (await process.stdout.readline()).decode().split()[1]
+        for _ in range(3):
+            async with net.http.get(relay) as response:
+                assert await response.read() == body
+    finally:
+        process.terminate()
+        await process.communicate()
+    assert len(peers) == 1

@@ -3,8 +3,6 @@ import gzip
 import json
 import logging
 import socket
-import ssl
-import subprocess
 import zlib
 
 import aiohttp
@@ -13,7 +11,6 @@ from aiohttp import web
 from yarl import URL
 
 from tests.support import model_streams as streams
-from tests.support import needs
 from tests.support.model_streams import chat_chunk, parse_sse, sse
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks
 from tests.support.upstreams import recording, start_stream, streaming
@@ -322,15 +319,8 @@ async def test_an_a2a_client_cannot_be_led_around_the_relay(net):
     assert b"bypass the relay" in (await fetch(net, relay, "POST", json=call))[1]
 
 
-async def test_an_https_upstream_must_have_a_trusted_certificate(net, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    command = [needs.program("openssl"), "req", "-x509", "-nodes", "-newkey", "rsa:2048"]
-    command += ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    await asyncio.to_thread(
-        subprocess.run, [*command, "-out", cert, "-keyout", key], check=True, capture_output=True
-    )
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(cert, key)
+async def test_an_https_upstream_must_have_a_trusted_certificate(net, certificate):
+    cert, context = certificate
     upstream = await net.upstream(recording([]), ssl_context=context)
     assert b"not trusted" in (await fetch(net, await net.relay_to(upstream)))[1]
     trusting = await net.relay_to(upstream.replace("https", "wss"), ca_file=str(cert))

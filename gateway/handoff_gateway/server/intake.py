@@ -5,7 +5,6 @@ more than scanning and storing a token. But a token nearly always arrives as one
 alone in its read. Such a frame is handled where it is read; aiohttp gets every other byte.
 """
 
-import asyncio
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from aiohttp import WSMsgType
 
 from handoff_gateway.diagnostics import log_exception
+from handoff_gateway.server.interposer import Interposer
 from handoff_gateway.server.socket import Socket
 
 try:
@@ -28,14 +28,14 @@ _SHORT, _MEDIUM = 126, 1 << 16  # Under these sizes, a client's header has 6 and
 _MEDIUM_START = bytes([_WHOLE_TEXT, _MASKED | _SHORT])
 
 
-class Intake(asyncio.Protocol):
-    """Stands between a socket's transport and aiohttp.
+class Intake(Interposer):
+    """Gives a text frame to `take`, which says whether it can be given another.
 
-    `take` gets a text frame only while `receive` is waiting and aiohttp has nothing in hand, so
-    frames keep their order. It says whether it can be given another.
+    That happens only while `receive` is waiting and aiohttp has nothing in hand, so frames keep
+    their order.
     """
 
-    __slots__ = ("_aiohttp", "_has_begun", "_in_hand", "_is_direct", "_socket", "_take")
+    __slots__ = ("_has_begun", "_in_hand", "_is_direct", "_socket", "_take")
 
     def __init__(self, socket: Socket, take: Callable[[bytes], bool]) -> None:
         self._socket = socket
@@ -45,10 +45,8 @@ class Intake(asyncio.Protocol):
         # Bytes that aiohttp was given and has not returned as messages. A fragmented message has
         # more headers than are subtracted for it, so from then on aiohttp reads everything.
         self._in_hand = 0
-        self._aiohttp: Any = None
-        if transport := socket.transport:
-            self._aiohttp = transport.get_protocol()
-            transport.set_protocol(self)
+        if socket.transport:
+            super().__init__(socket.transport)
 
     async def receive(self) -> tuple[WSMsgType, Any]:
         """The next message that did not go to `take`."""
@@ -83,15 +81,3 @@ class Intake(asyncio.Protocol):
         except Exception as error:  # The event loop would log its message.
             log_exception(logger, "a frame could not be handled", error)
             self._socket.abort()
-
-    def eof_received(self) -> None:
-        self._aiohttp.eof_received()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._aiohttp.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self._aiohttp.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._aiohttp.resume_writing()

@@ -14,7 +14,7 @@ from handoff_filters.dialects.documents import MediaType, redact_document
 from handoff_filters.dialects.guard import Guard
 from handoff_filters.dialects.table import Stop
 from handoff_gateway.protocol.errors import Code
-from handoff_gateway.server.relay import a2a, failures, headers
+from handoff_gateway.server.relay import a2a, failures, headers, shortcut
 from handoff_gateway.server.relay.call import Call
 from handoff_gateway.server.relay.link import INLINE_BYTES, Link
 from handoff_gateway.server.relay.watchdog import Watchdog
@@ -197,25 +197,40 @@ class _Reply:
         self, body: Body, response: web.StreamResponse, watchdog: Watchdog, out: list[bytes]
     ) -> None:
         """Forward the body. What it leaves in `out`, even on failure, is safe to send."""
-        read, cuts, compressor = self._upstream.content.readany, self._guard.cuts, self._compressor
+        upstream, cuts, compressor = self._upstream, self._guard.cuts, self._compressor
         limit, inflated, unanswered = self._link.config.max_body_bytes, 0, 0
-        while chunk := await read():
-            watchdog.waited = None
-            if compressor and (inflated := inflated + len(chunk)) > limit:
-                raise _too_large(limit, 502)
-            # The chunk that completes a large event pays for all of it.
-            if (unanswered := unanswered + len(chunk)) <= INLINE_BYTES:
-                body.feed(chunk, out)
+        is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
+        client = self._call.request.transport if is_chunked and not compressor else None
+
+        def scan(piece: bytes) -> bool:
+            watchdog.waited = 0
+            body.feed(piece, out)
+            return not cuts
+
+        while True:
+            if (
+                client
+                and not unanswered
+                and (size := await shortcut.forward(upstream, client, scan, out))
+            ):
+                watchdog.waited, unanswered = None, size
+            elif chunk := await upstream.content.readany():
+                watchdog.waited = None
+                if compressor and (inflated := inflated + len(chunk)) > limit:
+                    raise _too_large(limit, 502)
+                # The chunk that completes a large event pays for all of it.
+                if (unanswered := unanswered + len(chunk)) <= INLINE_BYTES:
+                    body.feed(chunk, out)
+                else:
+                    await asyncio.to_thread(body.feed, chunk, out)
             else:
-                await asyncio.to_thread(body.feed, chunk, out)
+                break
             if cuts:
                 await self._store_cuts(out)
             if data := b"".join(out):
                 out.clear()
                 unanswered = 0
-                await response.write(
-                    self._compress(data, zlib.Z_SYNC_FLUSH) if compressor else data
-                )
+                await response.write(self._compress(data, zlib.Z_SYNC_FLUSH))
             watchdog.waited = 0
         watchdog.waited = None
         body.close(out)
