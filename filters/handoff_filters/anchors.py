@@ -14,6 +14,9 @@ from handoff_filters.escapes import OPENERS
 # the whole anchor.
 KEY_LENGTH = 6
 
+# The faster native automaton takes ten times as long to build, which a short run never wins back.
+_DENSE_AFTER = 1 << 18
+
 _Hits = Sequence[tuple[int, int, int]]  # Key number, start and end, in order of their ends.
 
 
@@ -80,21 +83,24 @@ class Table:
         return None if self.ends[state] else state
 
 
-def _native_search(keys: Sequence[bytes]) -> Callable[[bytes], _Hits] | None:
+def _native_search(keys: Sequence[bytes], dense: bool) -> Callable[[bytes], _Hits] | None:
     try:
         from ahocorasick_rs import BytesAhoCorasick, Implementation
     except ImportError:
         return None
-    find = BytesAhoCorasick(keys, implementation=Implementation.DFA).find_matches_as_indexes
+    kind = Implementation.DFA if dense else Implementation.ContiguousNFA
+    find = BytesAhoCorasick(keys, implementation=kind).find_matches_as_indexes
     return lambda data: find(data.lower(), True)
 
 
 class AnchorSearch:
-    """Finds a fixed set of keys. Both automata are built on first use."""
+    """Finds a fixed set of keys. Each automaton is built on first use."""
 
     def __init__(self, keys: Iterable[bytes], native: bool = True) -> None:
         self._keys = list(keys)
         self._native = native
+        self._searches: dict[bool, Callable[[bytes], _Hits]] = {}
+        self._searched = 0
 
     @cached_property
     def gate(self) -> Table:
@@ -105,9 +111,13 @@ class AnchorSearch:
     def has_gate(self) -> bool:
         return "gate" in vars(self)
 
-    @cached_property
-    def _search(self) -> Callable[[bytes], _Hits]:
-        return (self._native and _native_search(self._keys)) or Table(self._keys).search
+    def _search(self, data: bytes) -> _Hits:
+        self._searched += len(data)
+        dense = self._searched > _DENSE_AFTER or self.has_gate
+        if dense not in self._searches:
+            native = self._native and _native_search(self._keys, dense)
+            self._searches[dense] = native or Table(self._keys).search
+        return self._searches[dense](data)
 
     def find(self, text: str, after: int = 0) -> list[tuple[int, int]]:
         """The number and end of each key that ends past `after`."""

@@ -110,7 +110,7 @@ class Scanner:
             self._channels[name] = channel
             if not search.has_gate:  # One chunk is no reason to build it.
                 return self._record(channel.feed(text))
-        if len(text) > _SMALL_CHUNK:
+        if not 0 < len(text) <= _SMALL_CHUNK:
             return self._record(channel.feed(text))
         gate = search.gate
         self._rows, self._ends = gate.sticky_rows, gate.ends
