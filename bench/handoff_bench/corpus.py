@@ -35,7 +35,8 @@ def tokenise(text: str) -> list[str]:
 class Corpus:
     def __init__(self, replies: list[Reply], source: str) -> None:
         self.replies = replies
-        self.summary = f"{source}, {sum(map(len, replies)):,} tokens in {len(replies):,} replies"
+        count = "one reply" if len(replies) == 1 else f"{len(replies):,} replies"
+        self.summary = f"{source}, {sum(map(len, replies)):,} tokens in {count}"
         # Timing matches what arrives with what was sent, so it needs text that passes unchanged.
         redactor = Redactor()
         self.clean = [_cleaned(reply, redactor) for reply in replies]

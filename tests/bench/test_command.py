@@ -121,7 +121,7 @@ async def test_an_agents_real_work_is_not_taken(bench, gateway):
 async def test_a_gateway_that_wants_a_token_says_so(bench, gateway):
     done = await asyncio.to_thread(bench, "--url", gateway.url)
     assert done.returncode == 1
-    assert done.stderr.endswith("401; give an agent's token with --token\n")
+    assert done.stderr.endswith("HANDOFF_TOKEN must hold a current token of this gateway\n")
 
 
 def test_an_unreachable_gateway_is_one_line(bench):
@@ -170,6 +170,7 @@ def wait_for(condition):
     ("arguments", "message"),
     [
         (["--suite", "quick"], "choose from default, all, transport"),
+        (["--json", "compare", "a.json", "b.json"], "goes after it"),
         (["--streams", "0"], "--streams"),
         (["--rate", "nan"], "finite"),
         (["--rate", "1e9"], "is over 5,000,000 tokens"),

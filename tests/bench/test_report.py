@@ -91,6 +91,20 @@ def test_a_target_is_judged_by_the_median():
     assert [target.met for target in section.targets] == [True, False, False]
 
 
+@pytest.mark.parametrize(
+    ("value", "shown"), [(1.05046, "1.0505x"), (1.05, "1.05x"), (1.2, "1.20x")]
+)
+def test_a_near_miss_does_not_read_as_its_bound(value, shown):
+    section = Section()
+    section.add_target("cost", [value], "at most", 1.05)
+    assert wording.measured(section.targets[0]) == shown
+
+
+def test_a_column_with_no_figure_is_left_out():
+    text = page.render(report(time=[1], speed=[None]))
+    assert "time (ms)" in text and "MB/s" not in text
+
+
 def test_markup_in_a_name_stays_text_in_the_page():
     assert "<img" not in page.render(report("<img src=x>", time=[1]))
 
@@ -106,5 +120,5 @@ def test_every_point_is_inside_its_plot(scale, points):
 
 
 def test_numbers_keep_three_digits():
-    values = 0, 0.01234, 1.5, -12.34, 12345.6
-    assert [*map(wording.number, values)] == ["0", "0.0123", "1.50", "-12.3", "12,346"]
+    values = 0, 0.01234, 1.5, 0.99996, -12.34, 12345.6
+    assert [*map(wording.number, values)] == ["0", "0.0123", "1.50", "1.00", "-12.3", "12,346"]

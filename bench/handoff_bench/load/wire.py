@@ -23,6 +23,11 @@ READ_BYTES = 1 << 16
 PATIENCE_S = 60
 
 _TEXT, _CLOSE, _PING = 0x1, 0x8, 0x9
+_ADVICE = {
+    "401": "; --token or HANDOFF_TOKEN must hold a current token of this gateway",
+    "403": "; --token or HANDOFF_TOKEN must hold an agent's token",
+    "404": "; --url must be the address that `serve` prints",
+}
 _NO_MASK = bytes(4)  # A client must mask. The server does the same work for a key of zeros.
 PING = b"\x89\x80" + _NO_MASK
 PONG = b"\x8a\x80" + _NO_MASK  # Allowed unasked, and keeps a connection alive without reading.
@@ -107,8 +112,7 @@ def expect_status(link: socket.socket, wanted: int) -> bytes:
     head, rest = read_until(link, b"\r\n\r\n")
     status = head[9:12].decode() if head[9:12].isdigit() else "something other than HTTP"
     if status != str(wanted):
-        advice = "; give an agent's token with --token" if status in ("401", "403") else ""
-        raise BenchError(f"the server answered with {status}{advice}")
+        raise BenchError(f"the server answered with {status}{_ADVICE.get(status, '')}")
     return rest
 
 

@@ -46,7 +46,7 @@ def render(report: Report) -> str:
     if targets := wording.targets(report):
         rows = {
             each.label: [
-                _cell(each.figure, each.unit),
+                _cell(each.figure, wording.measured(each)),
                 wording.goal(each),
                 '<span class="good">met</span>' if each.met else '<span class="bad">missed</span>',
             ]
@@ -65,11 +65,12 @@ def _section(name: str, section: Section) -> list[str]:
     if section.error:
         parts.append(_paragraph(f"Failed: {section.error}", "bad"))
     if section.rows:
+        columns = wording.filled_columns(section)
         rows = {
-            contender: [_cell(row.get(column)) for column in section.columns]
+            contender: [_cell(row.get(column)) for column in columns]
             for contender, row in section.rows.items()
         }
-        headings = map(wording.heading, section.columns.values())
+        headings = map(wording.heading, columns.values())
         parts += [_paragraph(section.method), _table(headings, rows)]
     if section.contenders:
         setups = (f"<li>{_prose(f'{who}: {how}')}</li>" for who, how in section.contenders.items())
@@ -86,10 +87,10 @@ def _paragraph(text: str, style: str = "") -> str:
     return f'<p class="{style}">{_prose(text)}</p>'
 
 
-def _cell(figure: Figure | None, unit: str = "") -> str:
+def _cell(figure: Figure | None, shown: str = "") -> str:
     if figure is None:
         return "&ndash;"
-    return f"{escape(wording.amount(figure.value, unit))}<small>{wording.spread(figure)}</small>"
+    return f"{escape(shown or wording.number(figure.value))}<small>{wording.spread(figure)}</small>"
 
 
 def _table(headings: Iterable[str], rows: dict[str, list[str]]) -> str:

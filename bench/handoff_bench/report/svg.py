@@ -100,8 +100,10 @@ def draw(plot: Plot) -> str:
         placed = [(across.place(x), up.place(y)) for x, y in plot.series[name]]
         line = " ".join(f"{x},{y}" for x, y in placed)
         key = _TOP + 8 + row * _LEGEND_STEP
+        # Our two lines coincide where both show hold time, and the second would hide the first.
+        dashes = ' stroke-dasharray="7 4"' if colour == _OURS[1] else ""
         parts += [
-            f'<g fill="none" stroke="{colour}" stroke-width="2" stroke-linejoin="round">',
+            f'<g fill="none" stroke="{colour}" stroke-width="2" stroke-linejoin="round"{dashes}>',
             f'<polyline points="{line}"/><path d="M{_RIGHT + 16} {key}h18"/></g>',
             _text(_RIGHT + 40, key + 4, name, "start"),
         ]

@@ -46,11 +46,12 @@ def print_section(console: Console, name: str, section: Section) -> None:
 
 def _figures(section: Section, width: int) -> Table:
     """In the first layout that fits, so that no number is ever broken."""
-    headings = [wording.heading(column) for column in section.columns.values()]
+    columns = wording.filled_columns(section)
+    headings = [wording.heading(column) for column in columns.values()]
     name_width = min(max(map(len, section.rows)), _NAME_WIDTH)
     for layout in _LAYOUTS:
         rows = {
-            name: [_cell(row.get(column), layout) for column in section.columns]
+            name: [_cell(row.get(column), layout) for column in columns]
             for name, row in section.rows.items()
         }
         needs = [
@@ -72,9 +73,9 @@ def _cell(figure: Figure | None, layout: str) -> Text:
     if figure is None:
         return Text("-", "dim")
     cell = Text(wording.number(figure.value))
-    if figure.low != figure.high:
+    if spread := wording.spread(figure):
         low, high = wording.number(figure.low), wording.number(figure.high)
-        cell.append(layout.format(both=wording.spread(figure), low=low, high=high), "dim")
+        cell.append(layout.format(both=spread, low=low, high=high), "dim")
     return cell
 
 
@@ -83,7 +84,7 @@ def print_summary(console: Console, report: Report) -> None:
         console.print(Text("\nTargets", "bold"))
         summary = table("", ("measured", "target", ""))
         for each in targets:
-            measured = Text(wording.amount(each.figure.value, each.unit))
+            measured = Text(wording.measured(each))
             measured.append(f" {wording.spread(each.figure)}".rstrip(), "dim")
             verdict = Text("met", "green") if each.met else Text("MISSED", "bold red")
             summary.add_row(plain(each.label), measured, wording.goal(each), verdict)

@@ -2,24 +2,29 @@
 
 import math
 
-from handoff_bench.results import Column, Figure, Report, Target
+from handoff_bench.results import Column, Figure, Report, Section, Target
 
 SPREAD_NOTE = "Figures are medians of interleaved rounds, with the lowest and highest in brackets."
 
 
-def number(value: float) -> str:
-    """Three significant digits, or the whole part if that is longer."""
-    if value == round(value) or abs(value) >= 100:
+def number(value: float, digits: int = 3) -> str:
+    """So many significant digits, or the whole part if that is longer."""
+    if value == round(value):
         return f"{value:,.0f}"
-    return f"{value:.{2 - math.floor(math.log10(abs(value)))}f}"
+    rounded = float(f"{value:.{digits}g}")  # 0.9999 has the digits of 1.00.
+    return f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(rounded))), 0)}f}"
 
 
-def amount(value: float, unit: str) -> str:
-    return number(value) + (unit if unit in ("x", "%", "") else f" {unit}")
+def measured(target: Target) -> str:
+    """With the digits that it takes to tell a near miss from its bound."""
+    value = target.figure.value
+    telling = (digits for digits in range(3, 7) if float(f"{value:.{digits}g}") != target.bound)
+    digits = next(telling, 3)
+    return number(value, digits) + ("" if target.unit in "x%" else " ") + target.unit
 
 
 def spread(figure: Figure) -> str:
-    if figure.low == figure.high:
+    if number(figure.low) == number(figure.high):
         return ""
     between = " to " if figure.low < 0 else "\N{EN DASH}"
     return f"({number(figure.low)}{between}{number(figure.high)})"
@@ -27,6 +32,12 @@ def spread(figure: Figure) -> str:
 
 def heading(column: Column) -> str:
     return f"{column.label} ({column.unit})" if column.unit else column.label
+
+
+def filled_columns(section: Section) -> dict[str, Column]:
+    """Without those that could not be measured, such as the CPU time of somebody's own gateway."""
+    rows = section.rows.values()
+    return {key: each for key, each in section.columns.items() if any(key in row for row in rows)}
 
 
 def goal(target: Target) -> str:

@@ -148,7 +148,8 @@ def half_rate(lab: Lab) -> Section:
     paced.add_runs(section, results)
     for percentile, bound in ((50, 1.3), (99, 2)):
         samples = ratios(at(results["gateway"], percentile), at(results[_AIOHTTP], percentile))
-        section.add_target(f"gateway p{percentile} / {_AIOHTTP}", samples, "at most", bound)
+        label = f"gateway p{percentile} at half rate / {_AIOHTTP}"
+        section.add_target(label, samples, "at most", bound)
     return section
 
 

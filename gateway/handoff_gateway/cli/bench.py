@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import click
+from click.core import ParameterSource
 
 from handoff_bench.errors import BenchError
 from handoff_bench.settings import Settings
@@ -125,6 +126,8 @@ def bench(
         handoff-gateway bench --suite all --json > before.json
     """
     if ctx.invoked_subcommand:
+        if ParameterSource.COMMANDLINE in map(ctx.get_parameter_source, ctx.params):
+            raise click.UsageError("`compare` takes only --json, which goes after it")
         return
     if sys.platform == "win32":
         raise Stop("the benchmark needs Linux or macOS; on Windows, run it under WSL")
