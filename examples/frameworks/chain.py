@@ -3,7 +3,7 @@
 The last agent's tokens come back through both hops as it writes them. It lets a key slip, which
 is redacted at the first. Each agent could be a process of its own.
 
-pip install 'handoff-gateway[openai-agents,langgraph,adk]'
+pip install '.[openai-agents,langgraph,adk]'    # in a clone
 handoff-gateway serve --open &
 python examples/frameworks/chain.py [URL]
 """

@@ -1,6 +1,6 @@
 """Google ADK: guard a native handoff, serve an agent, and hand off to it.
 
-pip install 'handoff-gateway[adk]'
+pip install '.[adk]'    # in a clone
 handoff-gateway serve --open &
 python examples/frameworks/with_adk.py [URL]
 """

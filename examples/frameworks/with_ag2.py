@@ -1,6 +1,6 @@
 """AG2: guard a native handoff, serve an agent, and hand off to it.
 
-pip install 'handoff-gateway[ag2]'
+pip install '.[ag2]'    # in a clone
 handoff-gateway serve --open &
 python examples/frameworks/with_ag2.py [URL]
 """

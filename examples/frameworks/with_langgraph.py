@@ -1,6 +1,6 @@
 """LangGraph: guard a native handoff, serve an agent, and hand off to it.
 
-pip install 'handoff-gateway[langgraph]'
+pip install '.[langgraph]'    # in a clone
 handoff-gateway serve --open &
 python examples/frameworks/with_langgraph.py [URL]
 """

@@ -1,6 +1,6 @@
 """OpenAI Agents SDK: guard a native handoff, serve an agent, and hand off to it.
 
-pip install 'handoff-gateway[openai-agents]'
+pip install '.[openai-agents]'    # in a clone
 handoff-gateway serve --open &
 python examples/frameworks/with_openai_agents.py [URL]
 """
