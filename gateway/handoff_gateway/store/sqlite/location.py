@@ -23,7 +23,7 @@ PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;                 -- On macOS a plain fsync stops at the drive's cache.
 PRAGMA secure_delete = ON;
 PRAGMA temp_store = MEMORY;            -- Nothing is written outside the data directory.
-PRAGMA cache_size = -16384;            -- KiB: the last index page of a few thousand logs.
+PRAGMA cache_size = -4096;             -- KiB: the last pages of several hundred logs.
 PRAGMA journal_size_limit = 16777216;  -- The WAL shrinks again after a large value.
 """
 
