@@ -56,13 +56,13 @@ async def _read(socket: Socket, session: Session) -> None:
         kind, payload = await intake.receive()
         if kind is WSMsgType.TEXT:
             session.receive(payload)
-            if (turn := turn + len(payload)) > _TURN_BYTES:
-                turn = 0
-                await asyncio.sleep(0)
         elif kind is WSMsgType.BINARY:
             session.reject(payload, GatewayError(Code.BINARY_FRAME, "send JSON in text frames"))
         elif not socket.control(kind, payload):
             return
+        if (turn := turn + len(payload)) > _TURN_BYTES:
+            turn = 0
+            await asyncio.sleep(0)
         if lanes.busy and lanes.is_full:
             socket.paused = True
             await lanes.room()

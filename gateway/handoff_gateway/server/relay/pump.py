@@ -82,7 +82,6 @@ class Pump:
             if kind is WSMsgType.TEXT or kind is WSMsgType.BINARY:
                 if len(data) <= INLINE_BYTES:
                     rewrite = self._scan(kind, data)
-                    turn += len(data)
                 else:
                     rewrite = await asyncio.to_thread(self._scan, kind, data)
                 if guard.cuts:
@@ -105,6 +104,7 @@ class Pump:
                 raise self._protocol_error(data)
             else:
                 return None
+            turn += len(data)
 
     async def send(self, messages: Iterable[Message]) -> None:
         for data, name in messages:
