@@ -107,20 +107,24 @@ async def test_each_event_arrives_before_the_next_is_written(net, compressed):
         assert await response.read() == b""
 
 
-async def test_a_client_that_does_not_read_stops_the_upstream(net):
-    progress = asyncio.Event()
+@pytest.mark.parametrize("size", [1000, 2**16])  # The first is forwarded where it is read.
+async def test_a_client_that_does_not_read_stops_the_upstream(net, size):
+    progress, wrote_all = asyncio.Event(), asyncio.Event()
 
     async def handler(request):
         response = await start_stream(request, "image/png")
-        for _ in range(2000):
-            await response.write(b"\xff" * 2**16)
+        for _ in range(2000 * 2**16 // size):
+            await response.write(b"\xff" * size)
             progress.set()
-        pytest.fail("128 MB was buffered")
+            await asyncio.sleep(0)
+        wrote_all.set()
+        return response
 
     async with net.http.get(await net.relay(handler)) as response:
         with pytest.raises(TimeoutError):
             while await asyncio.wait_for(progress.wait(), 0.3):
                 progress.clear()
+        assert not wrote_all.is_set(), "128 MB was buffered"
         assert await response.content.readexactly(2**24) == b"\xff" * 2**24
 
 
