@@ -14,7 +14,7 @@ from handoff_filters.escapes import OPENERS
 # the whole anchor.
 KEY_LENGTH = 6
 
-# The faster native automaton takes ten times as long to build, which a short run never wins back.
+# The faster native automaton takes far longer to build, which a short run never wins back.
 _DENSE_AFTER = 1 << 18
 
 _Hits = Sequence[tuple[int, int, int]]  # Key number, start and end, in order of their ends.

@@ -139,8 +139,7 @@ class Guard:
                 channel.received.append(text)
             elif self.pointer:
                 self._check_room()
-        scanner, name = self.scanner, channel.id
-        pieces = (text,) if scanner.passes(text, name) else scanner.feed(text, name)
+        pieces = self.scanner.feed(text, channel.id)
         # The usual cases, one piece of clean text or none, are worth saving two calls on.
         if not pieces:
             return ""

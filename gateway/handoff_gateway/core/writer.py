@@ -155,8 +155,7 @@ class Writer:
             self._scan(text[start:end], channel)
 
     def end_channel(self, channel: str) -> None:
-        if self._halted:
-            raise _rejected()
+        self._check_flowing()
         if channel not in self._channels:
             self._open_channel(channel)
         if self._channels[channel]:
@@ -191,9 +190,12 @@ class Writer:
         self._quotas.release(self.owner.agent, self._reserved)
         self._reserved = 0
 
-    def _admit(self, seq: int | None, size: int, channel: str) -> None:
+    def _check_flowing(self) -> None:
         if self._halted:
-            raise _rejected()
+            raise resume_required("a chunk was rejected")
+
+    def _admit(self, seq: int | None, size: int, channel: str) -> None:
+        self._check_flowing()
         if seq is None:
             if self._needs_seq:
                 raise resume_required("a frame was lost, and this chunk has no `seq`")
@@ -235,8 +237,6 @@ class Writer:
         try:
             if text is None:
                 pieces = self.scanner.close(channel)
-            elif self.scanner.passes(text, channel):
-                pieces = (text,)
             else:
                 pieces = self.scanner.feed(text, channel)
         except Exception as error:
@@ -306,10 +306,6 @@ def resume_required(why: str) -> GatewayError:
     return GatewayError(
         Code.RESUME_REQUIRED, f"{why}; repeat `open` or `accept`, then continue at `next_seq`"
     )
-
-
-def _rejected() -> GatewayError:
-    return resume_required("a chunk was rejected")
 
 
 def blocked(rules: Iterable[str]) -> GatewayError:
