@@ -85,6 +85,7 @@ def of_gateway(client):
     add_command(surface, "command handoff-gateway", main)
     _add_frames(surface, client.get("/v1/schema.json"))
     _add_routes(surface, client.get("/openapi.json"))
+    client.post("/v1/handoffs", to="jobs", summary="Shows the labels", mode="pull", data=1)
     _add_metrics(surface, client.text("GET", "/metrics"))
     config = msgspec.json.schema(Config)
     add_schema(surface, "config ", config, config, is_input=True)
@@ -121,21 +122,27 @@ def _add_class(surface, subject, cls, public):
             surface.add(subject, f"a {base.__name__}")
     if cls.__name__ not in _NOT_CONSTRUCTED:
         with suppress(ValueError):  # An exception with no constructor has no signature.
-            _add_parameters(surface, subject, inspect.signature(cls).parameters.values())
+            parameters = inspect.signature(cls).parameters.values()
+            _add_parameters(surface, subject, parameters, cls)
 
 
 def add_function(surface, subject, function, is_method=False):
     is_async = inspect.iscoroutinefunction(function)
     surface.add(subject, "awaited" if is_async else "called")
     parameters = [*inspect.signature(function).parameters.values()]
-    _add_parameters(surface, subject, parameters[is_method:])
+    _add_parameters(surface, subject, parameters[is_method:], function)
 
 
-def _add_parameters(surface, owner, parameters):
+def _add_parameters(surface, owner, parameters, source):
     for position, parameter in enumerate(parameters, 1):
-        kind = parameter.kind
-        if typing.get_origin(parameter.annotation) is typing.Unpack:
-            (options,) = typing.get_args(parameter.annotation)
+        kind, annotation = parameter.kind, parameter.annotation
+        if kind is parameter.VAR_KEYWORD and isinstance(annotation, str):
+            try:
+                annotation = eval(annotation, vars(inspect.getmodule(source)))
+            except NameError:
+                continue  # Known to type checkers only: `Subtask` takes the options of `hand_off`.
+        if typing.get_origin(annotation) is typing.Unpack:
+            (options,) = typing.get_args(annotation)
             for name in options.__annotations__:
                 required = name in options.__required_keys__ and REQUIRED
                 surface.add(f"{owner}({name})", "keyword", required, owner=owner)
