@@ -24,7 +24,7 @@ test: $(VENV)/.dev ## Run the tests; ARGS go to pytest
 
 test-frameworks: $(FRAMEWORKS)/.installed ## Test with the agent frameworks and model clients
 	$(FRAMEWORKS)/bin/pytest -m frameworks $(ARGS)
-	$(FRAMEWORKS)/bin/pytest tests/sdk $(ARGS)
+	$(FRAMEWORKS)/bin/pytest tests/client $(ARGS)
 
 lint: $(VENV)/.dev $(FRAMEWORKS)/.installed ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -19,9 +19,9 @@ from aiohttp import WSMsgType
 from handoff_filters import Redactor
 from handoff_gateway.config import parse_config
 from handoff_gateway.config.relays import Upstream
-from handoff_gateway.server import websocket
+from handoff_gateway.server.api import websocket
+from handoff_gateway.server.process.run import run, running
 from handoff_gateway.server.relay.standalone import relaying
-from handoff_gateway.server.run import run, running
 
 _MAX_FRAME = 32 << 20
 _COMPRESSION = ["12.*", "13.*"]

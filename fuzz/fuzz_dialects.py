@@ -11,12 +11,12 @@ from functools import partial
 from fuzz import harness
 from fuzz.mutation import KEY, Choices, with_key
 from handoff_filters import Redactor
-from handoff_filters.dialects.bodies import body_for
 from handoff_filters.dialects.catalog import custom
-from handoff_filters.dialects.documents import MediaType, redact_document
-from handoff_filters.dialects.guard import Guard, Policy
-from handoff_filters.dialects.table import Stop
-from tests.dialects.test_tables import TEXTS
+from handoff_filters.dialects.spec import Stop
+from handoff_filters.messages.bodies import body_for
+from handoff_filters.messages.documents import MediaType, redact_document
+from handoff_filters.messages.guard import Guard, Policy
+from tests.filters.messages.test_tables import TEXTS
 
 _REDACTOR = Redactor()
 _PIECES = ["Use ", KEY[:6], KEY[6:20], f"{KEY[20:]} or pass", "word=", "hunter"]

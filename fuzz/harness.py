@@ -7,7 +7,7 @@ import tempfile
 from contextlib import AsyncExitStack, contextmanager
 
 from handoff_gateway.config import parse_config
-from handoff_gateway.server.run import running
+from handoff_gateway.server.process.run import running
 
 
 class Complaints(logging.Handler):
@@ -51,7 +51,7 @@ def main(target):
 
     with target() as test_one_input:
         for name, module in list(sys.modules.items()):
-            if name.startswith(("handoff_gateway.", "handoff_filters.dialects")):
+            if name.startswith(("handoff_gateway.", "handoff_filters.messages")):
                 for function in _functions_of(vars(module), name):
                     atheris.instrument_func(function)
         atheris.Setup(

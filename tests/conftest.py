@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from tests.support.gateway import Node
+from tests.support.gateway import Node, Pair
 from tests.support.redis import RedisServer
 
 
@@ -52,3 +52,22 @@ async def start_gateway(tmp_path, caplog, expected_errors):
 @pytest.fixture
 async def gateway(start_gateway):
     return await start_gateway()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def start_pair(request, start_gateway):
+    store = request.getfixturevalue("redis_url") if request.param == "redis" else None
+
+    async def start(**config):
+        if store is None:
+            node = await start_gateway(**config)
+            return Pair(node, node)
+        config["server"] = {"store": store}
+        return Pair(await start_gateway(**config), await start_gateway(**config))
+
+    return start
+
+
+@pytest.fixture
+async def pair(start_pair):
+    return await start_pair()

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from handoff_bench.errors import BenchError
 from handoff_filters import Redactor
-from handoff_filters.textfile import read_text
+from handoff_filters.text import read_text
 from handoff_gateway.protocol.codec import mend
 
 Reply: TypeAlias = list[str]

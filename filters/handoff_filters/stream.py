@@ -2,9 +2,9 @@
 
 import codecs
 
-from handoff_filters.findings import Finding, Scanned, render
-from handoff_filters.scanner import Scanner
-from handoff_filters.textfile import WIDE_ENCODINGS, encoding_of
+from handoff_filters.engine.findings import Finding, Scanned, render
+from handoff_filters.engine.scanner import Scanner
+from handoff_filters.text import WIDE_ENCODINGS, encoding_of
 
 
 class Stream:

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from handoff_gateway.core import writer
-from handoff_gateway.core.board import Board
-from handoff_gateway.core.feed import Feed
-from handoff_gateway.core.log import StreamLog
+from handoff_gateway.core.board.blackboard import Board
+from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.session import Session
+from handoff_gateway.core.streams import writer
+from handoff_gateway.core.streams.log import StreamLog
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.envelope import State
 from handoff_gateway.server.connections import Connections

@@ -16,7 +16,13 @@ from tests.support.process import WAIT_S, environment
 
 _forker = multiprocessing.get_context("forkserver")
 _forker.set_forkserver_preload(
-    [__name__, "handoff_gateway.cli.serve", "handoff_gateway.server.run", "redis.asyncio", "uvloop"]
+    [
+        __name__,
+        "handoff_gateway.cli.commands.serve",
+        "handoff_gateway.server.process.run",
+        "redis.asyncio",
+        "uvloop",
+    ]
 )
 
 

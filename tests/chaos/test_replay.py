@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from handoff_gateway import connect
-from handoff_gateway.client import side
-from handoff_gateway.core import log
-from handoff_gateway.core.handoffs import Handoffs
-from handoff_gateway.core.streams import Streams
+from handoff_gateway.client import participant
+from handoff_gateway.core.handoffs.actions import Handoffs
+from handoff_gateway.core.streams import log
+from handoff_gateway.core.streams.service import Streams
 from tests.support.process import GatewayProcess
 from tests.support.secrets import GITHUB_MARKER, github_token
 
@@ -70,7 +70,7 @@ async def test_outcome_that_overtakes_a_resume_does_not_shorten_the_reply(
     start_gateway, redis_url, monkeypatch
 ):
     monkeypatch.setattr(log, "_SHARED_FLUSH_S", 600)  # Forwarded, and not yet stored.
-    monkeypatch.setattr(side, "backoff", lambda _: 600)
+    monkeypatch.setattr(participant, "backoff", lambda _: 600)
     first, second = [await start_gateway(server={"store": redis_url}) for _ in range(2)]
     callee = await first.wire("callee")
     handoff = await (await first.agent("caller")).hand_off("callee", "Count", id="h", stream="")

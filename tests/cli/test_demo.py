@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
-from handoff_gateway.cli.demo import traffic
-from handoff_gateway.cli.demo.stage import Stage
+from handoff_gateway.cli.commands.demo import traffic
+from handoff_gateway.cli.commands.demo.stage import Stage
 from tests.support.gateway import eventually
 from tests.support.process import run_command
 from tests.support.secrets import random_text

@@ -12,7 +12,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from handoff_gateway import config
-from handoff_gateway.server.run import raise_open_files_limit
+from handoff_gateway.server.process.run import raise_open_files_limit
 from tests.support.process import GatewayProcess, run_command
 
 ROOT = Path(__file__).parents[2]

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from handoff_gateway.server.run import listening
+from handoff_gateway.server.process.run import listening
 from tests.support import needs
 from tests.support.gateway import WAIT_S
 

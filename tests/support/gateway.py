@@ -3,13 +3,14 @@
 import asyncio
 import json
 from contextlib import AsyncExitStack
+from typing import NamedTuple
 
 import aiohttp
 from websockets.asyncio.client import connect as connect_socket
 
 from handoff_gateway import connect
 from handoff_gateway.config import parse_config
-from handoff_gateway.server.run import running
+from handoff_gateway.server.process.run import running
 
 WAIT_S = 20  # Only a failing test waits this long.
 
@@ -144,3 +145,24 @@ class Node:
 async def _cancel(task):
     task.cancel()
     await asyncio.gather(task, return_exceptions=True)
+
+
+class Pair(NamedTuple):
+    """The caller's gateway and the callee's: one on SQLite, or two that share a Redis."""
+
+    near: Node
+    far: Node
+
+    async def accepted(self, **envelope) -> tuple[Wire, Wire]:
+        """Raw connections of a caller and a callee, with handoff h1 accepted."""
+        callee, caller = await self.far.wire("writer"), await self.near.wire("researcher")
+        await caller.send("open", id="h1", to="writer", summary="Draft", **envelope)
+        await caller.expect("opened", id="h1", next_seq=1)
+        await callee.expect("offer", id="h1", attempt=1)
+        await callee.send("accept", id="h1")
+        await callee.expect("accepted", id="h1", next_seq=1)
+        return caller, callee
+
+    async def restart(self):
+        for node in {self.near, self.far}:
+            await node.restart()

@@ -10,7 +10,7 @@ from rich.text import Text
 from handoff_bench.errors import BenchError
 from handoff_bench.report import terminal, wording
 from handoff_bench.results import FORMAT, Column, Figure, Report
-from handoff_filters.textfile import read_text
+from handoff_filters.text import read_text
 
 Verdict = Literal["better", "worse", "same", "within spread", "not repeated"]
 

@@ -1,6 +1,6 @@
 """The protocols between agents, their tools and their users: AG-UI, A2A and MCP."""
 
-from handoff_filters.dialects.table import (
+from handoff_filters.dialects.spec import (
     Dialect,
     End,
     Event,

@@ -1,6 +1,6 @@
 """Anthropic Messages."""
 
-from handoff_filters.dialects.table import Dialect, End, Opaque, Text, When, is_a, starts_with
+from handoff_filters.dialects.spec import Dialect, End, Opaque, Text, When, is_a, starts_with
 
 _BLOCK = {"block": "index"}
 

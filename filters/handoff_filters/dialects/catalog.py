@@ -6,7 +6,7 @@ from typing import Any
 
 from handoff_filters.dialects import agents, anthropic, gemini, openai
 from handoff_filters.dialects.paths import find, steps
-from handoff_filters.dialects.table import Dialect, End, Text, When, holds, is_a
+from handoff_filters.dialects.spec import Dialect, End, Text, When, holds, is_a
 
 OLLAMA = Dialect(
     "ollama",

@@ -1,6 +1,6 @@
 """Gemini: generateContent, Live and Interactions."""
 
-from handoff_filters.dialects.table import (
+from handoff_filters.dialects.spec import (
     Dialect,
     End,
     Event,

@@ -1,6 +1,6 @@
 """OpenAI Chat Completions (and its many imitators), Responses and Realtime."""
 
-from handoff_filters.dialects.table import (
+from handoff_filters.dialects.spec import (
     Dialect,
     End,
     Event,

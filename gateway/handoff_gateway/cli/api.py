@@ -13,7 +13,7 @@ import msgspec
 
 from handoff_gateway.cli.target import Target
 from handoff_gateway.client import GatewayError, Unreachable
-from handoff_gateway.client.link import backoff
+from handoff_gateway.client.transport.reconnecting import backoff
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import mend
 

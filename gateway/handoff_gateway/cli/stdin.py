@@ -8,7 +8,7 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from handoff_filters.textfile import WIDE_ENCODINGS, encoding_of
+from handoff_filters.text import WIDE_ENCODINGS, encoding_of
 from handoff_gateway.cli.exits import Stop
 
 _READ_BYTES = 64 * 1024

@@ -15,8 +15,8 @@ from handoff_gateway.cli.exits import Exit, Stop
 from handoff_gateway.cli.options import data_option
 from handoff_gateway.client import Agent, connect
 from handoff_gateway.config import ConfigError, Server
-from handoff_gateway.server import operator_token
-from handoff_gateway.server.address import read_address
+from handoff_gateway.server.auth import operator_token
+from handoff_gateway.server.process.address import read_address
 
 Command: TypeAlias = Callable[..., None]
 

@@ -14,13 +14,13 @@ from weakref import WeakValueDictionary
 from handoff_gateway.client.board import Board, gap
 from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.handoff import Handoff
-from handoff_gateway.client.line import Line, socket_urls
-from handoff_gateway.client.link import Link
 from handoff_gateway.client.mailbox import Mailbox
+from handoff_gateway.client.participant import Side
 from handoff_gateway.client.serving import Handler, current_task, run_handler
-from handoff_gateway.client.side import Side
 from handoff_gateway.client.stream_events import Source
 from handoff_gateway.client.task import Task
+from handoff_gateway.client.transport.connection import Line, socket_urls
+from handoff_gateway.client.transport.reconnecting import Link
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import AgentInfo, Contract, Refusal

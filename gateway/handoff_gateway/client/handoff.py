@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from handoff_gateway.client.side import Side
+from handoff_gateway.client.participant import Side
 from handoff_gateway.client.stream_events import StreamEvent, Text
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.events import HandoffInfo

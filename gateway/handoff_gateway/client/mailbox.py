@@ -4,8 +4,8 @@ import asyncio
 import weakref
 from collections import deque
 
-from handoff_gateway.client.link import Link
 from handoff_gateway.client.task import Task
+from handoff_gateway.client.transport.reconnecting import Link
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.errors import GatewayError
 

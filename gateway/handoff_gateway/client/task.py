@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from handoff_gateway.client.delegation import Delegator
-from handoff_gateway.client.side import Side
+from handoff_gateway.client.participant import Side
 from handoff_gateway.client.stream_events import End, Source, StreamEvent, Text
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.codec import encode

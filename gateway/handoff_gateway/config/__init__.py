@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from handoff_filters.textfile import read_toml
+from handoff_filters.text import read_toml
 from handoff_gateway.config.relays import Credential, Upstream
 from handoff_gateway.config.rooms import Room
 from handoff_gateway.config.routes import Queue, Route, Section

@@ -10,27 +10,27 @@ from handoff_filters import Redactor
 from handoff_gateway.config import Config
 from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.background import Background
-from handoff_gateway.core.bids import Bids
-from handoff_gateway.core.board import Board
+from handoff_gateway.core.board.blackboard import Board
+from handoff_gateway.core.board.permissions import Permissions
 from handoff_gateway.core.bus import Bus
-from handoff_gateway.core.directory import Directory
-from handoff_gateway.core.handoffs import Handoffs
+from handoff_gateway.core.handoffs.actions import Handoffs
+from handoff_gateway.core.handoffs.maintenance import Upkeep
+from handoff_gateway.core.handoffs.opening import Opener
+from handoff_gateway.core.handoffs.operator import Oversight
+from handoff_gateway.core.handoffs.record import Peer
+from handoff_gateway.core.handoffs.repository import Ledger
+from handoff_gateway.core.handoffs.schemas import Schemas
 from handoff_gateway.core.health import WatchedStore
-from handoff_gateway.core.ledger import Ledger
-from handoff_gateway.core.log import Logs
 from handoff_gateway.core.observer import Observer
-from handoff_gateway.core.offers import Offers
-from handoff_gateway.core.opening import Opener
-from handoff_gateway.core.oversight import Oversight
-from handoff_gateway.core.permissions import Permissions
 from handoff_gateway.core.quotas import Quotas
-from handoff_gateway.core.record import Peer
-from handoff_gateway.core.routing import AskModel, Routing
-from handoff_gateway.core.schemas import Schemas
-from handoff_gateway.core.screen import Screen
-from handoff_gateway.core.streams import Streams
+from handoff_gateway.core.routing.bids import Bids
+from handoff_gateway.core.routing.directory import Directory
+from handoff_gateway.core.routing.offers import Offers
+from handoff_gateway.core.routing.router import AskModel, Routing
+from handoff_gateway.core.streams.log import Logs
+from handoff_gateway.core.streams.service import Streams
 from handoff_gateway.core.tokens import Tokens
-from handoff_gateway.core.upkeep import Upkeep
+from handoff_gateway.core.value_scanner import Screen
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.store.contract import Store, Unavailable
 

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.core.failures import as_gateway_error
-from handoff_gateway.core.feed import Feed
-from handoff_gateway.core.lanes import Lanes
-from handoff_gateway.core.ledger import Live
-from handoff_gateway.core.offers import Taker
+from handoff_gateway.core.handoffs.feed import Feed
+from handoff_gateway.core.handoffs.record import Generation, Peer
+from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.ordering import Lanes
 from handoff_gateway.core.outlet import Outlet
-from handoff_gateway.core.record import Generation, Peer
-from handoff_gateway.core.salvage import salvage
-from handoff_gateway.core.watching import Watcher
+from handoff_gateway.core.rejected_frame import salvage
+from handoff_gateway.core.routing.offers import Taker
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import decode_request
 from handoff_gateway.protocol.errors import Code, GatewayError

@@ -7,7 +7,7 @@ import time
 import msgspec
 
 from handoff_gateway.core.audit import Audit
-from handoff_gateway.core.swapping import swap
+from handoff_gateway.core.retry import swap
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code, GatewayError

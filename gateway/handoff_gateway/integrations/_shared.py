@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, cast
 import msgspec
 
 from handoff_filters import Redactor, Scanner
-from handoff_filters.dialects.guard import Guard, Policy
-from handoff_filters.dialects.table import Dialect, Stop
-from handoff_filters.dialects.values import Values
+from handoff_filters.dialects.spec import Dialect, Stop
+from handoff_filters.messages.guard import Guard, Policy
+from handoff_filters.messages.values import Values
 from handoff_gateway.client import Refusal, Refused, Subtask, SubtaskResult, Task
 from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.errors import HandoffError

@@ -4,19 +4,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.server import (
-    agents,
-    board,
-    console,
-    description,
-    handoffs,
-    health,
-    listings,
-    telemetry,
-    websocket,
-)
+from handoff_gateway.server import console, telemetry
 from handoff_gateway.server.a2a import endpoint as a2a
-from handoff_gateway.server.access import Access
+from handoff_gateway.server.api import agents, board, handoffs, health, listings, openapi, websocket
+from handoff_gateway.server.auth.access import Access
 from handoff_gateway.server.connections import Connections
 from handoff_gateway.server.relay import upstreams
 from handoff_gateway.server.responses import coded_errors
@@ -29,7 +20,7 @@ _ROUTES = [
     board.routes,
     a2a.routes,
     listings.routes,
-    description.routes,
+    openapi.routes,
     agents.routes,
 ]
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
-from handoff_gateway.server.access import Caller
+from handoff_gateway.server.auth.access import Caller
 from handoff_gateway.store.contract import RESYNC
 
 _DRAIN_S = 10.0

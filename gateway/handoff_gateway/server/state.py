@@ -7,7 +7,7 @@ from aiohttp import web
 from handoff_gateway.core.gateway import Gateway
 
 if TYPE_CHECKING:
-    from handoff_gateway.server.access import Access
+    from handoff_gateway.server.auth.access import Access
     from handoff_gateway.server.connections import Connections
 
 GATEWAY = web.AppKey("gateway", Gateway)

@@ -6,12 +6,12 @@ from contextlib import aclosing
 
 from aiohttp import web
 
-from handoff_gateway.core.ledger import Live
+from handoff_gateway.core.handoffs.repository import Live
 from handoff_gateway.protocol.errors import Close, GatewayError
 from handoff_gateway.server.a2a import rpc
 from handoff_gateway.server.a2a.rpc import CallId, Json
 from handoff_gateway.server.responses import has_left
-from handoff_gateway.server.sse import EventStream, closing_error
+from handoff_gateway.server.transport.sse import EventStream, closing_error
 
 
 class Waiting:

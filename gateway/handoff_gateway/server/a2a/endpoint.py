@@ -6,7 +6,7 @@ from aiohttp import web
 from yarl import URL
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.record import Peer
+from handoff_gateway.core.handoffs.record import Peer
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import convert, mend
 from handoff_gateway.protocol.envelope import Profile
@@ -16,7 +16,7 @@ from handoff_gateway.server.a2a.answers import ResultStream, Waiting
 from handoff_gateway.server.a2a.following import Following
 from handoff_gateway.server.a2a.methods import Tasks, unsupported
 from handoff_gateway.server.a2a.rpc import Call, CallId, Reason, RpcError
-from handoff_gateway.server.access import Caller, authenticate
+from handoff_gateway.server.auth.access import Caller, authenticate
 from handoff_gateway.server.responses import json_response, read_json
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 import msgspec
 
-from handoff_gateway.core.feed import Feed
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.ledger import Live
-from handoff_gateway.core.log import pieces_of
-from handoff_gateway.core.record import Peer
+from handoff_gateway.core.handoffs.feed import Feed
+from handoff_gateway.core.handoffs.record import Peer
+from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.streams.log import pieces_of
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import GatewayError
 from handoff_gateway.server.a2a import shapes

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from handoff_gateway.core import indexes, lifecycle
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.ledger import Live
-from handoff_gateway.core.record import Handoff, Peer
+from handoff_gateway.core.handoffs import indexes, lifecycle
+from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.repository import Live
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.codec import convert, encode
 from handoff_gateway.protocol.envelope import OPERATOR

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from handoff_gateway.core.record import Handoff, Verdict
+from handoff_gateway.core.handoffs.record import Handoff, Verdict
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.envelope import Profile, State
 from handoff_gateway.server.a2a.rpc import Json

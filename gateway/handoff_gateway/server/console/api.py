@@ -4,12 +4,12 @@ import msgspec
 from aiohttp import web
 
 from handoff_gateway import __version__
-from handoff_gateway.core import indexes
+from handoff_gateway.core.handoffs import indexes
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import convert
-from handoff_gateway.server.access import authenticate_operator
+from handoff_gateway.server.api.queries import read_query
+from handoff_gateway.server.auth.access import authenticate_operator
 from handoff_gateway.server.console import family, playground
-from handoff_gateway.server.queries import read_query
 from handoff_gateway.server.responses import json_response, read_json
 from handoff_gateway.server.state import GATEWAY
 from handoff_gateway.server.telemetry.census import take_census

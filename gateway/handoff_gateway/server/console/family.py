@@ -4,9 +4,9 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from handoff_gateway.core import indexes
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.record import Handoff
+from handoff_gateway.core.handoffs import indexes
+from handoff_gateway.core.handoffs.record import Handoff
 
 _MAX_MEMBERS = 100
 _SUMMARY_CHARS = 200

@@ -4,11 +4,11 @@ from typing import Any
 
 from yarl import URL
 
-from handoff_filters.dialects import codec
 from handoff_filters.dialects.paths import get
-from handoff_filters.dialects.table import Stop
+from handoff_filters.dialects.spec import Stop
+from handoff_filters.messages import codec
 from handoff_gateway.protocol.errors import Code
-from handoff_gateway.server.relay.call import Call
+from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay.target import Target
 
 _CARD_PATHS = ("/agent-card.json", "/.well-known/agent.json", "/extendedAgentCard")

@@ -9,12 +9,12 @@ import aiohttp
 from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError
 
-from handoff_filters.dialects import codec
 from handoff_filters.dialects.agents import MCP
-from handoff_filters.dialects.table import Problem, Stop, common_error
+from handoff_filters.dialects.spec import Problem, Stop, common_error
+from handoff_filters.messages import codec
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.relay.call import log
+from handoff_gateway.server.filtering.call import log
 
 _RETRYABLE = frozenset(code.value for code in Code if code.retryable)
 

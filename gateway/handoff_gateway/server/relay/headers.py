@@ -3,8 +3,8 @@
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
-from handoff_filters.dialects.guard import Guard
-from handoff_gateway.server.relay.call import Call
+from handoff_filters.messages.guard import Guard
+from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay.target import Target
 
 # These describe one connection, or bytes that the relay decodes and may change.

@@ -2,10 +2,10 @@
 
 from aiohttp import web
 
-from handoff_gateway.server.relay.call import Call
-from handoff_gateway.server.relay.exchange import exchange
-from handoff_gateway.server.relay.link import Link
-from handoff_gateway.server.relay.tunnel import tunnel
+from handoff_gateway.server.filtering.call import Call
+from handoff_gateway.server.relay.client import Link
+from handoff_gateway.server.relay.http import exchange
+from handoff_gateway.server.relay.websocket import tunnel
 
 
 async def forward(link: Link, call: Call) -> web.StreamResponse:

@@ -14,13 +14,14 @@ from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.access import is_loopback
-from handoff_gateway.server.relay import entries, failures
-from handoff_gateway.server.relay.call import Call, Closing
-from handoff_gateway.server.relay.link import Link
+from handoff_gateway.server.auth.access import is_loopback
+from handoff_gateway.server.filtering import entries
+from handoff_gateway.server.filtering.call import Call, Closing
+from handoff_gateway.server.process.run import listening
+from handoff_gateway.server.relay import failures
+from handoff_gateway.server.relay.client import Link
 from handoff_gateway.server.relay.proxy import forward
 from handoff_gateway.server.responses import json_response
-from handoff_gateway.server.run import listening
 from handoff_gateway.store import open_store
 
 BOARD_PATH = "/_handoff/board"

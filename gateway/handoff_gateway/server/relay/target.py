@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from yarl import URL
 
-from handoff_filters.dialects.table import Stop
+from handoff_filters.dialects.spec import Stop
 from handoff_gateway.protocol.errors import Code
 
 _HTTP_SCHEMES = {"ws": "http", "wss": "https"}

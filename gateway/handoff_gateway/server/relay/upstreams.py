@@ -8,13 +8,14 @@ from aiohttp import web
 from handoff_gateway.config import ConfigError
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
-from handoff_gateway.server.access import authenticate
-from handoff_gateway.server.relay import entries, failures
-from handoff_gateway.server.relay.call import Call, Closing
-from handoff_gateway.server.relay.link import Link
+from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.filtering import entries
+from handoff_gateway.server.filtering.call import Call, Closing
+from handoff_gateway.server.relay import failures
+from handoff_gateway.server.relay.client import Link
 from handoff_gateway.server.relay.proxy import forward
-from handoff_gateway.server.relay.uses import Uses
 from handoff_gateway.server.relay.vault import Vault, take_parameter, take_token
+from handoff_gateway.server.relay.vault_audit import Uses
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 
 LINKS = web.AppKey("links", dict[str, Link])

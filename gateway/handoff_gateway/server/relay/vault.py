@@ -10,8 +10,8 @@ from urllib.parse import quote, unquote_plus
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Credential, Upstream
 from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.server.filtering.call import Call, log
 from handoff_gateway.server.relay import headers
-from handoff_gateway.server.relay.call import Call, log
 
 _KEY_HEADERS = ("X-Api-Key", "X-Goog-Api-Key", "Api-Key")
 _OFFERS = "Sec-WebSocket-Protocol"

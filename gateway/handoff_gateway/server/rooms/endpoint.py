@@ -10,14 +10,14 @@ from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.access import authenticate
+from handoff_gateway.server.auth.access import authenticate
 from handoff_gateway.server.relay.headers import subprotocols
-from handoff_gateway.server.rooms.hall import Hall
 from handoff_gateway.server.rooms.member import Member
+from handoff_gateway.server.rooms.member_input import Speaker
+from handoff_gateway.server.rooms.registry import Hall
 from handoff_gateway.server.rooms.scanning import Scanning
-from handoff_gateway.server.rooms.speaker import Speaker
-from handoff_gateway.server.socket import Socket
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
+from handoff_gateway.server.transport.socket import Socket
 
 _HALL = web.AppKey("hall", Hall)
 # By the room's name. On an open gateway, None stands for the rooms that the config leaves out.

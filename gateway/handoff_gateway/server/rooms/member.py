@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol.errors import Close, GatewayError
-from handoff_gateway.server.socket import Socket
+from handoff_gateway.server.transport.socket import Socket
 
 _FRAME_OVERHEAD = 128  # What a queued frame costs beyond its bytes.
 

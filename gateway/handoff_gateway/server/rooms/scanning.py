@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from handoff_filters import Finding
 from handoff_filters.dialects.catalog import custom
-from handoff_filters.dialects.guard import Guard, Policy, Tally
+from handoff_filters.messages.guard import Guard, Policy, Tally
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.gateway import Gateway

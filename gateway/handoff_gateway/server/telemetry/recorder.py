@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from handoff_filters import Finding
-from handoff_filters.dialects.guard import Tally
+from handoff_filters.messages.guard import Tally
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.observer import Observer
-from handoff_gateway.core.record import Handoff
 from handoff_gateway.server.telemetry.totals import Totals
 
 Attributes = dict[str, str | int | bool]

@@ -21,7 +21,7 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, StatusCode,
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from handoff_gateway import __version__
-from handoff_gateway.core.record import Attempt, Handoff
+from handoff_gateway.core.handoffs.record import Attempt, Handoff
 from handoff_gateway.server.telemetry.recorder import Attributes
 from handoff_gateway.server.telemetry.tracer import Moment
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.record import Handoff
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.server.telemetry.recorder import Attributes
 from handoff_gateway.store.contract import Unavailable
 

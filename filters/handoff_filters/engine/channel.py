@@ -1,0 +1,343 @@
+"""Scan one stream of text.
+
+The channel walks through its text once, from left to right. It stops at the first place whose
+fate depends on input still to come, and everything before that place has been handed out. Each
+step rests on an answer that no later input can change, so the output depends on the text alone
+and never on how it was cut.
+
+Secrets that overlap become one finding. The one that starts first names it, and among those that
+start together, the rule with the best priority.
+"""
+
+from heapq import heapify, heappop, heappush
+from itertools import chain, count
+
+from handoff_filters.engine.anchors import Table
+from handoff_filters.engine.candidate import Candidate
+from handoff_filters.engine.escapes import View
+from handoff_filters.engine.findings import Finding, Piece, Scanned
+from handoff_filters.engine.known import DECLARED, GUARDED, MAX_LEARNED_LENGTH, KnownValues, Label
+from handoff_filters.rules.rule import CONTEXT, LEAD_LIMIT, LONG_WORD, Rule
+from handoff_filters.rules.ruleset import WORD_CHARACTERS, RuleSet
+
+MAX_ANCHOR = 64
+_HISTORY = CONTEXT + MAX_ANCHOR + LEAD_LIMIT  # How far back from a value a rule can look.
+_SLICE = 1 << 16  # A longer chunk is taken in slices, which bounds the candidates in memory.
+_KNOWN_STRIDE = 2048  # Searching no further for known values keeps a run of hits linear.
+MAX_PASSED = 512
+_SHORT_WORD = 128
+_PRINTABLE = "".join(map(chr, range(0x21, 0x7F)))
+
+_tie_breaker = count()
+
+
+class _Secret:
+    """The finding being swallowed, and the rules that may still make it longer."""
+
+    __slots__ = ("end", "finding", "growing", "reach", "start")
+
+    def __init__(self, finding: Finding, start: int) -> None:
+        self.finding = finding
+        self.start = self.end = start
+        self.reach: dict[Rule, int] = {}  # Where each rule's latest value ends.
+        self.growing: list[Rule] = []
+
+    def grow(self, text: str, final: bool) -> None:
+        for rule in self.growing[:]:
+            self.reach[rule], over = rule.extend(text, self.reach[rule], final)
+            self.end = max(self.end, self.reach[rule])
+            if over:
+                self.growing.remove(rule)
+
+    def shift(self, count: int) -> None:
+        self.start -= count
+        self.end -= count
+        self.reach = {rule: end - count for rule, end in self.reach.items()}
+
+
+class Channel:
+    """`context` is text that rules see before the input, and that is never handed out."""
+
+    __slots__ = (
+        "_candidates",
+        "_floor",
+        "_known",
+        "_name",
+        "_place",
+        "_rules",
+        "_searched",
+        "_secret",
+        "_sent",
+        "_short_state",
+        "_strict",
+        "_unsent",
+        "_view",
+        "gate_state",
+        "passed",
+    )
+
+    def __init__(
+        self, name: str, rules: RuleSet, known: KnownValues, strict: bool, context: str = ""
+    ) -> None:
+        self._name = name
+        self._rules = rules
+        self._known = known
+        self._strict = strict
+        self._view = View(context)
+        self._searched = 0  # Anchors that end by this place have been seen.
+        self._place = self._floor = len(context)  # How far the walk has come, and where it began.
+        self._candidates: list[tuple[tuple[int, ...], int, Candidate]] = []
+        self._secret: _Secret | None = None
+        self._sent = 0  # Input characters handed out or redacted.
+        self._unsent = ""
+        # While the channel is idle, the scanner vets tokens by itself and leaves them in `passed`.
+        self.gate_state: int | None = None
+        self.passed = ""
+        self._short_state: int | None = None  # In place of `gate_state`, for `short_cut`.
+
+    @property
+    def held(self) -> int:
+        return len(self._unsent)
+
+    def open_gate(self, gate: Table) -> None:
+        """If at most plain text is pending, let tokens that `gate` finds nothing in skip `feed`."""
+        text = self._view.text
+        if self._secret or self._view.mid_escape or self._unsent != text[self._place :]:
+            return
+        if self._strict or self._known.initials:
+            # Inside a long word, `_pass_words` would not know its length.
+            in_word = self._strict and self._place and text[self._place - 1] in WORD_CHARACTERS
+            if not (in_word or self._candidates):
+                self._short_state = gate.state_after(text)
+        elif self._candidates:
+            self._short_state = None if self._unsent else gate.state_after(text)
+        else:
+            self.gate_state = gate.state_after(text)
+
+    def short_cut(self, chunk: str, gate: Table) -> str | None:
+        """What `feed` would hand out, in the common cases that need little work. Else None."""
+        state, rows = self._short_state, gate.sticky_rows
+        if state is None:
+            return None
+        for byte in chunk.encode("utf-8", "surrogatepass"):
+            state = rows[state][byte]
+        if gate.ends[state]:
+            return None
+        self._short_state = state
+        return self._pass_leads(chunk) if self._candidates else self._pass_words(chunk)
+
+    def _pass_leads(self, chunk: str) -> str | None:
+        """Most anchors lead to no value, but take a few tokens to show it."""
+        if self._known.initials:
+            return None
+        text, waiting = self._view.text + chunk, []
+        for entry in self._candidates:
+            place = entry[2].rule.locate(text, entry[2].anchor_end, False)
+            if place == (len(text), False):
+                waiting.append(entry)
+            elif place:
+                return None
+        self._candidates = sorted(waiting)
+        self.passed = chunk
+        self.absorb()
+        if not waiting:
+            self.gate_state, self._short_state = self._short_state, None
+        return chunk
+
+    def _pass_words(self, chunk: str) -> str | None:
+        """Hold the unfinished word, if words are held, and look out for known values."""
+        known, text = self._known, self._unsent + chunk
+        if len(text) >= (LONG_WORD if self._strict else _SHORT_WORD):
+            return None
+        ready = text.rstrip(_PRINTABLE if known.word_hold else WORD_CHARACTERS * self._strict)
+        if not known.initials.isdisjoint(ready) and known.may_start(text, len(ready)):
+            return None
+        self._unsent = text[len(ready) :]
+        self.passed += chunk
+        if len(self.passed) > MAX_PASSED:
+            self.absorb()
+        return ready
+
+    def absorb(self) -> None:
+        """Take note of the text in `passed`, of which only the end can be unsent."""
+        self._view.append_plain(self.passed)
+        self._sent = self._view.received - len(self._unsent)
+        self._searched = len(self._view.text)
+        self._place = self._searched - len(self._unsent)
+        self.passed = ""
+        self._forget()
+
+    def feed(self, chunk: str, final: bool = False) -> list[Piece]:
+        self.gate_state = self._short_state = None
+        if self.passed:
+            self.absorb()
+        pieces: list[Piece] = []
+        start = 0
+        while len(chunk) - start > _SLICE:
+            self._scan(chunk[start : start + _SLICE], False, pieces)
+            start += _SLICE
+        self._scan(chunk[start:], final, pieces)
+        return pieces
+
+    def _scan(self, chunk: str, final: bool, pieces: list[Piece]) -> None:
+        view = self._view
+        view.append(chunk, final)
+        self._unsent += chunk
+        self._collect(view.text, final)
+        if self._candidates or self._secret or self._strict or self._known.initials:
+            self._walk(view.text, final, pieces)
+        else:
+            self._place = len(view.text)
+        if self._secret:
+            self._swallow(self._secret)
+        elif self._candidates or self._strict or self._known.initials:
+            self._send(view.input_start(self._place), pieces)
+        else:
+            self._send(view.received, pieces)  # Half an escape, too: it cannot start a value.
+        self._forget()
+
+    def _collect(self, text: str, final: bool) -> None:
+        """Make a candidate of each new anchor."""
+        anchors = self._rules.anchors(text, self._searched)
+        if self._strict:
+            anchors = chain(anchors, self._rules.long_words(text, self._searched))
+        for rule, origin, anchor_end in anchors:
+            if rule.admits(text, origin) and (place := rule.locate(text, anchor_end, final)):
+                self._push(Candidate(rule, origin, anchor_end, *place))
+        self._searched = len(text)
+
+    def _push(self, candidate: Candidate) -> None:
+        heappush(self._candidates, (candidate.rank(), next(_tie_breaker), candidate))
+
+    def _unfinished_word(self, text: str) -> int:
+        """How much of the text's end is held because a secret may start in it unannounced."""
+        held = 0
+        if self._strict:
+            word = text[-LONG_WORD:]  # A long word has candidates to hold it.
+            held = (len(word) - len(word.rstrip(WORD_CHARACTERS))) % LONG_WORD
+        if self._known.word_hold:
+            word = text[-self._known.word_hold :]
+            held = max(held, len(word) - len(word.rstrip(_PRINTABLE)))
+        return held
+
+    def _walk(self, text: str, final: bool, pieces: list[Piece]) -> None:
+        horizon = len(text)
+        if not final and (self._strict or self._known.word_hold):
+            horizon = max(horizon - self._unfinished_word(text), self._place)
+        while True:
+            secret, limit = self._secret, horizon
+            if secret:
+                secret.grow(text, final)
+                limit = min(limit, secret.end, *(secret.reach[rule] for rule in secret.growing))
+            candidate = self._next_candidate(text, limit, final)
+            stop = max(candidate.start if candidate else limit, self._place)
+
+            if self._known.initials and self._place < stop:
+                if not self._walk_known(text, stop, final, pieces):
+                    return
+                continue
+            self._place = stop
+            if candidate and candidate.label:
+                heappop(self._candidates)
+                secret = self._redact(candidate.start, candidate.end, candidate.label, pieces)
+                secret.reach[candidate.rule] = candidate.end
+                if candidate.goes_on:
+                    secret.growing.append(candidate.rule)
+            elif secret and not secret.growing and stop >= secret.end:
+                self._finish(secret, text)
+            else:
+                return
+
+    def _next_candidate(self, text: str, limit: int, final: bool) -> Candidate | None:
+        """The first candidate before `limit` that is, or may still become, a secret.
+
+        Those behind it are not looked at, so a chunk costs the same however many are waiting.
+        """
+        heap = self._candidates
+        while heap and heap[0][2].start < limit:
+            candidate = heap[0][2]
+            start = candidate.start
+            if not candidate.located:
+                alive = candidate.locate(text, final)
+                if alive and candidate.located and candidate.start == start:
+                    continue
+            elif start < self._floor or (
+                self._secret and start < self._secret.reach.get(candidate.rule, start)
+            ):
+                alive = False  # In the context, or in a value of the same rule.
+            else:
+                alive = bool(candidate.label) or candidate.decide(self._rules, text, final)
+            if alive and candidate.start == start:
+                return candidate
+            heappop(heap)
+            if alive:
+                self._push(candidate)
+        return None
+
+    def _walk_known(self, text: str, stop: int, final: bool, pieces: list[Piece]) -> bool:
+        """Move towards `stop`, as far as the next known value. False if that needs more input."""
+        stop = min(stop, self._place + _KNOWN_STRIDE)
+        hit = self._known.first(text, self._place, stop, final)
+        if hit is None:
+            self._place = stop
+            return True
+        self._place, end, label = hit
+        markers = self._rules.markers(text, self._place, end, final)
+        if label is None or markers is None:
+            return False
+        if not markers:
+            self._redact(self._place, end, label, pieces)
+        self._place += 1
+        return True
+
+    def _redact(self, start: int, end: int, label: Label, pieces: list[Piece]) -> _Secret:
+        """Begin a finding, or merge into the present one."""
+        if self._secret is None:
+            self._send(self._view.input_start(start), pieces)
+            finding = Finding(label.rule, label.confidence, self._name, self._sent, self._sent)
+            pieces.append(finding)
+            self._secret = _Secret(finding, start)
+        self._secret.end = max(self._secret.end, end)
+        return self._secret
+
+    def _swallow(self, secret: _Secret) -> None:
+        secret.finding.end = max(self._view.input_end(secret.end), self._sent)
+        self._take(secret.finding.end)
+
+    def _finish(self, secret: _Secret, text: str) -> None:
+        self._swallow(secret)
+        self._secret = None
+        label = Label(secret.finding.rule, secret.finding.confidence)
+        if secret.end - secret.start <= MAX_LEARNED_LENGTH and label.rule not in (
+            DECLARED,
+            GUARDED,
+        ):
+            self._known.learn(text[secret.start : secret.end], label)
+
+    def _send(self, position: int, pieces: list[Piece]) -> None:
+        if position > self._sent:
+            pieces.append(Scanned(self._take(position)))
+
+    def _take(self, position: int) -> str:
+        length, self._sent = position - self._sent, position
+        taken, self._unsent = self._unsent[:length], self._unsent[length:]
+        return taken
+
+    def _forget(self) -> None:
+        """Drop the text that no rule can look back at any more."""
+        count = self._place - _HISTORY
+        secret = self._secret
+        if secret and secret.end - secret.start <= MAX_LEARNED_LENGTH:
+            count = min(count, secret.start)
+        if count < _HISTORY * 2:
+            return
+        self._view.forget(count)
+        self._place -= count
+        self._floor -= count
+        self._searched -= count
+        if secret:
+            secret.shift(count)
+        for _, _, candidate in self._candidates:
+            candidate.shift(count)
+        self._candidates = [(it.rank(), order, it) for _, order, it in self._candidates]
+        heapify(self._candidates)

@@ -1,0 +1,305 @@
+"""One direction of one exchange: its scanner, its open channels and its risk action.
+
+A channel's text passes through here as deltas. It is remembered only where it will be needed: to
+make an event that repeats it agree, to tell when a call is whole, or to seal a cutover.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from handoff_filters import Finding, Redactor, RiskMeter, Scanned, render
+from handoff_filters.dialects.spec import Dialect, Stop
+from handoff_filters.rules.encoded import spellings
+
+_MAX_CHANNELS = 256
+# The scanner's channel for a text that comes in one piece. The others are numbered.
+_WHOLE = "whole"
+# What a kept string, and a kept channel, cost beyond their characters.
+_PIECE_COST, _CHANNEL_COST = 8, 64
+
+
+class Tally:
+    """What has been seen so far. Metrics read the counters; a subclass may also log."""
+
+    def __init__(self) -> None:
+        self.findings: Counter[str] = Counter()
+        self.scanned_chars = 0
+        self.unscanned_bytes = 0
+        self.cutovers = 0
+
+    def found(self, finding: Finding) -> None:
+        self.findings[finding.rule] += 1
+
+    def unknown_json(self) -> None:
+        """A stream's messages are JSON in no known dialect."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    redactor: Redactor
+    tally: Tally = field(default_factory=Tally)
+    on_risk: str = "redact"
+    low_findings: int = 3
+    block_binary: bool = False
+    whole_messages: bool = False
+    dialect: Dialect | None = None
+    # The vault's values, which the other side must never see.
+    guarded: tuple[str, ...] = field(default=(), repr=False)
+    max_event_bytes: int = 16 * 2**20
+    max_body_bytes: int = 64 * 2**20
+
+
+@dataclass(eq=False)
+class Channel:
+    id: str
+    name: str
+    call: bool
+    # A later event may give the whole text again.
+    repeated: bool
+    is_kept: bool
+    received: list[str] = field(default_factory=list, repr=False)
+    sent: list[str] = field(default_factory=list)
+    # The redacted text before the cut, and from it on.
+    before: list[str] = field(default_factory=list)
+    rest: list[str] = field(default_factory=list)
+    # Characters fed in as context, which must not come out.
+    skip: int = 0
+    has_pointer: bool = False
+    scanned_chars: int = 0
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A reply that was cut over, ready to be sealed."""
+
+    pointer: str
+    # Each channel's redacted text before the cut, and from it on.
+    parts: dict[str, list[str]]
+    findings: list[Finding]
+    scanned_chars: int
+
+
+class Guard:
+    def __init__(self, policy: Policy, new_pointer: Callable[[], str] | None = None) -> None:
+        self.policy = policy
+        self.scanner = policy.redactor.scanner(
+            guarded=policy.guarded, max_channels=_MAX_CHANNELS + 1
+        )
+        self.tally = policy.tally
+        # Replies that ended after a cutover. The caller stores them before it sends their end.
+        self.cuts: list[Cut] = []
+        self.blocked: Stop | None = None
+        # If the stream answers one, its error must have that request's id.
+        self.json_rpc_request: dict[str, Any] | None = None
+        self._new_pointer = new_pointer if policy.on_risk == "cutover" else None
+        self._is_simple = self._new_pointer is None
+        self._open: dict[str, Channel] = {}
+        self._opened = 0
+        self._said: dict[str, str] = {}
+        self._said_chars = 0
+        self._begin_reply()
+
+    def _begin_reply(self) -> None:
+        self.pointer: str | None = None
+        self._meter = RiskMeter(self.policy.low_findings)
+        self._findings: list[Finding] = []
+        self._channels: list[Channel] = []
+        self._names: Counter[str] = Counter()
+        self._room = self.policy.max_body_bytes
+        self._hid = self._is_due = False
+
+    def open(
+        self, name: str, *, call: bool = False, repeated: bool = False, context: str = ""
+    ) -> Channel:
+        if len(self._open) >= _MAX_CHANNELS:
+            raise Stop("too_many_channels", f"more than {_MAX_CHANNELS} texts are open at once")
+        self._opened += 1
+        self._room -= _CHANNEL_COST
+        self._names[name] += 1
+        count = self._names[name]
+        label = f"{name}-{count}" if count > 1 else "" if name == "text" else name
+        is_kept = call or repeated or self._new_pointer is not None
+        channel = Channel(str(self._opened), label, call, repeated, is_kept)
+        self._open[channel.id] = channel
+        if self._new_pointer and self._room > 0:
+            self._channels.append(channel)
+        if context:
+            channel.skip = len(context) - len(render(self.scanner.feed(context, channel.id)))
+        return channel
+
+    def feed(self, channel: Channel, text: str) -> str:
+        """Return the text to send now, which may be empty."""
+        self.tally.scanned_chars += len(text)
+        if channel.is_kept:
+            self._room -= len(text) + _PIECE_COST
+            if self._room > 0:
+                channel.received.append(text)
+            elif self.pointer:
+                self._check_room()
+        pieces = self.scanner.feed(text, channel.id)
+        # The usual cases, one piece of clean text or none, are worth saving two calls on.
+        if not pieces:
+            return ""
+        if len(pieces) == 1 and self._is_simple and not channel.skip:
+            (safe,) = pieces
+            if isinstance(safe, str):
+                if channel.repeated and self._room > 0:
+                    channel.sent.append(safe)
+                return safe
+        return self._deliver(channel, pieces)
+
+    def close(self, channel: Channel) -> str:
+        """Return the rest of a channel's text."""
+        tail = self._deliver(channel, self.scanner.close(channel.id))
+        del self._open[channel.id]
+        if channel.repeated and self._room > 0:
+            self._remember("".join(channel.received), "".join(channel.sent))
+        channel.scanned_chars = sum(map(len, channel.received))
+        channel.received.clear()
+        channel.sent.clear()
+        return tail
+
+    def end_reply(self) -> None:
+        if self._open:
+            return
+        if self.pointer:
+            self._check_room()
+            parts = {c.name: ["".join(c.before), "".join(c.rest)] for c in self._channels}
+            scanned = sum(channel.scanned_chars for channel in self._channels)
+            self.cuts.append(Cut(self.pointer, parts, self._findings, scanned))
+        self._begin_reply()
+
+    def as_sent(self, text: str) -> str | None:
+        """What went out, if this is the whole text of a channel that has ended."""
+        return self._said.get(text)
+
+    @property
+    def is_hiding(self) -> bool:
+        """Whether any text of this reply has been hidden, or is being held."""
+        return self._hid or any(self.scanner.held(channel) for channel in self._open)
+
+    def redact(self, text: str) -> str:
+        self.tally.scanned_chars += len(text)
+        clean: str = self.redact_json(text)
+        return clean
+
+    def redact_bytes(self, data: bytes) -> bytes:
+        """Scan text that may hold stray bytes, which stay as they are. May raise Stop."""
+        clean = self.redact(data.decode(errors="surrogateescape"))
+        self.check()
+        return clean.encode(errors="surrogateescape")
+
+    def redact_json(self, value: Any) -> Any:
+        # The scanner keeps only its first findings, and a connection may outlast them.
+        self.scanner.findings.clear()
+        try:
+            clean = self.scanner.redact_json(value)
+        except ValueError:
+            raise Stop("too_deep", "the JSON is nested too deeply to scan") from None
+        self._weigh(self.scanner.findings)
+        return clean
+
+    def redact_as_streamed(self, text: str) -> str:
+        """Scan a whole text to the same result as its deltas would have had."""
+        pieces = [*self.scanner.feed(text, _WHOLE), *self.scanner.close(_WHOLE)]
+        self._weigh(piece for piece in pieces if isinstance(piece, Finding))
+        return render(pieces)
+
+    def redact_pieces(self, pieces: Sequence[str], *, strict: bool) -> Sequence[str]:
+        """Scan pieces of a whole value as one text. They keep their cuts unless it has a secret."""
+        scanner = self.policy.redactor.scanner(guarded=self.policy.guarded, strict=strict)
+        clean: list[str] = [render(scanner.feed(piece)) for piece in pieces]
+        clean[-1] += render(scanner.close())
+        self._weigh(scanner.findings)
+        return clean if scanner.findings else pieces
+
+    @cached_property
+    def vault_spellings(self) -> list[bytes]:
+        """What to look for in content that is not scanned: each value, plain, in base64 or hex."""
+        values = self.policy.guarded
+        encoded = (spelling for value in values for spelling, _ in spellings(value))
+        return [text.encode() for text in (*values, *encoded)]
+
+    def holds_vault_value(self, data: bytes) -> bool:
+        return any(spelling in data for spelling in self.vault_spellings)
+
+    def binary(self, data: bytes, overlap: bytes = b"") -> None:
+        """Let bytes that are not text pass unscanned, or raise Stop."""
+        if self.policy.block_binary:
+            message = 'binary content cannot be scanned, and the relay has binary = "block"'
+            raise Stop("binary_frame", message)
+        if self.holds_vault_value(overlap + data):
+            raise Stop("blocked", "binary content holds a credential from the vault", 422)
+        self.tally.unscanned_bytes += len(data)
+
+    def check(self) -> None:
+        if self.blocked:
+            raise self.blocked
+
+    def _check_room(self) -> None:
+        if self._room <= 0:
+            raise Stop("stream_too_large", "the text to be stored is larger than max_body_bytes")
+
+    def _deliver(self, channel: Channel, pieces: Sequence[Scanned | Finding]) -> str:
+        sent = ""
+        for piece in pieces:
+            if isinstance(piece, Finding):
+                sent += self._pass(channel, piece.marker, piece)
+            else:
+                sent += self._pass(channel, piece)
+        if channel.repeated and self._room > 0:
+            channel.sent.append(sent)
+        return sent
+
+    def _pass(self, channel: Channel, text: str, finding: Finding | None = None) -> str:
+        if channel.skip and not finding:
+            text, channel.skip = text[channel.skip :], max(0, channel.skip - len(text))
+        was_cut = self.pointer is not None
+        if finding:
+            self._weigh((finding,))
+        if self.blocked:
+            return ""
+        if self._is_due and self._new_pointer and not was_cut and text:
+            # Not before there is text to cut: a whole value has already had its second look.
+            self.pointer = self._new_pointer()
+            self.tally.cutovers += 1
+        if self.pointer is None:
+            if self._new_pointer and self._room > 0:
+                channel.before.append(text)
+            return text
+        channel.rest.append(text)
+        # Only at a marker is a call sure to be inside a string, where the pointer does no harm.
+        is_the_cut = finding is not None and not was_cut
+        if channel.call and not is_the_cut:
+            return text
+        if channel.has_pointer or not text:
+            return ""
+        channel.has_pointer = True
+        return f"{text if is_the_cut else ''} [continued at {self.pointer}]"
+
+    def _weigh(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self._hid = True
+            self.tally.found(finding)
+            if self._new_pointer and self._room > 0:
+                self._findings.append(finding)
+            if not self._meter.add(finding):
+                continue
+            if self.policy.on_risk == "block" and not self.blocked:
+                message = f"the relay blocked text that holds a credential ({finding.rule})"
+                self.blocked = Stop("blocked", message, 422)
+                self._is_simple = False
+            self._is_due = True
+
+    def _remember(self, received: str, sent: str) -> None:
+        if received and received not in self._said:
+            self._said[received] = sent
+            self._said_chars += len(received) + _CHANNEL_COST
+        # A repeat comes in one event, so text past an event's size will not be asked for.
+        while self._said_chars > self.policy.max_event_bytes:
+            oldest = next(iter(self._said))
+            del self._said[oldest]
+            self._said_chars -= len(oldest) + _CHANNEL_COST

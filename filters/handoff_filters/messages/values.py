@@ -1,0 +1,173 @@
+"""Scanning of everything in a JSON message that is not a delta.
+
+The scanner walks the whole value, so that names give context. Fields that it must not see as
+text are lifted out first and put back after.
+"""
+
+import base64
+import re
+from collections.abc import Collection, Iterator
+from itertools import groupby
+from typing import Any
+
+from handoff_filters.dialects.catalog import DIALECTS
+from handoff_filters.dialects.paths import Place, replace
+from handoff_filters.dialects.spec import Dialect
+from handoff_filters.messages.guard import Guard
+
+# A request or a stored reply names no dialect, so every dialect's opaque fields always apply.
+_OPAQUE: dict[str, list[tuple[str, ...]]] = {}
+for _dialect in DIALECTS:
+    for _opaque in _dialect.opaque:
+        _OPAQUE.setdefault(_opaque.field, []).append(_opaque.within)
+
+_ENCODED = re.compile(r"[\w+/=.:~-]*", re.ASCII)
+_DATA_URL = re.compile(r"data:([\w.+/-]*)(?:;[\w=.-]+)*;base64,")
+_TEXTUAL = re.compile(r"^text/|json|yaml|toml|[/+]xml|javascript|x-sh|x-pem")
+_MEDIA_TYPE_KEYS = ("mimeType", "mime_type", "mediaType", "media_type")
+# A credential that fills an opaque field has its marker within this many characters. Further in,
+# a match is chance: a megabyte of base64 spells most short prefixes.
+_CREDENTIAL_START, _PROBE = 24, 256
+
+
+class Values:
+    """One message's whole values. `redact` consumes the message that it is given.
+
+    `streamable` are the places of texts that could have come as deltas, and must read the same.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        dialect: Dialect,
+        repeats: frozenset[str],
+        streamable: Collection[Place] = (),
+    ) -> None:
+        self._streamable = streamable
+        self._guard = guard
+        self._spelled_keys = dialect.spelled
+        self._repeats = repeats
+        self._lifted: list[tuple[Place, Any]] = []
+        self._spelled: list[tuple[Place, Any]] = []
+        self.changed = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the same fields would pass again, whatever the stream held by then."""
+        return not (self.changed or self._lifted or self._spelled)
+
+    def redact(self, message: Any) -> Any:
+        self._lift(message, (), "")
+        clean = self._guard.redact_json(message)
+        self.changed |= clean != message
+        for place, value in self._lifted:
+            replace(clean, place, value)
+        for place, value in self._spelled:
+            if self._guard.is_hiding or self._spells_a_secret(value):
+                self.changed = True
+                value = [] if isinstance(value, list) else None
+            replace(clean, place, value)
+        return clean
+
+    def _lift(self, node: Any, at: Place, under: str) -> None:
+        if isinstance(node, list):
+            if under == "parts":
+                self._join_parts(node, at)
+            for index, child in enumerate(node):
+                if isinstance(child, dict | list):
+                    self._lift(child, (*at, index), under)
+                elif isinstance(child, str):
+                    self._lift_repeat(node, index, under, at)
+        elif isinstance(node, dict):
+            for key, child in node.items():
+                if isinstance(child, str):
+                    if (*at, key) in self._streamable:
+                        self._keep(node, key, at, self._guard.redact_as_streamed(child))
+                    elif not self._lift_repeat(node, key, key, at):
+                        self._lift_opaque(node, key, under, at)
+                elif child and isinstance(child, dict | list):
+                    if key in self._spelled_keys:
+                        self._spelled.append(((*at, key), child))
+                        node[key] = None
+                    else:
+                        self._lift(child, (*at, key), key)
+
+    def _keep(self, node: Any, step: str | int, at: Place, value: str) -> None:
+        self.changed |= value != node[step]
+        self._lifted.append(((*at, step), value))
+        node[step] = None
+
+    def _lift_repeat(self, node: Any, step: str | int, key: str, at: Place) -> bool:
+        sent = self._guard.as_sent(node[step]) if key in self._repeats else None
+        if sent is not None:
+            self._keep(node, step, at, sent)
+        return sent is not None
+
+    def _lift_opaque(self, node: dict[str, Any], key: str, under: str, at: Place) -> None:
+        value = node[key]
+        if url := _DATA_URL.match(value):
+            head, media_type = url[0], url[1]
+        elif any(
+            not within or under in within or node.get("type") in within
+            for within in _OPAQUE.get(key, ())
+        ):
+            head, media_type = "", next((str(node[k]) for k in _MEDIA_TYPE_KEYS if k in node), "")
+        else:
+            return
+        payload = value[len(head) :]
+        textual = _TEXTUAL.search(media_type) or (
+            key in ("raw", "blob", "bytes") and not media_type
+        )
+        if textual and (text := _decode(payload)) is not None:
+            clean = self._guard.redact(text)
+            encoded = payload if clean == text else base64.b64encode(clean.encode()).decode()
+            self._keep(node, key, at, head + encoded)
+        elif _ENCODED.fullmatch(payload) and not self._is_credential(value, payload):
+            self._guard.tally.unscanned_bytes += len(payload)
+            self._keep(node, key, at, value)
+
+    def _is_credential(self, value: str, payload: str) -> bool:
+        guard = self._guard
+        if guard.policy.guarded and guard.holds_vault_value(value.encode()):
+            return True
+        probed = guard.policy.redactor.redact(payload[:_PROBE])
+        return 0 <= probed.find("[REDACTED:") <= _CREDENTIAL_START
+
+    def _spells_a_secret(self, value: Any) -> bool:
+        strings = list(_strings(value))
+        texts = ["".join(strings), "\n".join(strings)]
+        # By a scanner of its own, so that what it finds is neither counted nor learned.
+        policy = self._guard.policy
+        return bool(policy.redactor.scanner(guarded=policy.guarded).redact_json(texts) != texts)
+
+    def _join_parts(self, parts: list[Any], at: Place) -> None:
+        """A stored task or reply keeps each chunk as a part, so neighbours are one text."""
+        strict = not any((*at, index, "text") in self._streamable for index in range(len(parts)))
+        for kind, group in groupby(parts, _kind_of_text):
+            run = list(group)
+            if kind and len(run) > 1:
+                texts = self._guard.redact_pieces([part["text"] for part in run], strict=strict)
+                for part, text in zip(run, texts, strict=True):
+                    self.changed |= text != part["text"]
+                    part["text"] = text
+
+
+def _kind_of_text(part: Any) -> str | None:
+    if isinstance(part, dict) and isinstance(part.get("text"), str):
+        return "thought" if part.get("thought") else "text"
+    return None
+
+
+def _decode(payload: str) -> str | None:
+    try:
+        return base64.b64decode(payload + "==", altchars=b"-_").decode()
+    except ValueError:
+        return None
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _strings(child)

@@ -1,0 +1,215 @@
+"""How one rule reads text: a public anchor, a public lead, then the secret value.
+
+    DB_PASS  WORD = "  hunter2  "
+      anchor  lead     value
+
+Every answer here is a function of a bounded window of text, and is given only once no further
+input could change it. That is why chunking cannot matter, and why time is linear. "Could this
+still change?" is a partial `fullmatch`: once the window is no prefix of anything that the pattern
+matches, every path through the pattern has ended inside it.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from handoff_filters.engine.escapes import ESCAPED_QUOTES
+from handoff_filters.engine.findings import Confidence
+
+if TYPE_CHECKING:
+    import regex
+
+CONTEXT = 128  # Characters before an anchor that a rule may look at.
+LEAD_LIMIT = 128  # Characters between an anchor and its value.
+HOLD_LIMIT = 512  # A value still undecided at this length is judged on what there is.
+LONG_WORD = 20  # A word of this length wakes the rules that have no anchor.
+
+QUOTES = frozenset(f"\"'`«「“{ESCAPED_QUOTES}")
+
+# CPU seconds for one match of an operator's pattern. Loading refuses slow patterns; should one
+# slip through, its stream fails instead of the process.
+_TIMEOUT = 0.5
+
+# What is left of an overlong value, if its rule does not say.
+_REST_OF_WORD = r"""[^\s"'`\u2033\u2034]{1,256}"""
+
+
+class RuleError(ValueError):
+    """A rule file cannot be used. The message names the file, the rule and the reason."""
+
+
+class Wait(Enum):
+    """No answer yet: it depends on input still to come."""
+
+    MORE = "more"
+
+
+class Value(NamedTuple):
+    """A would-be secret in its setting, as a check sees it."""
+
+    text: str
+    before: str  # The context, anchor and lead.
+    after: str  # The next character, if there is one.
+    anchor_at: int  # Where in `before` the anchor starts.
+
+    def __repr__(self) -> str:
+        return "Value(...)"
+
+
+Check = Callable[[Value], Confidence | None]
+Verdict = tuple[int, Confidence] | Literal[Wait.MORE] | None
+
+
+def compile_pattern(pattern: str) -> "regex.Pattern[str]":
+    import regex  # Slow to import, and clean text may never need it.
+
+    # With Unicode classes, a token that touches Japanese text would have no boundary.
+    return regex.compile(pattern, regex.ASCII)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Rule:
+    """A rule, ready to run. Its patterns are compiled when its anchor is first seen."""
+
+    name: str
+    kind: str
+    confidence: Confidence
+    priority: int  # Of two values that start together, the lower number names the finding.
+    anchors: tuple[str, ...]  # None at all: the rule tries each long word, in `strict` only.
+    value: str
+    check: Check
+    ignore_case: bool = False
+    word_start: bool = False
+    behind: str = ""
+    lead: str = ""
+    tail: str = ""
+    stop: str = ""
+    more: str = ""
+    cut_off: int = 8  # The least of a value that is redacted when the text ends inside it.
+    general: bool = False  # Gives way to a vendor's rule that fires inside its value.
+    encoded: bool = False
+    built_in: bool = True
+    examples: tuple[str, ...] = ()
+    counter_examples: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Rule({self.name!r})"
+
+    @property
+    def profile(self) -> str:
+        """The least profile in which the rule runs."""
+        return "live" if self.anchors else "strict"
+
+    def admits(self, text: str, origin: int) -> bool:
+        """Whether what precedes `origin` lets an anchor start there."""
+        if self.word_start and origin:
+            previous = text[origin - 1]
+            if previous.isascii() and (previous.isalnum() or previous in "_-"):
+                return False
+        if not self.behind:
+            return True
+        context = text[max(origin - CONTEXT, 0) : origin]
+        return self._match(self._behind, context, 0, len(context)) is not None
+
+    def locate(self, text: str, anchor_end: int, final: bool) -> tuple[int, bool] | None:
+        """Where the value starts, and whether that is settled. Unsettled, it can only move on."""
+        if not self.lead:
+            return anchor_end, True
+        limit = anchor_end + LEAD_LIMIT
+        lead = self._match_lead(text, anchor_end, limit)
+        if not final and len(text) < limit and self._may_grow(self._lead, text, anchor_end, limit):
+            held = lead and self._may_follow(text, lead.end())
+            return (lead.end() if held else len(text)), False
+        return (lead.end(), True) if lead else None
+
+    def _may_follow(self, text: str, start: int) -> bool:
+        limit = start + HOLD_LIMIT
+        return self._may_grow(self._value, text, start, limit) or bool(
+            self._match(self._value, text, start, limit)
+        )
+
+    def judge(self, text: str, origin: int, start: int, final: bool) -> Verdict:
+        """The end and confidence of the secret at `start`, or None if there is none."""
+        limit = start + HOLD_LIMIT
+        unfinished = self._may_grow(self._value, text, start, limit)
+        if unfinished and not final and len(text) <= limit:
+            return Wait.MORE
+        if unfinished and len(text) > limit:
+            end = limit
+        elif match := self._match(self._value, text, start, limit):
+            end = match.end("value")
+        elif unfinished and self.anchors and len(text) - start >= self.cut_off:
+            end = len(text)
+        else:
+            return None
+        if self.stop and text[start - 1 : start] not in QUOTES:
+            stop = self._match_stop(text[start:end])
+            end = start + stop.start() if stop else end
+        if end == start:
+            return None
+        before = text[max(origin - CONTEXT, 0) : start]
+        value = Value(text[start:end], before, text[end : end + 1], min(origin, CONTEXT))
+        confidence = self.check(value)
+        return confidence and (end, "low" if self.confidence == "low" else confidence)
+
+    def goes_on(self, start: int, end: int) -> bool:
+        """Whether a secret judged to lie here may continue."""
+        return bool(self.more) or end - start == HOLD_LIMIT
+
+    def extend(self, text: str, end: int, final: bool) -> tuple[int, bool]:
+        """Follow a secret from `end`, step by step. Returns its new end and whether it is over."""
+        while True:
+            limit = end + HOLD_LIMIT
+            if not final and len(text) < limit and self._may_grow(self._more, text, end, limit):
+                return end, False
+            step = self._match(self._more, text, end, limit)
+            if not step or step.end() == end:
+                return end, True
+            end = step.end()
+
+    # The arguments go by position, for speed. The fourth keeps the GIL: to win it back from a
+    # busy thread takes far longer than a match.
+    def _match(
+        self, pattern: "regex.Pattern[str]", text: str, start: int, limit: int
+    ) -> "regex.Match[str] | None":
+        return pattern.match(text, start, limit, False, False, None if self.built_in else _TIMEOUT)
+
+    def _may_grow(self, pattern: "regex.Pattern[str]", text: str, start: int, limit: int) -> bool:
+        timeout = None if self.built_in else _TIMEOUT
+        return start == len(text) or bool(
+            pattern.fullmatch(text, start, limit, False, True, timeout)
+        )
+
+    @cached_property
+    def _behind(self) -> "regex.Pattern[str]":
+        return compile_pattern(f"(?r)(?:{self.behind})")  # Matches backwards from the end.
+
+    @cached_property
+    def _lead(self) -> "regex.Pattern[str]":
+        return compile_pattern(self.lead)
+
+    @cached_property
+    def _match_lead(self) -> Callable[[str, int, int], Any]:
+        """Most anchors end here, and `re` is several times faster. It has no timeout, though."""
+        if self.built_in:
+            with suppress(re.error):  # A look-behind of varying width.
+                return re.compile(self.lead, re.ASCII).match
+        return partial(self._match, self._lead)
+
+    @cached_property
+    def _value(self) -> "regex.Pattern[str]":
+        return compile_pattern(f"(?P<value>{self.value})(?:{self.tail})")
+
+    @cached_property
+    def _match_stop(self) -> Callable[[str], Any]:
+        if self.built_in:
+            return re.compile(self.stop, re.ASCII).search
+        return partial(compile_pattern(self.stop).search, timeout=_TIMEOUT)
+
+    @cached_property
+    def _more(self) -> "regex.Pattern[str]":
+        return compile_pattern(self.more or _REST_OF_WORD)

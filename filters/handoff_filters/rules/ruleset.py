@@ -1,0 +1,87 @@
+"""A set of rules, indexed by their anchors."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from handoff_filters.engine.anchors import AnchorSearch, key_of
+from handoff_filters.engine.findings import MARKER_OPENING
+from handoff_filters.engine.known import DECLARED, GUARDED
+from handoff_filters.rules.encoded import HEX, encoded_rule, spellings
+from handoff_filters.rules.rule import LONG_WORD, Rule
+
+WORD_CHARACTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_~-"
+_WORD = f"[{re.escape(WORD_CHARACTERS)}]"
+_LONG_WORD = re.compile(f"(?<!{_WORD}){_WORD}{{{LONG_WORD}}}")
+
+MAX_NAME = 64
+_MAX_MARKER = len(MARKER_OPENING) + MAX_NAME + 1
+
+
+class _Trigger:
+    """One literal that wakes a rule: an anchor, or an encoded spelling of one."""
+
+    def __init__(self, rule: Rule, anchor: str, literal: str, alignment: int | None) -> None:
+        self._source = rule, anchor, alignment
+        self.ignore_case = rule.ignore_case if alignment is None else alignment == HEX
+        self.literal = literal.lower() if self.ignore_case else literal
+
+    @cached_property
+    def rule(self) -> Rule:
+        rule, anchor, alignment = self._source
+        return rule if alignment is None else encoded_rule(rule, anchor, self.literal, alignment)
+
+
+class RuleSet:
+    """Immutable, and shared by every scanner of a redactor."""
+
+    def __init__(self, rules: Sequence[Rule], native: bool = True) -> None:
+        self.rules = tuple(rules)
+        self._word_rules = [rule for rule in rules if not rule.anchors]
+        names = {*(rule.name for rule in rules), DECLARED, GUARDED}
+        self._markers = {f"{MARKER_OPENING}{name}]" for name in names}
+        triggers: dict[bytes, list[_Trigger]] = {}
+        for rule in rules:
+            for anchor in rule.anchors:
+                for literal, alignment in [
+                    (anchor, None),
+                    *(spellings(anchor) if rule.encoded else ()),
+                ]:
+                    trigger = _Trigger(rule, anchor, literal, alignment)
+                    triggers.setdefault(key_of(literal), []).append(trigger)
+        self._triggers = list(triggers.values())
+        self.search = AnchorSearch(triggers, native)
+
+    def anchors(self, text: str, after: int = 0) -> Iterator[tuple[Rule, int, int]]:
+        """The rule, start and end of each anchor that ends past `after`."""
+        for key, end in self.search.find(text, after):
+            for trigger in self._triggers[key]:
+                origin = end - len(trigger.literal)
+                seen = text[origin:end]
+                if (seen.lower() if trigger.ignore_case else seen) == trigger.literal:
+                    yield trigger.rule, origin, end
+
+    def long_words(self, text: str, after: int) -> Iterator[tuple[Rule, int, int]]:
+        """Likewise for rules without an anchor, at each word that grew long past `after`."""
+        for word in _LONG_WORD.finditer(text, max(after - LONG_WORD + 1, 0)):
+            for rule in self._word_rules:
+                yield rule, word.start(), word.start()
+
+    def markers(self, text: str, start: int, end: int, final: bool) -> list[range] | None:
+        """The exact markers that overlap `text[start:end]`, or None if one may be unfinished."""
+        found = []
+        place = text.find("[", max(start - _MAX_MARKER, 0), end)
+        while place >= 0:
+            marker, closing, _ = text[place : place + _MAX_MARKER].partition("]")
+            if marker + closing in self._markers:
+                if place + len(marker) >= start:
+                    found.append(range(place, place + len(marker) + 1))
+            elif not closing and not final and self._begins_marker(marker):
+                return None
+            place = text.find("[", place + 1, end)
+        return found
+
+    def _begins_marker(self, text: str) -> bool:
+        return MARKER_OPENING.startswith(text[: len(MARKER_OPENING)]) and any(
+            marker.startswith(text) for marker in self._markers
+        )

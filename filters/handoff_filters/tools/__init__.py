@@ -1,0 +1,1 @@
+"""For people who write rules: importing, scoring and explaining them."""

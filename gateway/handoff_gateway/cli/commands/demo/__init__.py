@@ -1,0 +1,60 @@
+"""`handoff-gateway demo`: a real gateway and real agents, with no network, key or model."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import click
+
+from handoff_gateway.cli.commands.demo import traffic
+from handoff_gateway.cli.commands.demo.story import tell
+from handoff_gateway.cli.exits import Stop, asynchronous
+from handoff_gateway.cli.terminal import note, write
+from handoff_gateway.config import parse_config
+from handoff_gateway.server.process.run import STARTUP_ERRORS, Running, running, signalled
+
+
+@click.command()
+@click.option(
+    "--console",
+    is_flag=True,
+    help="Keep sample traffic running, and print the address of the console.",
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="PORT", help="[default: a free one]"
+)
+@asynchronous
+async def demo(console: bool, port: int) -> None:
+    """Watch a credential get stopped in mid-stream.
+
+    This starts a gateway on loopback and two agents. One streams notes with a made-up GitHub
+    token in them to the other. Nothing is left behind.
+    """
+    async with _gateway(port, traffic.CONFIG if console else {}) as started:
+        if console:
+            await _keep_console_busy(started)
+        else:
+            await tell(started.url, started.gateway.tokens.add)
+
+
+@asynccontextmanager
+async def _gateway(port: int, tables: dict[str, Any]) -> AsyncIterator[Running]:
+    with tempfile.TemporaryDirectory(prefix="handoff-demo-") as data:
+        config = parse_config({**tables, "server": {"port": port, "data": data}})
+        try:
+            async with running(config) as started:
+                yield started
+        except STARTUP_ERRORS as error:
+            raise Stop(str(error)) from None
+
+
+async def _keep_console_busy(started: Running) -> None:
+    stop = signalled()
+    note("Sample traffic is running until Ctrl-C. The console is at:")
+    write(f"{started.url}/console#token={started.operator_token}\n")
+    async with asyncio.TaskGroup() as group:
+        busy = group.create_task(traffic.keep_busy(started.url, started.gateway.tokens.add))
+        await stop.wait()
+        busy.cancel()

@@ -1,0 +1,1 @@
+"""The SDK's connection to the gateway, and the buffers that outlive it."""

@@ -1,0 +1,1 @@
+"""The blackboard: versioned entries, who may touch them, and watches."""

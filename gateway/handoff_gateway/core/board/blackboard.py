@@ -1,0 +1,334 @@
+"""The blackboard: versioned JSON under keys, scanned on the way in and audited both ways.
+
+A key has a *head* record, which lists its versions and is what compare-and-set swaps, and one
+record per version. A deleted key keeps its head for a while, so that a version is not reused.
+"""
+
+import re
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import msgspec
+
+from handoff_gateway.config import Retention
+from handoff_gateway.core.audit import Audit
+from handoff_gateway.core.board.permissions import Permissions, literal_prefix, matches_any
+from handoff_gateway.core.handoffs import indexes
+from handoff_gateway.core.handoffs.indexes import PAST_SEPARATOR, SEPARATOR, stamp
+from handoff_gateway.core.retry import swap
+from handoff_gateway.core.value_scanner import ScannedJson, Screen
+from handoff_gateway.protocol import events, names, requests
+from handoff_gateway.protocol.codec import encode
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.store.contract import (
+    Add,
+    Change,
+    Delete,
+    Expect,
+    Notify,
+    Put,
+    Remove,
+    Store,
+)
+
+_EXPIRIES = "expiries"
+_PAGE = 256
+_POSITION = re.compile(r"[0-9]{1,9}")
+_LAST_CHARACTER = "\U0010ffff"
+
+
+class Head(msgspec.Struct, frozen=True, omit_defaults=True):
+    last: int = 0
+    versions: list[events.Version] = []  # Oldest first; empty once the key is deleted.
+    expires_at: float | None = None
+
+
+class Board:
+    def __init__(
+        self,
+        store: Store,
+        screen: Screen,
+        permissions: Permissions,
+        audit: Audit,
+        retention: Retention,
+        clock: Callable[[], float],
+    ) -> None:
+        self._store = store
+        self._screen = screen
+        self._permissions = permissions
+        self._audit = audit
+        self._retention = retention
+        self._clock = clock
+
+    async def handle(self, agent: str, request: requests.BoardRequest) -> events.Answer:
+        match request:
+            case requests.Get():
+                return await self.get(agent, request)
+            case requests.Put():
+                return await self.put(agent, request)
+            case requests.Delete():
+                return await self.delete(agent, request)
+            case requests.History():
+                return await self.history(agent, request)
+            case requests.ListKeys():
+                return await self.list_keys(agent, request)
+
+    async def get(self, agent: str, request: requests.Get) -> events.Entry:
+        """The entry's `value` is `msgspec.Raw` JSON, unless fields were selected."""
+        key = request.key
+        handoff = await self._check_read(agent, key)
+        entry = await self.read(key, request.version)
+        if entry is None:
+            raise _not_found()
+        if request.field is not None:
+            value = _select(msgspec.json.decode(entry.value), request.field)
+            entry = msgspec.structs.replace(entry, value=value)
+        await self._store.commit(
+            self._audit.note(agent, "read", key=key, version=entry.version, handoff=handoff)
+        )
+        return entry
+
+    async def read(self, key: str, version: int | None = None) -> events.Entry | None:
+        """For the gateway's own use: no access check and no audit record."""
+
+        async def attempt() -> events.Entry | None:
+            _, head = await self._head(key)
+            versions = self._current(head)
+            wanted = [each for each in versions if version in (None, each.version)]
+            if not wanted:
+                return None
+            about = wanted[-1]
+            (record,) = await self._store.get(_value_key(key, about.version))
+            if record is None:
+                return None
+            return events.Entry(
+                key=key,
+                version=about.version,
+                value=msgspec.Raw(record.data),
+                author=about.author,
+                time=about.time,
+                expires_at=head.expires_at,
+            )
+
+        # A write between the two reads may have pushed the version out.
+        return await attempt() or await attempt()
+
+    async def put(self, agent: str, request: requests.Put) -> events.Written:
+        self._check_write(agent, request.key)
+        # The key's last part is the value's context, as an object's key would be.
+        label = request.key.rpartition("/")[2]
+        if isinstance(request.value, str):
+            screened = await self._screen.scan({label: request.value})
+            value = ScannedJson(encode(*screened.value.values()))
+        else:
+            screened = await self._screen.scan(request.value)
+            value = screened.json
+
+        async def attempt() -> int:
+            version, changes = await self.plan_write(
+                request.key, value, agent, if_version=request.if_version, ttl_s=request.ttl_s
+            )
+            await self._store.commit(changes)
+            return version
+
+        counts = Counter(finding.rule for finding in screened.findings)
+        redacted = [events.Redaction(rule, count) for rule, count in counts.items()]
+        version = await swap(attempt, lock=f"board/{request.key}")
+        return events.Written(key=request.key, version=version, redacted=redacted)
+
+    async def plan_write(
+        self,
+        key: str,
+        value: ScannedJson,
+        author: str,
+        *,
+        handoff: str | None = None,
+        if_version: int | None = None,
+        ttl_s: float | None = None,
+    ) -> tuple[int, list[Change]]:
+        """A new version's number, and the changes that write it, to commit with others."""
+        stored, head = await self._head(key)
+        self._check_version(head, if_version)
+        now = self._clock()
+        about = events.Version(
+            key=key, version=head.last + 1, author=author, time=now, size=len(value)
+        )
+        kept = [*self._current(head), about][-self._retention.versions :]
+        new = Head(about.version, kept, None if ttl_s is None else now + ttl_s)
+        return about.version, [
+            *_replace_head(key, stored, head, new),
+            Put(_value_key(key, about.version), value),
+            *self._audit.note(author, "write", key=key, version=about.version, handoff=handoff),
+        ]
+
+    async def plan_purge(self, key: str) -> list[Change]:
+        """The changes that leave nothing of a key."""
+        stored, head = await self._head(key)
+        return _replace_head(key, stored, head, None) if stored else []
+
+    async def delete(self, agent: str, request: requests.Delete) -> events.Deleted:
+        key = request.key
+        self._check_write(agent, key)
+
+        async def attempt() -> None:
+            stored, head = await self._head(key)
+            if not self._current(head):
+                raise _not_found()
+            self._check_version(head, request.if_version)
+            await self._store.commit(
+                _replace_head(key, stored, head, self._tombstone(head))
+                + self._audit.note(agent, "delete", key=key, version=head.last)
+            )
+
+        await swap(attempt, lock=f"board/{key}")
+        return events.Deleted(key=key)
+
+    async def history(self, agent: str, request: requests.History) -> events.Versions:
+        key = request.key
+        handoff = await self._check_read(agent, key)
+        _, head = await self._head(key)
+        if not (versions := self._current(head)):
+            raise _not_found()
+        await self._store.commit(self._audit.note(agent, "history", key=key, handoff=handoff))
+        return events.Versions(key=key, versions=versions)
+
+    async def list_keys(self, agent: str, request: requests.ListKeys) -> events.Page:
+        prefix = self._screen.check("the prefix", request.prefix, names.KEY_PREFIX)
+        if request.after is not None:
+            self._screen.check("`after`", request.after, names.KEY)
+        # Each source of access is a range of some index, so a page never walks others' keys.
+        found: set[str] = set()
+        sources = [self._matching(glob, request) for glob in self._permissions.globs(agent)]
+        for source in [*sources, self._handed(agent, request)]:
+            own: set[str] = set()
+            async for key in source:
+                own.add(key)
+                if len(own) > request.limit:
+                    break
+            found |= own
+        keys = sorted(found)[: request.limit]
+        records = await self._store.get(*map(_head_key, keys)) if keys else []
+        heads = [_decode_head(record.data) for record in records if record]
+        await self._store.commit(self._audit.note(agent, "list", detail=prefix))
+        return events.Page(
+            entries=[versions[-1] for head in heads if (versions := self._current(head))],
+            next=keys[-1] if len(found) > len(keys) else None,
+        )
+
+    async def expire(self) -> None:
+        async def expire_key(key: str) -> None:
+            stored, head = await self._head(key)
+            if head.expires_at is not None and head.expires_at <= self._clock():
+                new = self._tombstone(head) if head.versions else None
+                await self._store.commit(_replace_head(key, stored, head, new))
+
+        before = stamp(self._clock())
+        while members := await self._store.members(_EXPIRIES, before=before, limit=_PAGE):
+            for member in members:
+                await swap(expire_key, indexes.id_of(member))
+
+    async def _matching(self, glob: str, request: requests.ListKeys) -> AsyncIterator[str]:
+        shorter, prefix = sorted([literal_prefix(glob), request.prefix], key=len)
+        if prefix.startswith(shorter):
+            async for key in self._walk(indexes.KEYS, prefix, request.after):
+                if matches_any(key, [glob]):
+                    yield key
+
+    async def _handed(self, agent: str, request: requests.ListKeys) -> AsyncIterator[str]:
+        after = request.after and request.after + PAST_SEPARATOR
+        async for member in self._walk(indexes.grants(agent), request.prefix, after):
+            yield member.partition(SEPARATOR)[0]
+
+    async def _walk(self, index: str, prefix: str, after: str | None) -> AsyncIterator[str]:
+        if prefix:
+            just_before = prefix[:-1] + chr(ord(prefix[-1]) - 1) + _LAST_CHARACTER
+            after = max(after or "", just_before)
+        before = prefix + _LAST_CHARACTER
+        while members := await self._store.members(index, after=after, before=before, limit=_PAGE):
+            for member in members:
+                yield member
+            after = members[-1]
+
+    async def _head(self, key: str) -> tuple[int, Head]:
+        (record,) = await self._store.get(_head_key(key))
+        return (record.version, _decode_head(record.data)) if record else (0, Head())
+
+    def _current(self, head: Head) -> list[events.Version]:
+        expired = head.expires_at is not None and head.expires_at <= self._clock()
+        return [] if expired else head.versions
+
+    def _tombstone(self, head: Head) -> Head:
+        return Head(head.last, [], self._clock() + self._retention.handoffs_s)
+
+    def _check_version(self, head: Head, expected: int | None) -> None:
+        current = head.last if self._current(head) else 0
+        if expected not in (None, current):
+            found = f"is at version {current}" if current else "does not exist"
+            raise GatewayError(Code.VERSION_CONFLICT, f"the key {found}; read it and try again")
+
+    async def _check_read(self, agent: str, key: str) -> str | None:
+        """The handoff through which the agent may read the key, if it needs one."""
+        self._screen.check("the key", key, names.KEY)
+        if matches_any(key, self._permissions.globs(agent)):
+            return None
+        if handoff := await self._permissions.handed_by(agent, key):
+            return handoff
+        await self._store.commit(self._audit.note(agent, "read_denied", key=key))
+        raise GatewayError(Code.FORBIDDEN, "this key is not yours, and was not handed to you")
+
+    def _check_write(self, agent: str, key: str) -> None:
+        self._screen.check("the key", key, names.KEY)
+        if not self._permissions.may_write(agent, key):
+            raise GatewayError(
+                Code.FORBIDDEN, f"write under output/{agent}/, or ask the operator for a grant"
+            )
+
+
+_decode_head = msgspec.json.Decoder(Head).decode
+
+
+def _head_key(key: str) -> str:
+    return f"board/{key}"
+
+
+def _value_key(key: str, version: int) -> str:
+    return f"value/{key}{SEPARATOR}{version}"
+
+
+def _not_found() -> GatewayError:
+    return GatewayError(Code.NOT_FOUND, "there is no such key, or no such version of it")
+
+
+def _replace_head(key: str, stored: int, old: Head, new: Head | None) -> list[Change]:
+    kept = {each.version for each in new.versions} if new else set()
+    changes: list[Change] = [
+        Expect(_head_key(key), stored),
+        Put(_head_key(key), encode(new)) if new else Delete(_head_key(key)),
+        Add(indexes.KEYS, key) if kept else Remove(indexes.KEYS, key),
+        *(Delete(_value_key(key, v.version)) for v in old.versions if v.version not in kept),
+    ]
+    if old.expires_at is not None:
+        changes.append(Remove(_EXPIRIES, f"{stamp(old.expires_at)}{SEPARATOR}{key}"))
+    if new and new.expires_at is not None:
+        changes.append(Add(_EXPIRIES, f"{stamp(new.expires_at)}{SEPARATOR}{key}"))
+    if kept or old.versions:
+        change = events.Changed(key=key, version=(new or old).last, deleted=not kept)
+        changes.append(Notify("board", encode(change)))
+    return changes
+
+
+def _select(value: Any, field: str | list[str]) -> Any:
+    """One field's value, or an object of several. A field is a key or a dotted path."""
+    if isinstance(field, list):
+        return {each: _select(value, each) for each in field}
+    if isinstance(value, dict) and field in value:
+        return value[field]
+    for part in field.split("."):
+        if isinstance(value, dict) and part in value:
+            value = value[part]
+        elif isinstance(value, list) and _POSITION.fullmatch(part) and int(part) < len(value):
+            value = value[int(part)]
+        else:
+            raise GatewayError(Code.NOT_FOUND, "the value has no such field")
+    return value

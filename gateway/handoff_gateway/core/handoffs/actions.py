@@ -1,0 +1,239 @@
+"""What the two sides can do to a handoff once it is open."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from handoff_gateway.core.handoffs import contracts, indexes, lifecycle
+from handoff_gateway.core.handoffs.lifecycle import Move
+from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.streams.writer import blocked
+from handoff_gateway.protocol import events, requests
+from handoff_gateway.protocol.envelope import OPERATOR, Failure, State, Turn
+from handoff_gateway.protocol.errors import Code, GatewayError
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+_MAX_NOTE_BYTES = 16 * 1024  # Of a refusal or a failure's message, which every attempt keeps.
+
+
+class Acceptance(NamedTuple):
+    live: Live
+    attempt: int
+    answer: events.Accepted
+    is_new: bool
+
+
+class Handoffs:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._ledger = gateway.ledger
+        self._clock = gateway.clock
+        self._ledger.after_commit.append(self._after_commit)
+
+    async def accept(self, peer: Peer, request: requests.Accept) -> Acceptance:
+        gateway, live = self._gateway, await self._ledger.get(request.id)
+        scanner = gateway.screen.scanner(request.secrets)  # For a replay, if one is needed.
+        for declared in live.reply_secrets.values():
+            gateway.screen.declare(scanner, declared)
+        is_new, number = False, 0
+
+        def take_over(handoff: Handoff) -> Handoff:
+            nonlocal is_new, number
+            is_new, number = handoff.state is State.OFFERED, len(handoff.attempts)
+            handoff = lifecycle.accept(handoff, peer, request.attempt, self._clock())
+            has_secrets = bool(request.secrets) or number in live.reply_secrets
+            return lifecycle.note_secrets(handoff, has_secrets)
+
+        next_seq = await gateway.streams.rejoin(live, peer, True, scanner, take_over)
+        live.reply_in_doubt = False
+        if request.secrets:
+            live.reply_secrets[number] = request.secrets
+            if writer := live.writers.get(True):
+                gateway.screen.declare(writer.scanner, request.secrets)
+            self._ledger.keep(live)
+        return Acceptance(live, number, await self._accepted(live.handoff, next_seq), is_new)
+
+    async def resume(self, peer: Peer, request: requests.Resume) -> tuple[Live, int | None]:
+        """Check that `peer` may read. For a callee, take its attempt over and give its number."""
+        live = await self._ledger.current(request.id)
+        handoff = live.handoff
+        number = len(handoff.attempts)
+        as_callee = request.attempt is not None or not request.reply or peer.agent != handoff.sender
+        if as_callee and handoff.callee == peer.agent and request.attempt in (None, number):
+            if handoff.attempt and peer.node:
+                await self._ledger.update(
+                    live, lambda h: lifecycle.accept(h, peer, request.attempt, self._clock())
+                )
+            return live, number
+        if request.attempt is None and peer.agent in (handoff.sender, OPERATOR):
+            return live, None
+        lifecycle.attempt_of(handoff, peer, request.attempt, take_over=True)
+        raise GatewayError(Code.WRONG_STATE, "accept the offer first")
+
+    async def refuse(self, peer: Peer, request: requests.Refuse) -> Live:
+        live = await self._ledger.get(request.id)
+        given = request.refusal
+        evidence, recovery = await self._scan_note(peer, live, [given.evidence, given.recovery])
+        refusal = msgspec.structs.replace(given, evidence=evidence, recovery=recovery)
+
+        def refuse(handoff: Handoff) -> Handoff:
+            # An HTTP callee has not taken the offer that it refuses.
+            waiting = handoff.state is State.OFFERED
+            attempt = lifecycle.attempt_of(handoff, peer, request.attempt, take_over=waiting)
+            now = self._clock()
+            return lifecycle.refuse(
+                lifecycle.take(handoff, peer, attempt.lease_s, now), refusal, now
+            )
+
+        await self._flush_and_update(live, refuse)
+        return live
+
+    async def complete(self, peer: Peer, request: requests.Complete) -> Live:
+        gateway, live = self._gateway, await self._ledger.current(request.id)
+        if _repeats_completion(live.handoff, peer, request.attempt):
+            return live
+        lifecycle.accepted_attempt(live.handoff, peer, request.attempt)
+        if live.handoff.reply:
+            end = requests.End(id=request.id, attempt=request.attempt, reply=True)
+            await gateway.streams.end(peer, end)
+        screened = await gateway.screen.scan(request.result, gateway.streams.reply_scanner(live))
+        result = screened.value
+        contract = await gateway.directory.contract(peer.agent)
+        refusal = contract and await contracts.result_breach(gateway.schemas, contract, result)
+
+        def complete(handoff: Handoff) -> Handoff:
+            lifecycle.accepted_attempt(handoff, peer, request.attempt)
+            if handoff.reply and not handoff.reply.sealed:
+                raise GatewayError(Code.WRONG_STATE, "the reply began meanwhile; complete again")
+            if handoff.on_risk == "block" and gateway.screen.is_risky(screened.findings):
+                error = blocked(finding.rule for finding in screened.findings)
+                return lifecycle.fail(handoff, error.code, error.message, self._clock())
+            if refusal:
+                return lifecycle.refuse(handoff, refusal, self._clock())
+            return lifecycle.complete(handoff, result, self._clock())
+
+        await self._ledger.update(live, complete)
+        return live
+
+    async def fail(self, peer: Peer, request: requests.Fail) -> Live:
+        live = await self._ledger.get(request.id)
+        (message,) = await self._scan_note(peer, live, [request.message])
+
+        def fail(handoff: Handoff) -> Handoff:
+            attempt = handoff.attempt
+            owns_attempt = attempt and attempt.owner == peer
+            if peer.agent == handoff.sender and request.attempt is None and not owns_attempt:
+                return lifecycle.fail(handoff, "caller_failed", message, self._clock())
+            lifecycle.attempt_of(handoff, peer, request.attempt, take_over=False)
+            return lifecycle.give_up(handoff, "failed", message, self._clock())
+
+        await self._flush_and_update(live, fail)
+        return live
+
+    async def cancel(self, peer: Peer, request: requests.Cancel) -> Live:
+        live = await self._ledger.get(request.id)
+        if peer.agent != OPERATOR:
+            lifecycle.check_caller(live.handoff, peer.agent)
+        await self._ledger.update(live, lambda h: lifecycle.finish(h, Move.CANCEL, self._clock()))
+        return live
+
+    async def renew(self, peer: Peer, request: requests.Renew) -> Live:
+        live = await self._ledger.get(request.id)
+        await self._ledger.update(
+            live, lambda handoff: lifecycle.renew(handoff, peer, request.attempt, self._clock())
+        )
+        return live
+
+    async def pass_down(self, parent: Handoff) -> None:
+        """Cancel the children of a handoff that did not complete. Their ends do the same."""
+        if not parent.verdict or parent.state is State.COMPLETED:
+            return
+        error = Failure("parent_ended", f"its parent {parent.id} is {parent.state}")
+
+        def cancel(child: Handoff) -> Handoff:
+            if child.verdict:
+                return child
+            return lifecycle.finish(child, Move.CANCEL, self._clock(), error=error)
+
+        async def cancel_child(child_id: str) -> None:
+            with suppress(GatewayError):
+                await self._ledger.update(await self._ledger.get(child_id), cancel)
+
+        async for ids in self._ledger.pages(indexes.children(parent.id)):
+            await asyncio.gather(*map(cancel_child, ids))
+
+    def _after_commit(self, old: Handoff | None, new: Handoff) -> None:
+        if old and not old.verdict and new.verdict and new.state is not State.COMPLETED:
+            self._gateway.upkeep.persist(lambda: self.pass_down(new))
+
+    async def _flush_and_update(self, live: Live, decide: Callable[[Handoff], Handoff]) -> None:
+        # A reader on another node gets the outcome after every chunk that was written here.
+        await self._gateway.logs.flush(live.logs)
+        await self._ledger.update(live, decide)
+
+    async def _scan_note(self, peer: Peer, live: Live, parts: list[Any]) -> list[Any]:
+        streams = self._gateway.streams
+        await self._ledger.refresh(live)
+        from_callee = peer.agent == live.handoff.callee
+        scanner = streams.reply_scanner(live) if from_callee else streams.informed_scanner(live)
+        screened = await self._gateway.screen.scan(parts, scanner)
+        if len(screened.json) > _MAX_NOTE_BYTES:
+            message = f"a refusal or a message holds up to {_MAX_NOTE_BYTES} bytes"
+            raise GatewayError(Code.FRAME_TOO_LARGE, message)
+        scanned: list[Any] = screened.value
+        return scanned
+
+    async def _accepted(self, handoff: Handoff, next_seq: int) -> events.Accepted:
+        envelope, request = handoff.envelope, handoff.request
+        delivery: dict[str, Any] = {}
+        if envelope.mode != "stream":
+            delivery = {"pointer": handoff.pointer(), "version": request.version}
+        inline = envelope.mode == "push" and not request.cut_by
+        if inline and (entry := await self._gateway.board.read(handoff.pointer(), request.version)):
+            delivery = {"data": entry.value}
+        history = await self._history(handoff) if envelope.thread else []
+        return events.Accepted(id=handoff.id, next_seq=next_seq, history=history, **delivery)
+
+    async def _history(self, handoff: Handoff) -> list[Turn]:
+        """The thread's latest turns, as many as fit in one frame."""
+        limits = self._gateway.config.limits
+        members = await self._gateway.store.members(
+            indexes.thread(handoff), limit=limits.thread_turns, reverse=True
+        )
+        turns: list[Turn] = []
+        room = limits.frame_bytes
+        for past in await self._ledger.load(members):
+            assert past.verdict is not None
+            room -= past.request.size + (past.reply.size if past.reply else 0)
+            room -= len(msgspec.json.encode(past.verdict.result))
+            if room < 0:
+                break
+            request, reply = await self._value(past, False), await self._value(past, True)
+            if request is not None and past.envelope.mode == "stream":
+                request = request["text"]
+            reply_text = reply["text"] if reply else ""
+            summary = past.envelope.summary
+            turns.append(Turn(past.id, summary, request, reply_text, past.verdict.result))
+        return turns[::-1]
+
+    async def _value(self, handoff: Handoff, reply: bool) -> Any:
+        stream = handoff.stream(reply)
+        if not stream or not stream.sealed or stream.in_review:
+            return None
+        entry = await self._gateway.board.read(handoff.pointer(reply), stream.version)
+        return msgspec.json.decode(entry.value) if entry else None
+
+
+def _repeats_completion(handoff: Handoff, peer: Peer, attempt: int | None) -> bool:
+    """A callee that names its attempt may repeat `complete`, having missed the answer."""
+    return (
+        attempt == len(handoff.attempts)
+        and handoff.callee == peer.agent
+        and handoff.attempts[-1].ending == "completed"
+    )

@@ -1,0 +1,241 @@
+"""What one client is told of one handoff.
+
+A feed compares the stored record with what it has sent, and sends the difference. So a first
+connection, a resume and a missed notice all take the same path, and nothing is said twice.
+"""
+
+import zlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from handoff_filters import Scanned
+from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.handoffs.record import Handoff, Peer, Stream
+from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.outlet import Outlet
+from handoff_gateway.core.streams.log import Follower
+from handoff_gateway.core.streams.writer import resume_required
+from handoff_gateway.protocol import events
+from handoff_gateway.protocol.errors import Code, GatewayError
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+
+class _Marks:
+    """The frames that punctuate one stream, each sent once."""
+
+    def __init__(self, outlet: Outlet, reply: bool) -> None:
+        self._outlet = outlet
+        self._reply = reply
+        self._channels: set[str] = set()
+        self._cut = self._ended = False
+
+    def tell_channels(self, handoff: Handoff, stream: Stream, delivered: int) -> None:
+        for channel, length in stream.closed.items():
+            if length <= delivered and channel not in self._channels:
+                self._channels.add(channel)
+                self._outlet.send(events.End(id=handoff.id, channel=channel, reply=self._reply))
+
+    def tell_ending(self, handoff: Handoff, stream: Stream, *, withhold_end: bool) -> None:
+        reply = self._reply
+        if not reply and handoff.envelope.mode != "stream":
+            return
+        pointer = handoff.pointer(reply)
+        if stream.cut_by and not self._cut:
+            self._cut = True
+            rules = list(stream.cut_by)
+            self._outlet.send(
+                events.Cutover(id=handoff.id, pointer=pointer, rules=rules, reply=reply)
+            )
+        if stream.sealed and not self._ended and not withhold_end:
+            self._ended = True
+            self._outlet.send(
+                events.End(id=handoff.id, pointer=pointer, version=stream.version, reply=reply)
+            )
+
+
+class _Reading:
+    """The log's sink for one reader. With a checksum, it first goes over what the reader has."""
+
+    def __init__(self, feed: "Feed", reply: bool, after: int, checksum: int | None) -> None:
+        self._feed = feed
+        self._outlet = feed.outlet
+        self._id = feed.live.handoff.id
+        self._reply = reply
+        self._after = after
+        self._checksum = checksum
+        self._crc = 0
+        self._marks = _Marks(feed.outlet, reply)
+        self._follower: Follower | None = None
+        self._stopped = False
+
+    def deliver(self, seq: int, text: Scanned, channel: str) -> bool:
+        if seq > self._after:
+            return self._stopped or self._outlet.send(
+                events.Chunk(id=self._id, seq=seq, text=text, channel=channel, reply=self._reply)
+            )
+        self._crc = zlib.crc32(text.encode(), self._crc)
+        if seq == self._after and self._crc != self._checksum:
+            self._abandon(_mismatch())
+        return True
+
+    async def drained(self) -> None:
+        await self._outlet.drained()
+
+    def caught_up(self) -> None:
+        self._feed.sync()
+
+    def lost(self) -> None:
+        self._abandon(resume_required("the stream has moved to another gateway"))
+
+    def look_again(self) -> None:
+        stream = self._feed.live.handoff.stream(self._reply)
+        if self._follower and stream and self._follower.after != stream.length:
+            self._follower.poke()
+
+    def advance(self, handoff: Handoff) -> bool:
+        """Send what is due, and say whether the reader has all that there is."""
+        stream = handoff.stream(self._reply)
+        if stream is None:
+            return True
+        if stream.length is not None and self._after > stream.length:
+            self._abandon(_mismatch())
+            return False
+        if self._follower is None:
+            # Hindsight has rewritten a revised log, so the reader's text is bound to differ.
+            verify = self._checksum is not None and not stream.revised
+            log = self._feed.live.logs[self._reply]
+            self._follower = log.follow(0 if verify else self._after, self)
+        follower = self._follower
+        self._marks.tell_channels(handoff, stream, follower.after)
+        if stream.length is None:
+            return follower.is_current
+        if follower.after < stream.length:
+            return False
+        self._marks.tell_ending(handoff, stream, withhold_end=stream.in_review)
+        return True
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._follower:
+            self._follower.stop()
+
+    def _abandon(self, error: GatewayError) -> None:
+        if not self._stopped:
+            self._feed.abandon(self._reply, error)
+
+
+class Feed:
+    def __init__(
+        self,
+        gateway: "Gateway",
+        live: Live,
+        peer: Peer,
+        outlet: Outlet,
+        on_close: Callable[[], None],
+    ) -> None:
+        self.live = live
+        self.outlet = outlet
+        self._gateway = gateway
+        self._peer = peer
+        self._on_close = on_close
+        self._is_caller = False
+        self._attempt: int | None = None
+        self._owns_attempt = False
+        self._readings: dict[bool, _Reading] = {}
+        self._own_marks: dict[bool, _Marks] = {}
+        self._escalated_after = -1
+        self._closed = False
+        live.watchers.append(self._changed)
+
+    def as_caller(self) -> None:
+        """Also for an operator, who sees what the caller does."""
+        self._is_caller = True
+
+    def as_callee(self, attempt: int) -> None:
+        attempts = self.live.handoff.attempts
+        if attempt != self._attempt:
+            self.pause(False)
+            self._own_marks.pop(True, None)
+        self._attempt = attempt
+        self._owns_attempt = bool(self._peer.node) or attempts[attempt - 1].owner == self._peer
+
+    def read(self, reply: bool, after: int = 0, checksum: int | None = None) -> None:
+        self.pause(reply)
+        self._readings[reply] = _Reading(self, reply, after, checksum)
+
+    def pause(self, reply: bool) -> None:
+        if reading := self._readings.pop(reply, None):
+            reading.stop()
+
+    def abandon(self, reply: bool, error: GatewayError) -> None:
+        self.pause(reply)
+        self._send_error(error, None if reply else self._attempt)
+
+    def sync(self) -> None:
+        """Send whatever the client has not been told. Call it after changing the feed's roles."""
+        handoff = self.live.handoff
+        if self._attempt is not None and not self._closed:
+            self._check_attempt(handoff, self._attempt)
+        if self._closed:
+            return
+        has_everything = True
+        for reply, writes in ((False, self._is_caller), (True, self._attempt is not None)):
+            stream = handoff.stream(reply)
+            if reading := self._readings.get(reply):
+                has_everything &= reading.advance(handoff)
+            elif writes and stream and stream.length is not None:
+                marks = self._own_marks.setdefault(reply, _Marks(self.outlet, reply))
+                marks.tell_ending(handoff, stream, withhold_end=False)
+        if verdict := handoff.verdict:
+            if has_everything:
+                self.outlet.send(events.Outcome(id=handoff.id, **msgspec.structs.asdict(verdict)))
+                self.close()
+        elif handoff.escalation and self._escalated_after < len(handoff.attempts):
+            self._escalated_after = len(handoff.attempts)
+            self.outlet.send(events.Escalated(id=handoff.id, reason=handoff.escalation))
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self.live.watchers.remove(self._changed)
+            for reply in list(self._readings):
+                self.pause(reply)
+            self._on_close()
+
+    def _changed(self) -> None:
+        for reading in self._readings.values():
+            reading.look_again()
+        self.sync()
+        handoff, ledger = self.live.handoff, self._gateway.ledger
+        if self._stay(handoff) is not handoff:
+            self._gateway.upkeep.persist(lambda: ledger.update(self.live, self._stay))
+
+    def _stay(self, handoff: Handoff) -> Handoff:
+        return handoff if self._closed else lifecycle.stay(handoff, self._peer)
+
+    def _check_attempt(self, handoff: Handoff, number: int) -> None:
+        attempt = handoff.attempts[number - 1]
+        is_last = number == len(handoff.attempts)
+        ended_with_handoff = is_last and handoff.verdict and attempt.ended_at == handoff.ended_at
+        taken = self._owns_attempt and attempt.owner != self._peer and not handoff.verdict
+        if not taken and (attempt.ending in (None, "completed") or ended_with_handoff):
+            return
+        if taken or attempt.ending not in ("refused", "failed"):  # Else the callee knows.
+            self._send_error(lifecycle.superseded(), number)
+        self._attempt = None
+        self.pause(False)
+        if not self._is_caller:
+            self.close()
+
+    def _send_error(self, error: GatewayError, attempt: int | None) -> None:
+        self.outlet.send(events.Error.of(error, id=self.live.handoff.id, attempt=attempt))
+
+
+def _mismatch() -> GatewayError:
+    return GatewayError(
+        Code.REPLAY_MISMATCH, "the text that this reader has differs from the stream's log"
+    )

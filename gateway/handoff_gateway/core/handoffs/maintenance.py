@@ -1,0 +1,206 @@
+"""What happens because time passes: deadlines, dead nodes and retention.
+
+All of it is driven by the store, so any node does the work that another left undone.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from handoff_gateway.core.handoffs import indexes, lifecycle
+from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.repository import Live, Proposal
+from handoff_gateway.core.retry import swap
+from handoff_gateway.diagnostics import log_exception
+from handoff_gateway.protocol.errors import GatewayError
+from handoff_gateway.store.contract import (
+    RESYNC,
+    Add,
+    Delete,
+    Full,
+    Put,
+    Remove,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+logger = logging.getLogger("handoff_gateway")
+
+_NODES = "nodes"
+_TICK_S = 1.0
+_RECHECK_S = 5.0  # The longest that a lost notice goes unnoticed.
+_SILENT_TICKS = 10  # A node whose heartbeat stands still for this many of ours is dead.
+_RETENTION_S = 10.0
+_MAX_FIRING = 64
+_PERSIST_TRIES = 600
+
+
+class Upkeep:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._store = gateway.store
+        self._ledger = gateway.ledger
+        self._clock = gateway.clock
+        self._wake = asyncio.Event()
+        self._next_due = 0.0
+        self._firing: set[str] = set()
+        self._heartbeats: dict[str, tuple[int, int]] = {}  # Version, and ticks since it changed.
+        self._ledger.after_commit.append(self._note_due)
+        gateway.bus.on(RESYNC, lambda *_: self.persist(self._recheck))
+
+    async def start(self) -> None:
+        await self._beat()
+        spawn = self._gateway.background.spawn
+        spawn(self._watch_deadlines())
+        spawn(self._every(_TICK_S, self._store.probe))
+        spawn(self._every(_RECHECK_S, self._recheck))
+        spawn(self._every(_RETENTION_S, self.apply_retention))
+        if self._store.shared:
+            spawn(self._every(_TICK_S, self._beat))
+
+    def persist(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Do work in the background, trying again while the store is unavailable."""
+
+        async def run() -> None:
+            for _ in range(_PERSIST_TRIES):
+                with suppress(Unavailable):
+                    await work()
+                    return
+                await asyncio.sleep(_TICK_S)
+
+        self._gateway.background.spawn(run())
+
+    async def leave(self, lives: Iterable[Live], peer: Peer) -> None:
+        """Start the grace time of each handoff that a closed connection had a hand in."""
+        if self._gateway.draining and not self._store.shared:
+            return  # Nobody can come back before the next start, so the grace times begin then.
+
+        async def leave_one(live: Live) -> None:
+            def mark() -> Awaitable[Handoff]:
+                return self._ledger.update(live, lambda handoff: self._leave(handoff, {peer}))
+
+            try:
+                await mark()
+            except Unavailable:
+                self.persist(mark)
+            except GatewayError:
+                pass  # The handoff is gone, or its deadline will see to it.
+
+        await asyncio.gather(*map(leave_one, lives))
+
+    async def bury(self, node: str) -> None:
+        """Treat all of a node's connections as closed."""
+
+        async def leave_one(handoff_id: str) -> None:
+            await self._ledger.update(
+                await self._ledger.get(handoff_id),
+                lambda h: self._leave(h, {p for p in indexes.connected(h) if p.node == node}),
+            )
+
+        async for ids in self._ledger.pages(indexes.on_node(node)):
+            await asyncio.gather(*map(leave_one, ids))
+        await self._gateway.directory.forget_node(node)
+        await self._store.commit([Delete(f"node/{node}"), Remove(_NODES, node)])
+
+    async def fire_due(self) -> list[asyncio.Task[None]]:
+        """Start on each handoff whose time has come, and note when the next one's will."""
+        now = self._clock()
+        self._next_due = now + _TICK_S
+        started = []
+        for member in await self._store.members(indexes.DUE, limit=_MAX_FIRING + 1):
+            handoff_id = indexes.id_of(member)
+            if (due := indexes.time_of(member)) > now:
+                self._next_due = min(self._next_due, due)
+                break
+            if handoff_id not in self._firing and len(self._firing) < _MAX_FIRING:
+                self._firing.add(handoff_id)
+                started.append(self._gateway.background.spawn(self._fire(handoff_id)))
+        return started
+
+    async def apply_retention(self) -> None:
+        gateway, now = self._gateway, self._clock()
+        retention = gateway.config.retention
+        old = indexes.stamp(max(0, now - retention.handoffs_s))
+        async for ids in self._ledger.pages(indexes.ENDED, before=old):
+            await asyncio.gather(*(swap(self._ledger.purge, each) for each in ids))
+        await gateway.board.expire()
+        await gateway.audit.prune(max(0, now - retention.audit_s))
+
+    def _leave(self, handoff: Handoff, gone: set[Peer]) -> Handoff:
+        return lifecycle.leave(handoff, gone, self._gateway.config.limits.grace_s, self._clock())
+
+    def _note_due(self, _: Handoff | None, handoff: Handoff) -> None:
+        if (due := lifecycle.due(handoff)) is not None and due < self._next_due:
+            self._wake.set()
+
+    async def _watch_deadlines(self) -> None:
+        while True:
+            self._wake.clear()
+            await self._try(self.fire_due)
+            with suppress(TimeoutError):
+                # The loop's timers count whole milliseconds, and may ring that much early.
+                async with asyncio.timeout(max(0.002, self._next_due - self._clock())):
+                    await self._wake.wait()
+
+    async def _fire(self, handoff_id: str) -> None:
+        routing = self._gateway.routing
+        try:
+            live = await self._ledger.get(handoff_id)
+            handoff = await self._ledger.update(live, lambda h: lifecycle.expire(h, self._clock()))
+            if not handoff.verdict and handoff.retry_at and handoff.retry_at <= self._clock():
+                target = await routing.choose(handoff)
+
+                async def propose(latest: Handoff) -> Proposal:
+                    if latest.verdict or latest.retry_at != handoff.retry_at:
+                        return Proposal(latest)
+                    return await routing.dispatch(latest, target)
+
+                with suppress(Full):  # The callee's last slot has just gone; this is still due.
+                    await self._ledger.transact(live, propose)
+            self._wake.set()
+        finally:
+            self._firing.discard(handoff_id)
+
+    async def _recheck(self) -> None:
+        await self._gateway.offers.look_again()
+        if self._store.shared:
+            self._gateway.directory.announce()
+            await self._ledger.refresh_all()
+
+    async def _beat(self) -> None:
+        """Show that this node lives, and bury those that do not. No two clocks are compared."""
+        gateway, me = self._gateway, self._gateway.node
+        await self._store.commit([Put(f"node/{me}", b"")])  # First, so that `/readyz` notices.
+        nodes = await self._store.members(_NODES, limit=10_000)
+        if me not in nodes:
+            await self._store.commit([Add(_NODES, me)])
+            gateway.directory.announce(*gateway.directory.connections)
+        others = [node for node in nodes if node != me]
+        records = await self._store.get(*(f"node/{node}" for node in others))
+        before, self._heartbeats = self._heartbeats, {}
+        for node, record in zip(others, records, strict=True):
+            version = record.version if record else 0
+            last_version, silent = before.get(node, (-1, 0))
+            silent = silent + 1 if version == last_version else 0
+            self._heartbeats[node] = version, silent
+            if not self._store.shared:
+                await self.bury(node)
+            elif silent and silent % _SILENT_TICKS == 0:
+                gateway.background.spawn(self.bury(node))
+
+    async def _every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            await self._try(work)
+
+    async def _try(self, work: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await work()
+        except (Unavailable, GatewayError):
+            pass  # The next round does it.
+        except Exception as error:
+            log_exception(logger, "upkeep failed", error)

@@ -1,0 +1,259 @@
+"""`open`: from a caller's frame to a stored handoff with its first attempt."""
+
+import hashlib
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from handoff_filters import Finding, Scanner
+from handoff_gateway.core.board.permissions import matches_any
+from handoff_gateway.core.handoffs import indexes, lifecycle
+from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.repository import Live, Proposal
+from handoff_gateway.core.retry import swap
+from handoff_gateway.core.streams.log import log_name
+from handoff_gateway.core.streams.service import new_scanner_name
+from handoff_gateway.core.streams.writer import blocked
+from handoff_gateway.core.value_scanner import Screened
+from handoff_gateway.protocol import names, requests
+from handoff_gateway.protocol.envelope import MAX_SUMMARY_WORDS, Envelope, Refusal, State
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.store.contract import Assign, Change, Conflict, Full
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+_FREE_TEXT = ("summary", "done", "todo", "facts", "params")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Opening(NamedTuple):
+    live: Live
+    next_seq: int
+    is_new: bool
+
+
+class _Intake(NamedTuple):
+    """An `open` frame after scanning."""
+
+    envelope: Envelope
+    data: Screened | None
+    findings: list[Finding]
+    scanner: Scanner
+    fingerprint: str
+
+
+class Opener:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._ledger = gateway.ledger
+        self._last_created_at = 0.0
+
+    async def open(self, peer: Peer, request: requests.Open) -> Opening:
+        # Queues are ordered by this, so it is taken before any wait and never repeats.
+        created_at = self._last_created_at = max(
+            self._gateway.clock(), self._last_created_at + 2e-6
+        )
+        intake = await self._scan(request)
+
+        async def attempt() -> Opening:
+            if live := await self._ledger.find(request.id):
+                return await self._reopen(live, peer, intake)
+            return Opening(await self._create(peer, intake, created_at), 1, True)
+
+        opening = await swap(attempt)
+        if request.secrets or intake.findings:
+            if writer := opening.live.writers.get(False):  # A repeat may declare more.
+                self._gateway.screen.declare(writer.scanner, request.secrets)
+            opening.live.known[False] = (writer or intake).scanner.fork()
+            self._ledger.keep(opening.live)
+        return opening
+
+    def _check(self, request: requests.Open) -> None:
+        screen = self._gateway.screen
+        screen.check("`id`", request.id, names.ID)
+        screen.check("`to`", request.to)
+        if request.parent is not None:
+            screen.check("`parent`", request.parent, names.ID)
+        if request.thread is not None:
+            screen.check("`thread`", request.thread, names.LABEL)
+        for key in request.keys:
+            screen.check("each of `keys`", key, names.KEY)
+        labels = [request.id, request.to, request.parent or "", request.thread or "", *request.keys]
+        if any(secret.strip() in label for secret in request.secrets for label in labels):
+            raise GatewayError(Code.BAD_NAME, "an id, name or key holds one of the `secrets`")
+        if request.traceparent is not None and not _TRACEPARENT.fullmatch(request.traceparent):
+            raise GatewayError(Code.BAD_REQUEST, "`traceparent` is not in the W3C format")
+        if len(request.summary.split(maxsplit=MAX_SUMMARY_WORDS)) > MAX_SUMMARY_WORDS:
+            message = f"a summary has at most {MAX_SUMMARY_WORDS} words; move the rest to `data`"
+            raise GatewayError(Code.SUMMARY_TOO_LONG, message)
+        if request.mode == "stream" and request.data is not None:
+            raise GatewayError(Code.BAD_REQUEST, "`data` needs `mode` push, pointer or pull")
+
+    async def _scan(self, request: requests.Open) -> _Intake:
+        screen, limit = self._gateway.screen, self._gateway.config.limits.envelope_bytes
+        scanner = screen.scanner(request.secrets)
+        self._check(request)
+        free_text = [getattr(request, name) for name in _FREE_TEXT]
+        head = await screen.scan(free_text, scanner)
+        if len(head.json) > limit:
+            message = f"an envelope holds up to {limit} bytes; move the bulk to `data`"
+            raise GatewayError(Code.FRAME_TOO_LARGE, message)
+        data = None
+        if request.mode != "stream":
+            data = await screen.scan(request.data, head.scanner)
+            if data.findings:  # The summary may repeat a value that only `data` gives away.
+                head = await screen.scan(free_text, data.scanner)
+        fields = {name: getattr(request, name) for name in Envelope.__struct_fields__}
+        envelope = Envelope(**fields | dict(zip(_FREE_TEXT, head.value, strict=True)))
+        # Of scanned text only: the hash of a weak password would give it away.
+        digest = hashlib.sha256(msgspec.json.encode(envelope, order="deterministic"))
+        digest.update(data.json if data else b"")
+        findings = [*head.findings, *(data.findings if data else ())]
+        return _Intake(envelope, data, findings, head.scanner, digest.hexdigest())
+
+    async def _reopen(self, live: Live, peer: Peer, intake: _Intake) -> Opening:
+        if (live.handoff.sender, live.handoff.fingerprint) != (peer.agent, intake.fingerprint):
+            raise GatewayError(Code.ID_CONFLICT, "another handoff has this id; choose a new one")
+
+        def take_over(handoff: Handoff) -> Handoff:
+            if not lifecycle.caller_is_writing(handoff):
+                return handoff
+            if peer.is_replaced_by(handoff.caller):
+                raise lifecycle.superseded()
+            return replace(handoff, caller=peer, caller_away_until=None)
+
+        next_seq = await self._gateway.streams.rejoin(live, peer, False, intake.scanner, take_over)
+        return Opening(live, next_seq, False)
+
+    async def _create(self, peer: Peer, intake: _Intake, created_at: float) -> Live:
+        gateway, envelope = self._gateway, intake.envelope
+        await gateway.routing.check_destination(envelope.to, envelope.mode == "pull")
+        parent = await self._parent(peer, envelope)
+        await self._check_grants(peer, envelope, parent)
+        deadline = created_at + envelope.timeout_s
+        if parent and not parent.verdict:
+            deadline = min(deadline, parent.deadline)
+        handoff = Handoff(
+            envelope=envelope,
+            caller=peer,
+            fingerprint=intake.fingerprint,
+            on_risk=gateway.routing.on_risk(envelope),
+            created_at=created_at,
+            deadline=deadline,
+            plan=gateway.routing.plan(envelope),
+            route=envelope.to,
+            chain=(*parent.chain, parent.sender) if parent else (),
+        )
+        turned_away = self._turn_away(handoff, intake)
+        proposal = Proposal(turned_away) if turned_away else await self._admit(handoff, intake)
+        live = await self._commit(proposal)
+        if name := proposal.handoff.request.scanner:
+            gateway.streams.start(live, peer, False, name, intake.scanner)
+        if parent:
+            # Either the parent's end finds this child, or this finds the parent's end.
+            await gateway.handoffs.pass_down((await self._ledger.current(parent.id)).handoff)
+        return live
+
+    def _turn_away(self, handoff: Handoff, intake: _Intake) -> Handoff | None:
+        now, limit = handoff.created_at, self._gateway.config.limits.delegation_depth
+        if len(handoff.chain) >= limit:
+            chain = " -> ".join([*handoff.chain, handoff.sender, handoff.envelope.to])
+            refusal = Refusal(
+                "budget",
+                f"delegation is limited to a depth of {limit}: {chain}",
+                "do the work without handing it on",
+            )
+            return lifecycle.finish(handoff, lifecycle.Move.REFUSE, now, refusal=refusal)
+        if handoff.on_risk == "block" and self._gateway.screen.is_risky(intake.findings):
+            error = blocked(finding.rule for finding in intake.findings)
+            return lifecycle.fail(handoff, error.code, error.message, now)
+        return None
+
+    async def _admit(self, handoff: Handoff, intake: _Intake) -> Proposal:
+        gateway = self._gateway
+        target = await gateway.routing.choose(handoff)
+        changes: list[Change]
+        if (data := intake.data) is None:
+            name = new_scanner_name()
+            changes = [Assign(log_name(handoff.id, False), name)]
+            handoff = lifecycle.with_stream(handoff, False, scanner=name)
+        else:
+            # `data` is a request that arrives whole: stored, and sealed, from the start.
+            version, size, changes = await self._place(handoff, data)
+            cut = handoff.on_risk != "redact" and gateway.screen.is_risky(data.findings)
+            handoff = lifecycle.with_stream(
+                handoff,
+                False,
+                length=0,
+                version=version,
+                size=size,
+                cut_by=tuple(dict.fromkeys(each.rule for each in data.findings)) if cut else (),
+                in_review=cut and handoff.on_risk == "review",
+            )
+        return (await gateway.routing.dispatch(handoff, target))._replace(changes=changes)
+
+    async def _place(self, handoff: Handoff, data: Screened) -> tuple[int, int, list[Change]]:
+        """The version and size of the data's entry, and the changes that write it."""
+        board, key = self._gateway.board, handoff.pointer()
+        if data.json == b"null" and (entry := await board.read(key)):
+            return entry.version, len(entry.value), []  # The caller has put it there itself.
+        version, changes = await board.plan_write(
+            key, data.json, handoff.sender, handoff=handoff.id
+        )
+        return version, len(data.json), changes
+
+    async def _commit(self, proposal: Proposal) -> Live:
+        handoff = proposal.handoff
+        open_limit = self._gateway.config.limits.open_handoffs_per_agent
+        capacity = self._gateway.routing.queue(handoff.route).capacity
+        opened, backlog = indexes.opened_by(handoff.sender), indexes.backlog(handoff.route)
+        limits = {**proposal.limits, opened: open_limit, backlog: capacity}
+        try:
+            return await self._ledger.create(proposal._replace(limits=limits))
+        except Full as full:
+            if full.index == opened:
+                message = f"this agent has {open_limit} handoffs open; let some end"
+                raise GatewayError(Code.TOO_MANY_HANDOFFS, message) from None
+            if full.index == backlog:
+                message = f"the queue is at its capacity of {capacity} tasks; try again later"
+                raise GatewayError(Code.QUEUE_FULL, message) from None
+            raise Conflict from None  # The callee's last slot has just gone: decide again.
+
+    async def _parent(self, peer: Peer, envelope: Envelope) -> Handoff | None:
+        if envelope.parent is None:
+            return None
+        live = await self._ledger.find(envelope.parent)
+        if live:
+            await self._ledger.refresh(live)
+        if not live or peer.agent not in _parties(live.handoff):
+            raise GatewayError(Code.UNKNOWN_ID, "`parent` is not a handoff of yours")
+        if live.handoff.verdict and live.handoff.state is not State.COMPLETED:
+            raise GatewayError(Code.WRONG_STATE, f"the parent is {live.handoff.state}")
+        return live.handoff
+
+    async def _check_grants(self, peer: Peer, envelope: Envelope, parent: Handoff | None) -> None:
+        permissions = self._gateway.permissions
+        for key in envelope.keys:
+            if not await permissions.may_read(peer.agent, key):
+                raise GatewayError(Code.GRANT_DENIED, f"you cannot read {key}, so cannot grant it")
+            if parent and not await self._holds(parent, peer.agent, key):
+                raise GatewayError(Code.GRANT_DENIED, f"the parent handoff does not hold {key}")
+
+    async def _holds(self, parent: Handoff, agent: str, key: str) -> bool:
+        """What an agent was given for one task is not for the children of another."""
+        permissions = self._gateway.permissions
+        if key in (*parent.envelope.keys, parent.pointer()):
+            return True
+        if matches_any(key, permissions.globs(agent)):
+            return True
+        # One child's reply may be passed to the next.
+        giver = await self._ledger.find(await permissions.handed_by(agent, key) or "")
+        return giver is not None and giver.handoff.envelope.parent == parent.id
+
+
+def _parties(handoff: Handoff) -> set[str]:
+    """The caller, and the agent that had the latest offer."""
+    return {handoff.sender, *(each.owner.agent for each in handoff.attempts[-1:] if each.owner)}

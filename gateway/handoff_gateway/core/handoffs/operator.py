@@ -1,0 +1,144 @@
+"""Looking at handoffs, and an operator's decisions on those that wait for one."""
+
+import secrets
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from handoff_gateway.core.handoffs import indexes, lifecycle
+from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.repository import Live, Proposal
+from handoff_gateway.protocol import events, requests
+from handoff_gateway.protocol.envelope import OPERATOR, State
+from handoff_gateway.protocol.errors import Code, GatewayError
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+_MAX_CHILDREN = 1000
+
+
+class Oversight:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._ledger = gateway.ledger
+
+    async def inspect(self, agent: str, handoff_id: str) -> events.HandoffInfo:
+        handoff = (await self._ledger.current(handoff_id)).handoff
+        if not _may_see(handoff, agent):
+            raise lifecycle.unknown_id()
+        children = await self._gateway.store.members(
+            indexes.children(handoff_id), limit=_MAX_CHILDREN
+        )
+        return describe(handoff, [indexes.id_of(member) for member in children])
+
+    async def recent(
+        self,
+        agent: str,
+        *,
+        party: str | None = None,
+        state: State | None = None,
+        waiting: bool = False,
+        before: str | None = None,
+        limit: int = 100,
+    ) -> tuple[list[events.HandoffInfo], str | None]:
+        """A page of the handoffs that `agent` may see, newest first, and the next page's cursor.
+
+        With more than one filter a page may come short, and still have a next.
+        """
+        party = party if agent == OPERATOR else agent
+        if party:
+            index = indexes.party(party)
+        else:
+            index = (
+                indexes.WAITING if waiting else indexes.in_state(state) if state else indexes.ALL
+            )
+        members = await self._gateway.store.members(index, before=before, limit=limit, reverse=True)
+        found = [
+            describe(handoff, [])
+            for handoff in await self._ledger.load(members)
+            if _may_see(handoff, agent)
+            and state in (None, handoff.state)
+            and (handoff.waiting_for or not waiting)
+        ]
+        return found, members[-1].partition(indexes.SEPARATOR)[0] if len(members) == limit else None
+
+    async def decide(self, agent: str, request: requests.Decide) -> events.Decided:
+        if agent != OPERATOR:
+            raise GatewayError(Code.FORBIDDEN, "this needs the operator's token")
+        if (request.action == "reroute") != (request.to is not None):
+            raise GatewayError(Code.BAD_REQUEST, "`to` is required with `reroute`, and only there")
+        gateway, live = self._gateway, await self._ledger.current(request.id)
+        if request.to is not None:
+            await gateway.routing.check_destination(
+                request.to, live.handoff.envelope.mode == "pull"
+            )
+        note = gateway.audit.note(agent, request.action, handoff=request.id, detail=request.to)
+        is_retry = request.action in ("retry", "reroute")
+        if is_retry and live.handoff.verdict and live.handoff.escalation:
+            handoff = await self._open_again(live, request.to)
+            await gateway.store.commit(note)
+            return events.Decided(id=handoff.id, state=handoff.state)
+
+        async def propose(handoff: Handoff) -> Proposal:
+            now = gateway.clock()
+            if is_retry:
+                return Proposal(lifecycle.retry(handoff, request.to, now), note)
+            decide = lifecycle.release if request.action == "release" else lifecycle.deny
+            return Proposal(decide(handoff, now), note)
+
+        handoff = await self._ledger.transact(live, propose)
+        return events.Decided(id=handoff.id, state=handoff.state)
+
+    async def _open_again(self, live: Live, to: str | None) -> Handoff:
+        """A dead letter that has timed out has had its outcome, so its retry is a new handoff."""
+        gateway, old = self._gateway, live.handoff
+        entry = await gateway.board.read(old.pointer(), old.request.version)
+        if entry is None:
+            raise GatewayError(Code.NOT_FOUND, "the task's data is no longer on the blackboard")
+        fields: dict[str, Any] = msgspec.structs.asdict(old.envelope) | {
+            "id": f"{old.id[:48]}-retry-{secrets.token_hex(4)}",
+            "to": to or old.route,
+            "parent": None,
+        }
+        request = requests.Open(**fields, data=msgspec.json.decode(entry.value))
+        opening = await gateway.opener.open(Peer(agent=old.sender), request)
+        await self._ledger.update(live, lambda h: msgspec.structs.replace(h, escalation=None))
+        return opening.live.handoff
+
+
+def _may_see(handoff: Handoff, agent: str) -> bool:
+    return agent in (OPERATOR, handoff.sender, handoff.callee)
+
+
+def describe(handoff: Handoff, children: list[str]) -> events.HandoffInfo:
+    verdict = handoff.verdict
+    return events.HandoffInfo(
+        id=handoff.id,
+        sender=handoff.sender,
+        envelope=handoff.envelope,
+        state=handoff.state,
+        created_at=handoff.created_at,
+        deadline=handoff.deadline,
+        ended_at=handoff.ended_at,
+        waiting_for=handoff.waiting_for,
+        attempts=handoff.history(),
+        request=_describe_stream(handoff, False),
+        reply=_describe_stream(handoff, True) if handoff.reply else None,
+        children=children,
+        result=verdict.result if verdict else None,
+        refusal=verdict.refusal if verdict else None,
+        error=verdict.error if verdict else None,
+    )
+
+
+def _describe_stream(handoff: Handoff, reply: bool) -> events.StreamInfo:
+    stream = handoff.stream(reply)
+    assert stream is not None
+    return events.StreamInfo(
+        pointer=handoff.pointer(reply),
+        sealed=stream.sealed,
+        version=stream.version or None,
+        cut_by=list(stream.cut_by),
+        in_review=stream.in_review,
+    )

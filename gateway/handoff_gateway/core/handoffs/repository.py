@@ -1,0 +1,323 @@
+"""Reading and changing stored handoffs.
+
+The stored record is the truth. A node keeps a `Live` view of each handoff that it is dealing with,
+changes the record by compare-and-swap, and reads it again whenever another node may have. So any
+node can act on any handoff, and a lost notice only delays the news.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from handoff_filters import Scanner
+from handoff_gateway.core.handoffs import indexes, lifecycle
+from handoff_gateway.core.handoffs.record import Handoff
+from handoff_gateway.core.retry import swap
+from handoff_gateway.core.streams.log import StreamLog, log_name
+from handoff_gateway.core.streams.writer import Writer
+from handoff_gateway.core.value_scanner import ScannedJson
+from handoff_gateway.protocol import names
+from handoff_gateway.protocol.codec import encode
+from handoff_gateway.store.contract import (
+    Add,
+    Change,
+    Delete,
+    Expect,
+    Notify,
+    Put,
+    Record,
+    Remove,
+    Rewrite,
+)
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+GATEWAY = (
+    "(gateway)"  # The author of what no agent did. Not a valid name, so nobody can pose as it.
+)
+
+_PAGE = 256
+_decode = msgspec.json.Decoder(Handoff).decode
+
+
+class Proposal(NamedTuple):
+    """A handoff's next record, with what must be committed along with it."""
+
+    handoff: Handoff
+    changes: Sequence[Change] = ()
+    limits: Mapping[str, int] = {}  # The most members that an index may have.
+
+
+class Live:
+    """One handoff on this node. It lasts as long as something refers to it."""
+
+    def __init__(self, handoff: Handoff, version: int, logs: tuple[StreamLog, StreamLog]) -> None:
+        self.handoff = handoff
+        self.version = version
+        self.logs = logs  # Like `writers`, indexed by `reply`.
+        self.writers: dict[bool, Writer] = {}
+        self.watchers: list[Callable[[], None]] = []
+        self.known: dict[bool, Scanner] = {}  # Each direction's found and declared values.
+        self.reply_secrets: dict[int, Sequence[str]] = {}  # Declared by each attempt's callee.
+        self.reply_in_doubt = False  # A chunk was rejected before the reply had a writer.
+        self.lock = asyncio.Lock()
+        self.stale = False
+
+    @property
+    def knowledge(self) -> Scanner | None:
+        """The scanner that knows most of the values found or declared, if there are any."""
+        for reply in (True, False):
+            if (writer := self.writers.get(reply)) and writer.scanner.finding_count:
+                return writer.scanner
+            if reply in self.known:
+                return self.known[reply]
+        return None
+
+    def align_writers(self) -> None:
+        """Hand each writer to its present owner, or retire it."""
+        handoff = self.handoff
+        for reply, log in enumerate(self.logs):
+            stream = handoff.stream(bool(reply))
+            if log.writer and (stream is None or stream.scanner != log.writer):
+                log.resign()
+        for reply, writer in list(self.writers.items()):
+            stream, attempt = handoff.stream(reply), handoff.attempt
+            owner = (attempt and attempt.owner) if reply else handoff.caller
+            current = stream and stream.scanner == writer.name and not stream.sealed
+            if not owner or not current or handoff.verdict:
+                self.retire(reply)
+                continue
+            if owner != writer.owner:
+                writer.owner = owner
+                writer.doubt()
+            writer.attempt = attempt.number if attempt and reply else None
+            writer.max_chars = attempt.max_chars if attempt and not reply else None
+
+    def retire(self, reply: bool) -> None:
+        writer = self.writers.pop(reply)
+        writer.retire()
+        if writer.scanner.finding_count:
+            self.known[reply] = writer.scanner.fork()
+
+
+class Ledger:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._store = gateway.store
+        self._live: WeakValueDictionary[str, Live] = WeakValueDictionary()
+        self._kept: set[Live] = set()  # Those whose memory must outlast a dropped connection.
+        # Called on the node that commits a change, with the records before and after it.
+        self.after_commit: list[Callable[[Handoff | None, Handoff], None]] = []
+        gateway.bus.on("handoff", self._hear)
+
+    def cached(self, handoff_id: str) -> Live | None:
+        return self._live.get(handoff_id)
+
+    async def find(self, handoff_id: str) -> Live | None:
+        if (live := self._live.get(handoff_id)) or not names.ID.fullmatch(handoff_id):
+            return live
+        (record,) = await self._store.get(_key(handoff_id))
+        if record is None:
+            return self._live.get(handoff_id)
+        live = self._view(_decode(record.data), record.version)
+        # Its notices are heard from now on; one may have come and gone during the read.
+        live.stale = True
+        return live
+
+    async def get(self, handoff_id: str) -> Live:
+        if live := await self.find(handoff_id):
+            return live
+        raise lifecycle.unknown_id()
+
+    async def current(self, handoff_id: str) -> Live:
+        """The view, brought up to date for a decision that commits nothing."""
+        live = await self.get(handoff_id)
+        await self.refresh(live)
+        return live
+
+    async def load(self, members: Sequence[str]) -> list[Handoff]:
+        """The records that some members of an index name."""
+        records = await self._store.get(*(_key(indexes.id_of(member)) for member in members))
+        return [_decode(record.data) for record in records if record]
+
+    async def pages(self, index: str, before: str | None = None) -> AsyncIterator[list[str]]:
+        """The ids in an index, oldest first."""
+        after = None
+        while members := await self._store.members(index, after=after, before=before, limit=_PAGE):
+            yield [indexes.id_of(member) for member in members]
+            after = members[-1]
+
+    async def refresh(self, live: Live) -> None:
+        async with live.lock:
+            await self._reread(live)
+
+    async def refresh_all(self) -> None:
+        """Make up for any notice that was lost."""
+        views = list(self._live.values())
+        for start in range(0, len(views), _PAGE):
+            page = views[start : start + _PAGE]
+            records = await self._store.get(*(_key(live.handoff.id) for live in page))
+            for live, record in zip(page, records, strict=True):
+                self._adopt_record(live, record)
+                for log in live.logs:
+                    for follower in log.followers:
+                        follower.poke()
+
+    async def create(self, proposal: Proposal) -> Live:
+        """Store a new handoff, or raise `Conflict` if its id is taken."""
+        await self._commit(None, 0, proposal)
+        live = self._view(proposal.handoff, 1)
+        self._announce(None, proposal.handoff)
+        return live
+
+    async def update(self, live: Live, decide: Callable[[Handoff], Handoff]) -> Handoff:
+        async def propose(handoff: Handoff) -> Proposal:
+            return Proposal(decide(handoff))
+
+        return await self.transact(live, propose)
+
+    async def transact(
+        self, live: Live, propose: Callable[[Handoff], Awaitable[Proposal]]
+    ) -> Handoff:
+        """Commit what `propose` makes of the latest record, asking again after a conflict."""
+
+        async def attempt() -> Handoff:
+            await self._reread(live)
+            old, version = live.handoff, live.version
+            proposal = await propose(old)
+            if proposal.handoff == old and not proposal.changes:
+                return old
+            live.stale = True  # Until it is known how the commit went.
+            await self._commit(old, version, proposal)
+            live.stale = False
+            self._adopt(live, proposal.handoff, version + 1)
+            self._announce(old, proposal.handoff)
+            return proposal.handoff
+
+        async with live.lock:
+            return await swap(attempt)
+
+    def keep(self, live: Live) -> None:
+        remembers = live.writers or live.known or live.reply_secrets or live.reply_in_doubt
+        if remembers and not live.handoff.verdict:
+            self._kept.add(live)
+        else:
+            self._kept.discard(live)
+
+    async def purge(self, handoff_id: str) -> None:
+        """Remove an ended handoff with its logs and the entries that it wrote."""
+        (record,) = await self._store.get(_key(handoff_id))
+        if record is None:
+            return
+        handoff = _decode(record.data)
+        changes: list[Change] = [Expect(_key(handoff_id), record.version), Delete(_key(handoff_id))]
+        changes += [Remove(*listing) for listing in indexes.listings(handoff)]
+        keys = [handoff.failure_pointer] if handoff.failures_recorded else []
+        for reply in (False, True):
+            changes.append(Rewrite(log_name(handoff_id, reply)))
+            if (stream := handoff.stream(reply)) and stream.sealed:
+                keys.append(handoff.pointer(reply))
+        for key in keys:
+            changes += await self._gateway.board.plan_purge(key)
+        await self._store.commit([*changes, Notify(f"handoff/{handoff_id}", b"0")])
+
+    def _view(self, handoff: Handoff, version: int) -> Live:
+        if (live := self._live.get(handoff.id)) is None:
+            logs = self._gateway.logs
+            live = Live(handoff, version, (logs.get(handoff.id, False), logs.get(handoff.id, True)))
+            self._live[handoff.id] = live
+        self._adopt(live, handoff, version)
+        return live
+
+    async def _reread(self, live: Live) -> None:
+        if live.stale or self._store.shared:
+            live.stale = False
+            try:
+                (record,) = await self._store.get(_key(live.handoff.id))
+            except BaseException:
+                live.stale = True
+                raise
+            if record is None:
+                raise lifecycle.unknown_id()
+            self._adopt_record(live, record)
+
+    def _adopt_record(self, live: Live, record: Record | None) -> None:
+        if record and record.version > live.version:
+            self._adopt(live, _decode(record.data), record.version)
+
+    def _adopt(self, live: Live, handoff: Handoff, version: int) -> None:
+        if version > live.version:
+            live.handoff, live.version = handoff, version
+            writers = dict(live.writers)
+            live.align_writers()
+            self.keep(live)
+            if handoff.verdict:
+                for reply, writer in writers.items():
+                    self._gateway.streams.revise_unsealed(live, reply, writer)
+            for watcher in tuple(live.watchers):
+                watcher()
+
+    def _hear(self, handoff_id: str, payload: bytes) -> None:
+        if live := self._live.get(handoff_id):
+            if (version := int(payload)) == 0:
+                del self._live[handoff_id]
+            elif version > live.version:
+                self._gateway.background.spawn(self._catch_up(live, version))
+
+    async def _catch_up(self, live: Live, version: int) -> None:
+        async with live.lock:
+            if version > live.version:  # Unless the notice was of this node's own commit.
+                live.stale = True
+                await self._reread(live)
+
+    def _announce(self, old: Handoff | None, new: Handoff) -> None:
+        for hook in self.after_commit:
+            hook(old, new)
+
+    async def _commit(self, old: Handoff | None, version: int, proposal: Proposal) -> None:
+        new, key = proposal.handoff, _key(proposal.handoff.id)
+        before, after = indexes.listings(old), indexes.listings(new)
+        changes: list[Change] = [
+            Expect(key, version),
+            Put(key, encode(new)),
+            *(Remove(index, member) for index, member in before - after),
+            *(Add(index, member, proposal.limits.get(index)) for index, member in after - before),
+            *proposal.changes,
+            *self._audit_notes(old, new),
+            Notify(f"handoff/{new.id}", str(version + 1).encode()),
+        ]
+        if new.failures_recorded > (old.failures_recorded if old else 0):
+            report = {"id": new.id, "summary": new.envelope.summary, "attempts": new.history()}
+            _, writes = await self._gateway.board.plan_write(
+                new.failure_pointer, ScannedJson(encode(report)), GATEWAY, handoff=new.id
+            )
+            changes += writes
+        if waits_in := indexes.offered_in(new):
+            changes.append(Notify(waits_in))
+        await self._store.commit(changes)
+
+    def _audit_notes(self, old: Handoff | None, new: Handoff) -> list[Change]:
+        notes: list[tuple[str, str, str | None]] = []
+        if old is None:
+            notes.append((new.sender, "open", f"{new.envelope.mode} to {new.envelope.to}"))
+        for reply in (False, True):
+            was, now = old and old.stream(reply), new.stream(reply)
+            if now and now.cut_by and not (was and was.cut_by):
+                author = (new.callee or GATEWAY) if reply else new.sender
+                notes.append((author, "cutover", ", ".join(now.cut_by)))
+        if new.state != (old.state if old else "offered"):
+            error = new.verdict and new.verdict.error
+            notes.append((new.callee or new.sender, str(new.state), error.code if error else None))
+        return [
+            change
+            for agent, action, detail in notes
+            for change in self._gateway.audit.note(agent, action, handoff=new.id, detail=detail)
+        ]
+
+
+def _key(handoff_id: str) -> str:
+    return f"handoff/{handoff_id}"

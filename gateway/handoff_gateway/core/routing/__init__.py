@@ -1,0 +1,1 @@
+"""Who gets a handoff: the directory of agents, routes, bids and offers."""

@@ -1,0 +1,161 @@
+"""Matching waiting attempts with this node's connections. An inbox and a queue work alike."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from handoff_gateway.core.board.permissions import matches_any
+from handoff_gateway.core.handoffs import contracts, indexes, lifecycle
+from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.protocol import events
+from handoff_gateway.protocol.errors import Code, GatewayError
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+_BATCH = 64
+
+
+@dataclass(eq=False, slots=True)
+class Taker:
+    """A connection that wants `credit` more offers from one inbox or queue."""
+
+    peer: Peer
+    index: str
+    on_offer: Callable[[Live, events.Offer], None]
+    credit: int = 0
+    lease_s: float | None = None
+
+
+class Offers:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._takers: dict[str, deque[Taker]] = {}  # Those with credit, in turn.
+        self._pumping: dict[str, bool] = {}  # Whether there is a reason to look once more.
+        gateway.bus.on("inbox", lambda name, _: self._wake(indexes.inbox(name)))
+        gateway.bus.on("queue", lambda name, _: self._wake(indexes.queue(name)))
+
+    def taker(
+        self, peer: Peer, queue: str | None, on_offer: Callable[[Live, events.Offer], None]
+    ) -> Taker:
+        """A taker from the agent's inbox, or from a queue that it may work on."""
+        if queue is None:
+            return Taker(peer, indexes.inbox(peer.agent), on_offer)
+        settings = self._gateway.routing.queue(self._gateway.screen.check("`queue`", queue))
+        if not matches_any(peer.agent, settings.workers):
+            raise GatewayError(Code.FORBIDDEN, "this agent is not a worker of the queue")
+        return Taker(peer, indexes.queue(queue), on_offer, lease_s=settings.lease_s)
+
+    def grant(self, taker: Taker, credit: int = 1) -> None:
+        if taker.credit == 0:
+            self._takers.setdefault(taker.index, deque()).append(taker)
+        if taker.credit >= 0:
+            taker.credit += credit
+            self._wake(taker.index)
+
+    def withdraw(self, taker: Taker) -> None:
+        """For good, though an offer that is being committed may still arrive."""
+        if taker.credit > 0:
+            self._takers[taker.index].remove(taker)
+            self._tidy(taker.index)
+        taker.credit = -1
+
+    async def look_again(self) -> None:
+        """Make up for any notice that was lost, or look that failed."""
+        wanted = list(self._takers)
+        for index, count in zip(wanted, await self._gateway.store.count(*wanted), strict=True):
+            if count:
+                self._wake(index)
+
+    def _tidy(self, index: str) -> None:
+        if not self._takers[index]:
+            del self._takers[index]
+
+    def _wake(self, index: str) -> None:
+        if index in self._takers:
+            if index not in self._pumping:
+                self._gateway.background.spawn(self._pump(index))
+            self._pumping[index] = True
+
+    async def _pump(self, index: str) -> None:
+        try:
+            while self._pumping[index] and index in self._takers:
+                self._pumping[index] = False
+                members = await self._gateway.store.members(index, limit=_BATCH)
+                pairs = [(each, taker) for each in members if (taker := self._next_taker(index))]
+                takes = [self._take(indexes.id_of(member), taker) for member, taker in pairs]
+                results = await asyncio.gather(*takes, return_exceptions=True)
+                # In the index's order, whichever commit came back first.
+                for (_, taker), result in zip(pairs, results, strict=True):
+                    if isinstance(result, tuple):
+                        taker.on_offer(*result)
+                    else:
+                        self.grant(taker)
+                for result in results:
+                    if isinstance(result, BaseException):
+                        raise result
+                self._pumping[index] |= bool(pairs)
+        finally:
+            del self._pumping[index]
+
+    def _next_taker(self, index: str) -> Taker | None:
+        if not (takers := self._takers.get(index)):
+            return None
+        taker = takers.popleft()
+        taker.credit -= 1
+        if taker.credit:
+            takers.append(taker)
+        self._tidy(index)
+        return taker
+
+    async def _take(self, handoff_id: str, taker: Taker) -> tuple[Live, events.Offer] | None:
+        gateway, peer = self._gateway, taker.peer
+        live = await gateway.ledger.get(handoff_id)
+        # A queue's worker is known only now, so this is when its contract applies.
+        pulled = live.handoff.envelope.mode == "pull"
+        contract = await gateway.directory.contract(peer.agent) if pulled else None
+        refusal = contract and await contracts.breach(gateway.schemas, contract, live.handoff, 0)
+        if refusal and refusal.kind == "policy":  # Another worker may well serve this caller.
+            refusal = msgspec.structs.replace(refusal, disposition="retryable")
+        taken = False
+
+        def take(handoff: Handoff) -> Handoff:
+            nonlocal taken
+            taken = indexes.offered_in(handoff) == taker.index and taker.credit >= 0
+            if not taken:
+                return handoff
+            handoff = lifecycle.take(handoff, peer, taker.lease_s, gateway.clock())
+            return lifecycle.refuse(handoff, refusal, gateway.clock()) if refusal else handoff
+
+        try:
+            handoff = await gateway.ledger.update(live, take)
+        except Exception:
+            # The commit may have gone through, with nobody to be told of the offer.
+            gateway.upkeep.persist(lambda: self._put_back(live, peer))
+            raise
+        return (live, offer_of(handoff)) if taken and not refusal else None
+
+    async def give_back(self, peer: Peer, handoff_id: str) -> None:
+        ledger = self._gateway.ledger
+        await ledger.update(await ledger.get(handoff_id), lambda h: lifecycle.give_back(h, peer))
+
+    async def _put_back(self, live: Live, peer: Peer) -> None:
+        gateway = self._gateway
+        await gateway.ledger.update(live, lambda h: lifecycle.put_back(h, peer, gateway.clock()))
+
+
+def offer_of(handoff: Handoff) -> events.Offer:
+    attempt, mode = handoff.attempts[-1], handoff.envelope.mode
+    return events.Offer(
+        **msgspec.structs.asdict(handoff.envelope),
+        attempt=attempt.number,
+        sender=handoff.sender,
+        pointer=handoff.pointer() if mode in ("pointer", "pull") else None,
+        lease_s=attempt.lease_s,
+        queue=attempt.target if mode == "pull" else None,
+    )

@@ -1,0 +1,1 @@
+"""Writing, logging and sealing the streams of a handoff."""

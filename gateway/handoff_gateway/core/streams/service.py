@@ -1,0 +1,338 @@
+"""Chunks and ends: the part of writing a stream that has to wait for the store."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from handoff_filters import Scanner
+from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.repository import Live, Proposal
+from handoff_gateway.core.streams import sealing
+from handoff_gateway.core.streams.log import Piece, pieces_of
+from handoff_gateway.core.streams.writer import Writer, resume_required
+from handoff_gateway.protocol import requests
+from handoff_gateway.protocol.envelope import Refusal
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.store.contract import Assign, Rewrite
+
+if TYPE_CHECKING:
+    from handoff_gateway.core.gateway import Gateway
+
+
+def new_scanner_name() -> str:
+    return secrets.token_hex(8)
+
+
+class Streams:
+    def __init__(self, gateway: "Gateway") -> None:
+        self._gateway = gateway
+        self._ledger = gateway.ledger
+
+    async def write(self, peer: Peer, chunk: requests.Chunk) -> Writer:
+        live = await self._ledger.get(chunk.id)
+        try:
+            writer = await self._ready_writer(live, peer, chunk.reply, chunk.attempt)
+            writer.write(chunk)
+            await self.settle(live, chunk.reply, writer)
+        except Exception:
+            self.halt(live, peer, chunk.reply)
+            raise
+        return writer
+
+    async def end(self, peer: Peer, request: requests.End) -> Live:
+        live, reply = await self._ledger.get(request.id), request.reply
+        if not live.writers.get(reply):
+            await self._ledger.refresh(live)
+        handoff = live.handoff
+        stream = handoff.stream(reply)
+        if stream and stream.sealed and peer.agent == (handoff.callee if reply else handoff.sender):
+            return live  # A repeat.
+        writer = await self._ready_writer(live, peer, reply, request.attempt)
+        if request.channel:
+            await self._end_channel(live, reply, writer, request.channel)
+        else:
+            writer.end()
+            await self.settle(live, reply, writer)
+            await self._seal(live, reply, writer)
+        return live
+
+    def halt(self, live: Live, peer: Peer, reply: bool | None = None) -> None:
+        """A chunk from `peer` was rejected. It may have been meant for either direction."""
+        owned = {key: writer for key, writer in live.writers.items() if writer.owner == peer}
+        for writer in [owned[reply]] if reply is not None and reply in owned else owned.values():
+            writer.halt()
+        self._doubt_unstarted_reply(live, peer)
+
+    def doubt(self, live: Live, peer: Peer) -> None:
+        """A frame from `peer` was lost, and may have been a chunk of this handoff."""
+        for writer in live.writers.values():
+            if writer.owner == peer:
+                writer.doubt()
+        self._doubt_unstarted_reply(live, peer)
+
+    def _doubt_unstarted_reply(self, live: Live, peer: Peer) -> None:
+        attempt = live.handoff.attempt
+        if attempt and attempt.owner == peer and not live.handoff.reply:
+            live.reply_in_doubt = True
+
+    async def rejoin(
+        self,
+        live: Live,
+        peer: Peer,
+        reply: bool,
+        scanner: Scanner,
+        take_over: Callable[[Handoff], Handoff],
+    ) -> int:
+        """Make `peer` the stream's writer, and return the `seq` at which it is to continue."""
+        name = new_scanner_name()
+        await live.logs[reply].flush()
+
+        async def propose(handoff: Handoff) -> Proposal:
+            handoff = take_over(handoff)
+            stream = handoff.stream(reply)
+            writer = live.writers.get(reply)
+            if not stream or stream.sealed or handoff.verdict or (writer and writer.log.writer):
+                return Proposal(handoff)
+            # The scanner's state is gone, and held text is never stored: start again from 1.
+            handoff = lifecycle.with_stream(handoff, reply, scanner=name)
+            return Proposal(handoff, [Assign(live.logs[reply].name, name)])
+
+        handoff = await self._ledger.transact(live, propose)
+        if (stream := handoff.stream(reply)) and stream.scanner == name:
+            logged = pieces_of(await live.logs[reply].entries())
+            self.start(live, peer, reply, name, scanner, logged)
+        if not (writer := live.writers.get(reply)):
+            return 1
+        if writer.owner != peer:
+            raise lifecycle.superseded()
+        await self.settle(live, reply, writer)
+        return writer.resume()
+
+    def start(
+        self,
+        live: Live,
+        peer: Peer,
+        reply: bool,
+        name: str,
+        scanner: Scanner,
+        logged: Sequence[Piece] = (),
+        *,
+        is_informed: bool = False,
+    ) -> None:
+        """Give the stream the writer that was committed as `name`, unless that is out of date."""
+        stream, gateway = live.handoff.stream(reply), self._gateway
+        if not stream or stream.scanner != name:
+            raise lifecycle.superseded()
+        live.logs[reply].assign(name, len(logged))
+        live.writers[reply] = Writer(
+            handoff_id=live.handoff.id,
+            reply=reply,
+            owner=peer,
+            log=live.logs[reply],
+            scanner=scanner,
+            on_risk=live.handoff.on_risk,
+            logged=logged,
+            was_cut=bool(stream.cut_by),
+            is_informed=is_informed,
+            screen=gateway.screen,
+            limits=gateway.config.limits,
+            quotas=gateway.quotas,
+            observer=gateway.observer,
+        )
+        live.align_writers()
+        self._ledger.keep(live)
+
+    async def settle(self, live: Live, reply: bool, writer: Writer) -> None:
+        """Do what the writer is waiting for."""
+        while writer.unsettled:
+            if writer.log.needs_flush:
+                await writer.log.flush()
+            elif writer.failure:
+                await self._fail(live, reply, writer, writer.failure)
+            elif writer.cut_is_pending:
+                await self._cut(live, reply, writer)
+            else:
+                writer.write_backlog()
+                await asyncio.sleep(0)
+
+    def revise_unsealed(self, live: Live, reply: bool, writer: Writer) -> None:
+        """Give the log of a stream that will never be sealed the hindsight of its findings."""
+        stream, gateway, log = live.handoff.stream(reply), self._gateway, writer.log
+        if not writer.scanner.finding_count or not stream or stream.sealed:
+            return
+        scanner = writer.scanner.fork()
+
+        async def revise() -> None:
+            await log.flush()
+            entries = await log.entries()
+            sealed = await gateway.background.offload(
+                sealing.seal, scanner, entries, {}, [], {}, size=writer.size
+            )
+
+            async def propose(handoff: Handoff) -> Proposal:
+                if sealed.revised_log is None:
+                    return Proposal(handoff)
+                revised = lifecycle.with_stream(handoff, reply, revised=True)
+                return Proposal(revised, [Rewrite(log.name, sealed.revised_log)])
+
+            await self._ledger.transact(live, propose)
+
+        gateway.upkeep.persist(revise)
+
+    def reply_scanner(self, live: Live) -> Scanner:
+        """The scanner for what the callee says, which must know the values that it declared."""
+        attempt = live.handoff.attempt
+        if attempt and attempt.has_secrets and attempt.number not in live.reply_secrets:
+            raise resume_required("this gateway does not have the `secrets` given to `accept`")
+        return self.informed_scanner(live)
+
+    def informed_scanner(self, live: Live) -> Scanner:
+        """A scanner that knows every value found in, or declared for, the handoff so far."""
+        screen, knowledge = self._gateway.screen, live.knowledge
+        scanner = knowledge.fork() if knowledge else screen.scanner()
+        for declared in live.reply_secrets.values():
+            screen.declare(scanner, declared)
+        return scanner
+
+    async def _ready_writer(
+        self, live: Live, peer: Peer, reply: bool, attempt: int | None
+    ) -> Writer:
+        if (writer := live.writers.get(reply)) and writer.owner == peer:
+            await self.settle(live, reply, writer)
+            if not writer.retired and writer.is_ready_for(peer, attempt):
+                return writer
+        await self._ledger.refresh(live)
+        self._check_may_write(live.handoff, peer, reply, attempt)
+        if live.handoff.stream(reply):
+            raise resume_required("this gateway does not have the stream's scanner")
+        await self._start_reply(live, peer, attempt)
+        return await self._ready_writer(live, peer, reply, attempt)
+
+    def _check_may_write(
+        self, handoff: Handoff, peer: Peer, reply: bool, attempt: int | None
+    ) -> None:
+        if reply:
+            lifecycle.accepted_attempt(handoff, peer, attempt)
+        else:
+            lifecycle.check_caller(handoff, peer.agent)
+            if handoff.verdict:
+                raise lifecycle.wrong_state(handoff, "write")
+        if (stream := handoff.stream(reply)) and stream.sealed:
+            raise GatewayError(Code.WRONG_STATE, "the stream has ended")
+        if not reply and handoff.caller != peer:
+            raise lifecycle.superseded()
+
+    async def _start_reply(self, live: Live, peer: Peer, attempt: int | None) -> None:
+        # Committed before any of the reply goes out, since it rules out another attempt.
+        name, scanner = new_scanner_name(), self.reply_scanner(live)
+        is_informed = live.knowledge is not None
+
+        async def propose(handoff: Handoff) -> Proposal:
+            lifecycle.accepted_attempt(handoff, peer, attempt)
+            if handoff.reply:
+                raise resume_required("the reply has been started already")
+            started = lifecycle.with_stream(handoff, True, scanner=name)
+            return Proposal(started, [Assign(live.logs[True].name, name)])
+
+        await self._ledger.transact(live, propose)
+        self.start(live, peer, True, name, scanner, is_informed=is_informed)
+        if live.reply_in_doubt and (writer := live.writers.get(True)):
+            writer.doubt()
+
+    async def _commit_as(
+        self, live: Live, reply: bool, writer: Writer, decide: Callable[[Handoff], Handoff]
+    ) -> None:
+        await writer.log.flush()
+        await self._ledger.update(live, lambda handoff: decide(_fenced(handoff, reply, writer)))
+
+    async def _cut(self, live: Live, reply: bool, writer: Writer) -> None:
+        def cut(handoff: Handoff) -> Handoff:
+            if (stream := handoff.stream(reply)) and stream.cut_by:
+                return handoff  # A replay has come to the same cut.
+            return lifecycle.with_stream(
+                handoff,
+                reply,
+                length=writer.log.length,
+                cut_by=writer.cut_by,
+                in_review=handoff.on_risk == "review",
+            )
+
+        await self._commit_as(live, reply, writer, cut)
+        writer.cut_is_pending = False
+
+    async def _fail(
+        self, live: Live, reply: bool, writer: Writer, failure: GatewayError | Refusal
+    ) -> None:
+        def fail(handoff: Handoff) -> Handoff:
+            now = self._gateway.clock()
+            if isinstance(failure, Refusal):
+                return lifecycle.finish(handoff, lifecycle.Move.REFUSE, now, refusal=failure)
+            return lifecycle.fail(handoff, failure.code, failure.message, now)
+
+        await self._commit_as(live, reply, writer, fail)
+        # A block or a refusal is the policy at work, and the outcome says all there is to say.
+        if isinstance(failure, GatewayError) and failure.code != Code.BLOCKED:
+            raise failure
+
+    async def _end_channel(self, live: Live, reply: bool, writer: Writer, channel: str) -> None:
+        writer.end_channel(channel)
+        await self.settle(live, reply, writer)
+
+        def close(handoff: Handoff) -> Handoff:
+            stream = handoff.stream(reply)
+            assert stream is not None
+            closed = {channel: writer.log.length, **stream.closed}
+            return lifecycle.with_stream(handoff, reply, closed=closed)
+
+        if not writer.cut_by and not writer.retired:
+            await self._commit_as(live, reply, writer, close)
+
+    async def _seal(self, live: Live, reply: bool, writer: Writer) -> None:
+        if writer.retired:
+            return  # The text that was held to the end has blocked the handoff.
+        gateway, log, scanner = self._gateway, writer.log, writer.scanner
+        await log.flush()
+        sealed = await gateway.background.offload(
+            sealing.seal,
+            scanner.fork(),
+            await log.entries(),
+            {channel: text.getvalue() for channel, text in writer.rest.items()},
+            list(scanner.findings),
+            {"ruleset": gateway.redactor.version, "scanned_chars": writer.size},
+            size=writer.size,
+        )
+
+        async def propose(handoff: Handoff) -> Proposal:
+            handoff = _fenced(handoff, reply, writer)
+            version, changes = await gateway.board.plan_write(
+                handoff.pointer(reply), sealed.value, writer.owner.agent, handoff=handoff.id
+            )
+            if sealed.revised_log is not None:
+                changes.append(Rewrite(log.name, sealed.revised_log))
+            ended = lifecycle.with_stream(
+                handoff,
+                reply,
+                length=log.length,
+                version=version,
+                size=writer.size,
+                revised=sealed.revised_log is not None,
+            )
+            return Proposal(ended, changes)
+
+        await self._ledger.transact(live, propose)
+        for finding in sealed.new_findings:
+            gateway.observer.found(finding, live.handoff.id)
+
+
+def _fenced(handoff: Handoff, reply: bool, writer: Writer) -> Handoff:
+    """The record, provided that this writer may still change it."""
+    if handoff.verdict:
+        raise lifecycle.wrong_state(handoff, "write")
+    stream = handoff.stream(reply)
+    if not stream or stream.scanner != writer.name:
+        raise lifecycle.superseded()
+    if stream.sealed:
+        raise GatewayError(Code.WRONG_STATE, "the stream has ended")
+    return handoff

@@ -1,0 +1,320 @@
+"""The writing end of one stream: sequence numbers, the scanner, and the cut.
+
+Nothing here waits. What needs the store is left as state that `Streams.settle` acts on, and the
+writer takes no further chunk until it has.
+"""
+
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from io import StringIO
+
+from handoff_filters import Finding, Scanned, Scanner
+from handoff_gateway.core.handoffs.record import Peer
+from handoff_gateway.core.observer import Observer
+from handoff_gateway.core.quotas import Quotas
+from handoff_gateway.core.streams.log import Piece, StreamLog
+from handoff_gateway.core.value_scanner import Screen
+from handoff_gateway.diagnostics import log_exception
+from handoff_gateway.protocol import names
+from handoff_gateway.protocol.codec import mend
+from handoff_gateway.protocol.envelope import OnRisk, Refusal
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.protocol.limits import Limits
+from handoff_gateway.protocol.requests import Chunk
+
+logger = logging.getLogger("handoff_gateway")
+
+# The most that is scanned without letting other streams have a turn. It is small because text that
+# is all anchors, such as `pw=pw=pw=`, costs a thousand times as much as prose.
+_SLICE_CHARS = 2048
+
+
+class Replay:
+    """What the log holds already, which a writer that starts again must reproduce."""
+
+    def __init__(self, pieces: Iterable[Piece]) -> None:
+        parts: dict[str, list[str]] = {}
+        for text, channel in pieces:
+            parts.setdefault(channel, []).append(text)
+        self._expected = {channel: ("".join(texts), 0) for channel, texts in parts.items()}
+
+    def __bool__(self) -> bool:
+        return bool(self._expected)
+
+    def news(self, text: Scanned, channel: str) -> Scanned | None:
+        """The part of `text` that is not in the log, or None if the two disagree."""
+        logged, offset = self._expected.pop(channel, ("", 0))
+        known = logged[offset : offset + len(text)]
+        if not text.startswith(known):
+            return None
+        if offset + len(text) < len(logged):
+            self._expected[channel] = logged, offset + len(text)
+        return Scanned(text[len(known) :])
+
+
+class Writer:
+    def __init__(
+        self,
+        *,
+        handoff_id: str,
+        reply: bool,
+        owner: Peer,
+        log: StreamLog,
+        scanner: Scanner,
+        on_risk: OnRisk,
+        logged: Sequence[Piece],
+        was_cut: bool,
+        is_informed: bool,
+        screen: Screen,
+        limits: Limits,
+        quotas: Quotas,
+        observer: Observer,
+    ) -> None:
+        self.name = log.writer
+        self.owner = owner
+        self.attempt: int | None = None
+        self.log = log
+        self.scanner = scanner
+        self.next_seq = 1
+        self.size = 0
+        self.max_chars: int | None = None  # The callee's budget.
+        self.cut_by: tuple[str, ...] = ()
+        self.rest: dict[str, StringIO] = {}  # From the cut on, by channel.
+        self.ended = False
+        self.retired = False
+
+        # What `Streams.settle` has to do.
+        self.cut_is_pending = False
+        self.failure: GatewayError | Refusal | None = None
+        self._backlog: tuple[str, int, str] | None = None
+
+        self._id = handoff_id
+        self._reply = reply
+        self._observer = observer
+        self._held_since: dict[str, float] = {}
+        self._on_risk = on_risk
+        # A scanner that has learned from the other direction holds text which a replay, knowing
+        # less, would not. Chunks that it cuts differently reach the log before any reader.
+        self._is_informed = is_informed
+        self._replay = Replay(logged) or None
+        self._was_cut = was_cut
+        self._screen = screen
+        self._meter = screen.meter()
+        self._limits = limits
+        self._quotas = quotas
+        self._reserved = 0
+        self._rules: dict[str, None] = {}
+        self._channels = {"": True}  # Whether each is still open.
+        self._halves: dict[str, str] = {}  # A high surrogate that awaits its other half.
+        self._halted = False
+        self._needs_seq = False
+
+    @property
+    def unsettled(self) -> bool:
+        return not self.retired and bool(
+            self.log.needs_flush or self.cut_is_pending or self.failure or self._backlog
+        )
+
+    def is_ready_for(self, peer: Peer, attempt: int | None) -> bool:
+        return (
+            self.owner == peer
+            and (attempt is None or attempt == self.attempt)
+            and self.log.writer == self.name
+            and not self.unsettled
+        )
+
+    def write(self, chunk: Chunk) -> None:
+        seq, text, channel = chunk.seq, chunk.text, chunk.channel or ""
+        if seq is not None and seq < self.next_seq:
+            return
+        try:
+            self._admit(seq, len(text), channel)
+        except GatewayError:
+            self.halt()
+            raise
+        self.next_seq += 1
+        self.size += len(text)
+        self._observer.chunks += 1
+        self._observer.chars += len(text)
+        if self.max_chars is not None and self.size > self.max_chars:
+            self.failure = over_budget(self.max_chars)
+            return
+        if self._halves or not text.isascii():
+            text = self._join_surrogates(text, channel)
+        if len(text) > _SLICE_CHARS:
+            self._backlog = text, 0, channel
+        else:
+            self._scan(text, channel)
+
+    def write_backlog(self) -> None:
+        if self._backlog:
+            text, start, channel = self._backlog
+            end = start + _SLICE_CHARS
+            self._backlog = (text, end, channel) if end < len(text) else None
+            self._scan(text[start:end], channel)
+
+    def end_channel(self, channel: str) -> None:
+        self._check_flowing()
+        if channel not in self._channels:
+            self._open_channel(channel)
+        if self._channels[channel]:
+            self._channels[channel] = False
+            if self._halves.pop(channel, None):
+                self._scan("\ufffd", channel)
+            self._scan(None, channel)
+
+    def end(self) -> None:
+        for channel in list(self._channels):
+            self.end_channel(channel)
+        self.ended = True
+        if self._replay or (self._was_cut and not self.cut_by):
+            self._mismatch()
+
+    def halt(self) -> None:
+        """Take no more until `resume`: a lost `password=` would let its value through."""
+        self._halted = True
+
+    def doubt(self) -> None:
+        """A chunk may have been lost, so the next one has to prove otherwise by its `seq`."""
+        self._needs_seq = True
+
+    def resume(self) -> int:
+        self._halted = self._needs_seq = False
+        return self.next_seq
+
+    def retire(self) -> None:
+        """Discard held text and all that waits for the seal."""
+        self.retired = True
+        self._backlog = None
+        self._quotas.release(self.owner.agent, self._reserved)
+        self._reserved = 0
+
+    def _check_flowing(self) -> None:
+        if self._halted:
+            raise resume_required("a chunk was rejected")
+
+    def _admit(self, seq: int | None, size: int, channel: str) -> None:
+        self._check_flowing()
+        if seq is None:
+            if self._needs_seq:
+                raise resume_required("a frame was lost, and this chunk has no `seq`")
+        elif seq != self.next_seq:
+            raise GatewayError(Code.SEQ_GAP, f"expected seq {self.next_seq}, got {seq}; resume")
+        self._needs_seq = False
+        if not self._channels.get(channel):
+            if self.ended or channel in self._channels:
+                raise GatewayError(Code.WRONG_STATE, "the channel has ended")
+            self._open_channel(channel)
+        if self.size + size > self._limits.stream_chars:
+            limit = self._limits.stream_chars
+            raise GatewayError(Code.STREAM_TOO_LARGE, f"a stream holds up to {limit} characters")
+        if self.cut_by or self._was_cut or size > _SLICE_CHARS:
+            self._release_unused()
+            self._quotas.reserve(self.owner.agent, size)
+            self._reserved += size
+
+    def _release_unused(self) -> None:
+        # Before the cut, a large chunk is in memory only until it has been scanned.
+        if not self.cut_by and not self._was_cut and self._reserved:
+            self._quotas.release(self.owner.agent, self._reserved)
+            self._reserved = 0
+
+    def _open_channel(self, channel: str) -> None:
+        if len(self._channels) > (limit := self._limits.channels):
+            raise GatewayError(Code.TOO_MANY_CHANNELS, f"a stream has up to {limit} channels")
+        self._screen.check("`channel`", channel, names.LABEL, knowing=self.scanner)
+        self._channels[channel] = True
+
+    def _join_surrogates(self, text: str, channel: str) -> str:
+        text = self._halves.pop(channel, "") + text
+        if "\ud800" <= text[-1:] <= "\udbff":
+            self._halves[channel], text = text[-1], text[:-1]
+        return mend(text)
+
+    def _scan(self, text: str | None, channel: str) -> None:
+        """Scan more of a channel, or with None its end."""
+        try:
+            if text is None:
+                pieces = self.scanner.close(channel)
+            else:
+                pieces = self.scanner.feed(text, channel)
+        except Exception as error:
+            log_exception(logger, "the scanner failed", error)
+            self.failure = GatewayError(Code.INTERNAL, "the scanner failed; the stream was ended")
+            return
+        if len(pieces) == 1 and isinstance(clean := pieces[0], str) and clean == text:
+            self._emit(clean, channel, as_sent=not self._held_since)
+            return
+        self._time_hold(channel)
+        ready: list[Scanned] = []
+        for piece in pieces:
+            if isinstance(piece, str):
+                ready.append(piece)
+                continue
+            self._observer.found(piece, self._id)
+            if self._triggers(piece):
+                self._emit(Scanned("".join(ready)), channel)
+                ready.clear()
+                self._act()
+            ready.append(piece.marker)
+        self._emit(Scanned("".join(ready)), channel)
+
+    def _time_hold(self, channel: str) -> None:
+        if self.scanner.held(channel):
+            self._held_since.setdefault(channel, time.perf_counter())
+        elif (since := self._held_since.pop(channel, None)) is not None:
+            self._observer.held(time.perf_counter() - since)
+
+    def _triggers(self, finding: Finding) -> bool:
+        if self.cut_by or self._on_risk == "redact":
+            return False
+        self._rules[finding.rule] = None
+        return self._meter.add(finding)
+
+    def _act(self) -> None:
+        if self._on_risk == "block":
+            self.failure = self.failure or blocked(self._rules)
+        else:
+            self.cut_by = tuple(self._rules)
+            self.cut_is_pending = True
+
+    def _emit(self, text: Scanned, channel: str, *, as_sent: bool = False) -> None:
+        if self._replay:
+            if (news := self._replay.news(text, channel)) is None:
+                self._mismatch()
+                return
+            text = news
+        if not text or self.failure:
+            return
+        # A replay's scanner may know other values, and so hold other text when the cut comes.
+        # The log decides where the cut fell.
+        if self.cut_by or self._was_cut:
+            self.rest.setdefault(channel, StringIO(newline="")).write(text)
+        elif self.log.writer == self.name:
+            self.log.append(text, channel, commit_first=self._is_informed and not as_sent)
+            if self.log.length == 1:
+                self._observer.first_token(self._id, self._reply)
+
+    def _mismatch(self) -> None:
+        self.failure = self.failure or GatewayError(
+            Code.REPLAY_MISMATCH, "the text that was sent again differs from what was delivered"
+        )
+
+
+def resume_required(why: str) -> GatewayError:
+    return GatewayError(
+        Code.RESUME_REQUIRED, f"{why}; repeat `open` or `accept`, then continue at `next_seq`"
+    )
+
+
+def blocked(rules: Iterable[str]) -> GatewayError:
+    return GatewayError(Code.BLOCKED, f"blocked by a finding of {', '.join(dict.fromkeys(rules))}")
+
+
+def over_budget(max_chars: int) -> Refusal:
+    return Refusal(
+        "budget",
+        f"the request is over the callee's budget of {max_chars} characters",
+        "send less, or put the bulk on the blackboard and name it in `keys`",
+    )

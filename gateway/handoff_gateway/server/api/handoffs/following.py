@@ -1,0 +1,117 @@
+"""`/v1/handoffs/{id}/events`: one handoff's frames as server-sent events."""
+
+import asyncio
+
+from aiohttp import web
+
+from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.handoffs.feed import Feed
+from handoff_gateway.core.handoffs.record import Peer
+from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.protocol import events, requests
+from handoff_gateway.protocol.envelope import OPERATOR
+from handoff_gateway.protocol.errors import Code
+from handoff_gateway.server.api.handoffs.cursor import CUT, ENDED, Cursor
+from handoff_gateway.server.api.queries import EventsQuery, read_query
+from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.state import GATEWAY
+from handoff_gateway.server.transport.sse import EventStream, event_stream
+
+routes = web.RouteTableDef()
+
+_DIRECTIONS = {"request": [False], "reply": [True], "both": [False, True]}
+
+
+@routes.get("/v1/handoffs/{id}/events", allow_head=False)
+async def follow(request: web.Request) -> web.StreamResponse:
+    gateway, caller = request.app[GATEWAY], await authenticate(request)
+    peer, query = Peer(agent=caller.agent), read_query(request, EventsQuery)
+    last_id = request.headers.get("Last-Event-ID") or query.last_event_id
+    cursor = Cursor.parse(last_id) if last_id else Cursor()
+    resume = requests.Resume(
+        id=request.match_info["id"], attempt=query.attempt, reply=query.stream != "request"
+    )
+    live, attempt = await gateway.handoffs.resume(peer, resume)
+    if cursor.has_outcome:
+        return web.Response(status=204)  # This is how `EventSource` is told not to come back.
+    usual = "request" if attempt else "both" if peer.agent == OPERATOR else "reply"
+
+    async with event_stream(request, caller) as stream:
+        reader = _Reader(gateway, live, peer, stream, cursor)
+        try:
+            if attempt is None:
+                reader.feed.as_caller()
+            else:
+                reader.feed.as_callee(attempt)
+            for reply in _DIRECTIONS[query.stream or usual]:
+                reader.read(reply)
+            reader.feed.sync()
+            await stream.run()
+        finally:
+            reader.feed.close()
+    return stream.response
+
+
+class _Reader:
+    """A feed's outlet, which gives each frame an id and drops those that the client has."""
+
+    def __init__(
+        self, gateway: Gateway, live: Live, peer: Peer, stream: EventStream, cursor: Cursor
+    ) -> None:
+        self.feed = Feed(gateway, live, peer, self, stream.end)
+        self._live = live
+        self._stream = stream
+        self._cursor = cursor
+        self._directions: set[bool] = set()
+
+    def read(self, reply: bool) -> None:
+        position = self._cursor.of(reply)
+        self._directions.add(reply)
+        self.feed.read(reply, position.seq, position.checksum if position.seq else None)
+
+    async def drained(self) -> None:
+        await self._stream.drained()
+
+    def send(self, event: events.Event) -> bool:
+        cursor = self._cursor
+        match event:
+            case events.Chunk():
+                cursor.of(event.reply).add(event.seq, event.text)
+            case events.End() if event.channel:
+                return self._end_channels(event)
+            case events.Cutover() | events.End():
+                stage = CUT if isinstance(event, events.Cutover) else ENDED
+                if cursor.of(event.reply).stage >= stage:
+                    return True
+                cursor.of(event.reply).stage = stage
+            case events.Escalated():
+                if cursor.escalated_after > (attempts := len(self._live.handoff.attempts)):
+                    return True
+                cursor.escalated_after = attempts + 1
+            case events.Outcome():
+                cursor.has_outcome = True
+            case events.Error():
+                self._recover(event)
+                return True
+        return self._stream.send(event, str(cursor))
+
+    def _end_channels(self, end: events.End) -> bool:
+        """Channels are ended in the order of their commits, so that a count can say which were."""
+        stream, position = self._live.handoff.stream(end.reply), self._cursor.of(end.reply)
+        assert stream is not None
+        oldest_first = list(reversed(stream.closed))
+        for channel in oldest_first[position.channels_ended : oldest_first.index(end.channel) + 1]:
+            position.channels_ended += 1
+            frame = events.End(id=end.id, channel=channel, reply=end.reply)
+            self._stream.send(frame, str(self._cursor))
+        return True
+
+    def _recover(self, error: events.Error) -> None:
+        if error.code != Code.RESUME_REQUIRED:
+            self._stream.send(error)
+            self._stream.end()
+            return
+        # The writer has moved to another node. Read on at once, or the outcome could come first.
+        for reply in self._directions:
+            self.read(reply)
+        asyncio.get_running_loop().call_soon(self.feed.sync)

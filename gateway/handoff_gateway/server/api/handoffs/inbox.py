@@ -1,0 +1,148 @@
+"""`/v1/inbox`: offers as server-sent events, or one at a time by long poll.
+
+Until it is accepted, an offer belongs to the connection that it was sent on, or is under a lease.
+So one whose client has gone is made again, as on a socket.
+"""
+
+import asyncio
+import secrets
+from contextlib import suppress
+
+from aiohttp import web
+
+from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.session import Session
+from handoff_gateway.protocol import events
+from handoff_gateway.protocol.errors import Close, GatewayError
+from handoff_gateway.server.api.queries import ClaimQuery, read_query
+from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.responses import has_left, json_response
+from handoff_gateway.server.state import CONNECTIONS, GATEWAY
+from handoff_gateway.server.transport.sse import EventStream, closing_error, event_stream
+
+routes = web.RouteTableDef()
+
+_GONE_CHECK_S = 0.1  # A task that is leased to a client that has left loses one of its deliveries.
+_TAKING_S = 1.0  # Allowed past `wait_s`, for an offer that is there to be committed.
+
+
+@routes.get("/v1/inbox", allow_head=False)
+async def listen(request: web.Request) -> web.StreamResponse:
+    caller = await authenticate(request)
+    async with event_stream(request, caller) as stream:
+        session = Session(request.app[GATEWAY], caller.agent, _OffersOnly(stream), claims=False)
+        try:
+            await stream.run()
+        finally:
+            await session.close()
+    return stream.response
+
+
+@routes.post("/v1/inbox/claim")
+async def claim(request: web.Request) -> web.Response:
+    gateway, caller = request.app[GATEWAY], await authenticate(request)
+    poll = _Poll(gateway, request, caller.agent, read_query(request, ClaimQuery))
+    with request.app[CONNECTIONS].hold(caller, poll):
+        offer = await poll.wait()
+    return json_response(offer) if offer else web.Response(status=204)
+
+
+class _OffersOnly:
+    """Accepting by POST takes an offer from this connection, which is no news to the client."""
+
+    def __init__(self, stream: EventStream) -> None:
+        self._stream = stream
+
+    def send(self, event: events.Event) -> bool:
+        is_news = isinstance(event, events.Hello | events.Offer | events.BidRequest)
+        return self._stream.send(event) if is_news else True
+
+    async def drained(self) -> None:
+        await self._stream.drained()
+
+
+class _Poll:
+    def __init__(
+        self, gateway: Gateway, request: web.Request, agent: str, query: ClaimQuery
+    ) -> None:
+        self._gateway = gateway
+        self._request = request
+        self._query = query
+        # A queue has leases. An inbox has none, so this node answers for what it hands out.
+        self._peer = Peer(agent=agent)
+        if query.queue is None:
+            self._peer = Peer(agent=agent, connection=secrets.token_hex(8), node=gateway.node)
+        self._taker = gateway.offers.taker(self._peer, query.queue, self._receive)
+        if query.queue is not None and query.lease_s:
+            self._taker.lease_s = query.lease_s
+        self._offer: events.Offer | None = None
+        self._closed_by: GatewayError | None = None
+        self._over = asyncio.Event()
+
+    async def wait(self) -> events.Offer | None:
+        gateway, taker, now = self._gateway, self._taker, asyncio.get_running_loop().time
+        wait_s = self._query.wait_s
+        if wait_s < _TAKING_S and any(await gateway.store.count(taker.index)):
+            wait_s = _TAKING_S
+        deadline = now() + wait_s
+        gateway.directory.connected(self._peer.agent)
+        gateway.offers.grant(taker)
+        try:
+            while not self._over.is_set() and not has_left(self._request):
+                if now() >= deadline + (0 if taker.credit else _TAKING_S):
+                    break
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_GONE_CHECK_S):
+                        await self._over.wait()
+        finally:
+            self._over.set()
+            gateway.offers.withdraw(taker)
+            gateway.directory.disconnected(self._peer.agent)
+        if self._closed_by and not self._offer:
+            raise self._closed_by
+        return self._offer
+
+    def probe(self) -> None:
+        """A poll is short enough to need no sign of life."""
+
+    def close(self, code: Close, reason: str) -> None:
+        self._closed_by = closing_error(code, reason)
+        self._over.set()
+
+    def _receive(self, live: Live, offer: events.Offer) -> None:
+        if self._over.is_set() or has_left(self._request):
+            self._put_back(live, offer.attempt)
+            return
+        self._offer = offer
+        self._over.set()
+        if offer.queue is None:
+            self._gateway.background.spawn(self._put_back_later(live, offer.attempt))
+
+    async def _put_back_later(self, live: Live, attempt: int) -> None:
+        answered = asyncio.Event()
+
+        def check() -> None:
+            if not (current := live.handoff.attempt) or current.owner != self._peer:
+                answered.set()
+
+        live.watchers.append(check)
+        try:
+            async with asyncio.timeout(self._query.lease_s or self._gateway.config.limits.grace_s):
+                await answered.wait()
+        except TimeoutError:
+            self._put_back(live, attempt)
+        finally:
+            live.watchers.remove(check)
+
+    def _put_back(self, live: Live, attempt: int) -> None:
+        gateway = self._gateway
+
+        def put_back(handoff: Handoff) -> Handoff:
+            if len(handoff.attempts) != attempt:
+                return handoff
+            return lifecycle.put_back(handoff, self._peer, gateway.clock())
+
+        gateway.upkeep.persist(lambda: gateway.ledger.update(live, put_back))

@@ -1,0 +1,91 @@
+"""What a socket gives a writer for free: order, and notice of a chunk that went missing."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import msgspec
+from aiohttp import web
+
+from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.handoffs.record import Peer
+from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.server.auth.access import Caller
+from handoff_gateway.server.state import ACCESS
+from handoff_gateway.store.contract import Unavailable
+
+_MAX_WAITING = 256
+
+
+class Turns:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._locks: dict[tuple[str, str], asyncio.Lock] = {}
+        self._waiting: Counter[tuple[str, str]] = Counter()
+        gateway.bus.on("rejected", self._hear)
+
+    @asynccontextmanager
+    async def take(
+        self, peer: Peer, handoff_id: str, *, is_chunk: bool = False
+    ) -> AsyncIterator[None]:
+        """One agent's requests on one handoff run in the order of their arrival.
+
+        A chunk that fails for any reason halts its stream before the next request has its turn.
+        """
+        lane = peer.agent, handoff_id
+        if self._waiting[lane] >= _MAX_WAITING:
+            if is_chunk:
+                await self.halt(peer, handoff_id)
+            raise GatewayError(Code.RATE_LIMITED, f"{_MAX_WAITING} requests wait on this handoff")
+        self._waiting[lane] += 1
+        try:
+            async with self._locks.setdefault(lane, asyncio.Lock()):
+                try:
+                    yield
+                except Exception:
+                    if is_chunk:
+                        await self.halt(peer, handoff_id)
+                    raise
+        finally:
+            self._waiting[lane] -= 1
+            if not self._waiting[lane]:
+                del self._waiting[lane], self._locks[lane]
+
+    async def identify_writer(self, request: web.Request) -> Caller:
+        """Chunks do not count against an agent's rate of requests, here as on a socket."""
+        try:
+            return await request.app[ACCESS].identify(request)
+        except Unavailable:
+            # Nobody can say whose chunk this was, so each writer has to prove it lost none.
+            if live := self._gateway.ledger.cached(request.match_info["id"]):
+                for agent in filter(None, (live.handoff.sender, live.handoff.callee)):
+                    self._gateway.streams.doubt(live, Peer(agent=agent))
+            raise
+
+    async def halt(self, peer: Peer, handoff_id: str) -> None:
+        gateway = self._gateway
+        with suppress(Unavailable):
+            if (live := await gateway.ledger.find(handoff_id)) is None:
+                return
+            gateway.streams.halt(live, peer)
+            gateway.ledger.keep(live)
+            if gateway.store.shared:  # The stream's scanner may be on another node.
+                notice = msgspec.json.encode([gateway.node, peer.agent])
+                await gateway.bus.publish(f"rejected/{handoff_id}", notice)
+
+    def _hear(self, handoff_id: str, payload: bytes) -> None:
+        gateway = self._gateway
+        node, agent = msgspec.json.decode(payload)
+
+        async def doubt() -> None:
+            # Not a halt, since the writer may have resumed before this notice came.
+            live = await gateway.ledger.get(handoff_id)
+            gateway.streams.doubt(live, Peer(agent=agent))
+            gateway.ledger.keep(live)
+
+        if node != gateway.node:
+            gateway.background.spawn(doubt())
+
+
+TURNS = web.AppKey("turns", Turns)

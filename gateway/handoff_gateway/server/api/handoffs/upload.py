@@ -1,0 +1,117 @@
+"""`/v1/handoffs/{id}/request` and `/reply`: a body of plain text, forwarded as it arrives."""
+
+import asyncio
+import codecs
+from contextlib import suppress
+
+from aiohttp import web
+
+from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.handoffs.record import Peer
+from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.protocol import events, requests
+from handoff_gateway.protocol.errors import Close, Code, GatewayError
+from handoff_gateway.server.api.handoffs.operations import check_sole_attempt
+from handoff_gateway.server.api.handoffs.turns import TURNS
+from handoff_gateway.server.api.queries import UploadQuery, read_query
+from handoff_gateway.server.responses import json_response
+from handoff_gateway.server.state import CONNECTIONS, GATEWAY
+from handoff_gateway.server.transport.sse import closing_error
+
+routes = web.RouteTableDef()
+
+_PIECE_BYTES = 16 * 1024
+# After these the client cannot know how much got through, and nobody else will end the stream.
+_BEYOND_REPAIR = (Code.BAD_REQUEST, Code.STREAM_TOO_LARGE, Code.OVERLOADED, Code.UNAUTHORIZED)
+
+
+@routes.put("/v1/handoffs/{id}/{stream:request|reply}")
+async def upload(request: web.Request) -> web.Response:
+    gateway, turns = request.app[GATEWAY], request.app[TURNS]
+    caller = await turns.identify_writer(request)
+    peer, handoff_id = Peer(agent=caller.agent), request.match_info["id"]
+    reply, has_begun = request.match_info["stream"] == "reply", False
+    try:
+        gateway.quotas.count_request(peer.agent)
+        query = read_query(request, UploadQuery)
+        # Only a party gets to keep a request waiting on the handoff.
+        live, _ = await gateway.handoffs.resume(
+            peer, requests.Resume(id=handoff_id, attempt=query.attempt, reply=not reply)
+        )
+        if reply and query.attempt is None:
+            check_sole_attempt(live.handoff, peer)
+        body = _Body(request, live)
+        with request.app[CONNECTIONS].hold(caller, body):
+            while text := await body.read():
+                chunk = requests.Chunk(
+                    id=handoff_id,
+                    attempt=query.attempt,
+                    text=text,
+                    channel=query.channel,
+                    reply=reply,
+                )
+                async with turns.take(peer, handoff_id):
+                    await gateway.perform(peer, chunk)
+                has_begun = True
+    except Exception as error:
+        await turns.halt(peer, handoff_id)
+        if has_begun and isinstance(error, GatewayError) and error.code in _BEYOND_REPAIR:
+            failure = requests.Fail(id=handoff_id, attempt=query.attempt, message=error.message)
+            with suppress(GatewayError):
+                await gateway.perform(peer, failure)
+        raise
+    if query.end:
+        end = requests.End(id=handoff_id, attempt=query.attempt, channel=query.channel, reply=reply)
+        async with turns.take(peer, handoff_id):
+            await gateway.perform(peer, end)
+    return json_response(events.Ok())
+
+
+class _Body:
+    """A request's body as text. A wait for more lasts no longer than the handoff does."""
+
+    def __init__(self, request: web.Request, live: Live) -> None:
+        self._content = request.content
+        self._live = live
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        self._waiting: asyncio.Timeout | None = None
+        self._closed_by: GatewayError | None = None
+
+    async def read(self) -> str:
+        """Some text, or "" at the end."""
+        while True:
+            data = await self._read_bytes()
+            try:
+                text = self._decoder.decode(data, final=not data)
+            except UnicodeDecodeError:
+                break
+            if text or not data:
+                return text
+        raise GatewayError(Code.BAD_REQUEST, "the upload is not valid UTF-8")
+
+    def probe(self) -> None:
+        """There is no way to ping a client that is still sending its request."""
+
+    def close(self, code: Close, reason: str) -> None:
+        self._closed_by = closing_error(code, reason)
+        self._interrupt()
+
+    async def _read_bytes(self) -> bytes:
+        self._live.watchers.append(self._interrupt)
+        try:
+            while not self._closed_by and not self._live.handoff.verdict:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._waiting:
+                        return await self._content.read(_PIECE_BYTES)
+                if self._content.exception():
+                    raise ConnectionError
+        except (OSError, web.RequestPayloadError):
+            raise GatewayError(Code.BAD_REQUEST, "the upload was cut off") from None
+        finally:
+            self._waiting = None
+            self._live.watchers.remove(self._interrupt)
+        raise self._closed_by or lifecycle.wrong_state(self._live.handoff, "write")
+
+    def _interrupt(self) -> None:
+        if self._waiting and not self._waiting.expired():
+            self._waiting.reschedule(0)

@@ -1,0 +1,1 @@
+"""What relays and rooms share: scanning traffic that knows nothing of handoffs."""

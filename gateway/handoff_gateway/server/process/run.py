@@ -1,0 +1,168 @@
+"""Starting and stopping a gateway."""
+
+import asyncio
+import gc
+import logging
+import signal
+import ssl
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from handoff_filters import Redactor, RuleError
+from handoff_gateway.config import Config, ConfigError, Server
+from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.server import model_router, telemetry
+from handoff_gateway.server.app import make_app
+from handoff_gateway.server.auth.access import is_loopback
+from handoff_gateway.server.auth.operator_token import ensure_operator_token
+from handoff_gateway.server.process import address
+from handoff_gateway.server.state import CONNECTIONS
+from handoff_gateway.server.transport.listener import listening as listening
+from handoff_gateway.server.transport.unauthenticated import LOBBY, Lobby
+from handoff_gateway.store import Locked, Store, StoreError, open_store
+from handoff_gateway.store.contract import Unavailable
+
+T = TypeVar("T")
+
+# Each is one line that tells an operator what to change.
+STARTUP_ERRORS = (ConfigError, RuleError, StoreError)
+
+_COMMON_ANCHORS = "key token secret pass password bearer authorization _api http://"
+_LOCK_TRIES = 15
+_LOCK_WAIT_S = 0.1
+_THREAD_TURN_S = 0.0002
+
+logger = logging.getLogger("handoff_gateway")
+
+
+class Running(NamedTuple):
+    gateway: Gateway
+    url: str
+    operator_token: str
+
+
+@asynccontextmanager
+async def running(config: Config) -> AsyncIterator[Running]:
+    """A gateway that serves until the block ends, and then drains."""
+    settings = config.server
+    check_bind(settings)
+    model_router.check_keys(config)
+    redactor = Redactor(profile=config.scanner.profile, rules=config.scanner.rules)
+    warm_up(redactor)
+    tls = _tls_context(settings)
+    observer = telemetry.observer_for(config)
+    async with AsyncExitStack() as stack:
+        store = await _open_store(settings)
+        gateway = Gateway(
+            config, store, redactor, ask_model=model_router.ask_model, observer=observer
+        )
+        stack.push_async_callback(gateway.close)
+        operator_token = ensure_operator_token(Path(settings.data))
+        app = make_app(gateway, operator_token)
+        app[LOBBY] = Lobby(config.limits.unauthenticated_connections, config.limits.authenticate_s)
+        try:
+            await gateway.start()
+        except Unavailable as error:
+            raise StoreError(f"the store is unavailable: {error}") from None
+        url = await stack.enter_async_context(
+            listening(app, settings.host, settings.port, tls=tls, share=settings.workers > 1)
+        )
+        stack.push_async_callback(app[CONNECTIONS].drain)
+        if settings.workers == 1:  # Otherwise the supervisor does, as it outlives each worker.
+            stack.enter_context(address.published(settings, url))
+        yield Running(gateway, url, operator_token)
+
+
+async def serve_until_signalled(config: Config, announce: Callable[[str], None]) -> None:
+    raise_open_files_limit()
+    stop = signalled()  # From the start, so that an early signal is a clean stop too.
+    async with running(config) as started:
+        shorten_pauses()
+        announce(started.url)
+        await stop.wait()
+        logger.info("draining")
+
+
+def check_bind(settings: Server) -> None:
+    if not settings.host:
+        raise ConfigError("`server.host` is empty: 0.0.0.0 is every IPv4 address")
+    if settings.open and not is_loopback(settings.host):
+        raise ConfigError("--open lets anybody be any agent, so it binds to loopback only")
+
+
+async def _open_store(settings: Server) -> Store:
+    """A command such as `agents add` may hold the data directory for a moment."""
+    for _ in range(_LOCK_TRIES):
+        with suppress(Locked):
+            return await open_store(settings.store, Path(settings.data))
+        await asyncio.sleep(_LOCK_WAIT_S)
+    return await open_store(settings.store, Path(settings.data))
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, on uvloop where the platform has it."""
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
+
+    return uvloop.run(main)
+
+
+def warm_up(redactor: Redactor) -> None:
+    """Tables and patterns are built on first use, which would stall the first stream."""
+    stream = redactor.stream()
+    for word in _COMMON_ANCHORS.split():
+        stream.feed(f"{word} = some ")
+    stream.close()
+
+
+def shorten_pauses() -> None:
+    """Tune the whole process: every stream waits for a collection, or for a thread to give way."""
+    gc.collect()
+    gc.freeze()  # What start-up made is never looked at again.
+    sys.setswitchinterval(_THREAD_TURN_S)
+
+
+def raise_open_files_limit() -> None:
+    """The usual soft limit, 1,024 or 256, is fewer connections than one gateway holds."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, and refuses more than it has.
+    for wanted in (hard, 65536, 10240):
+        if wanted > soft:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                break
+
+
+async def until_signalled() -> None:
+    await signalled().wait()
+
+
+def signalled() -> asyncio.Event:
+    """An event that SIGINT and SIGTERM set."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels the main task instead.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop.set)
+    return stop
+
+
+def _tls_context(settings: Server) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        if settings.tls_key:
+            raise ConfigError("a TLS key needs a certificate: give --tls-cert too")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        reason = "not a matching pair in PEM" if isinstance(error, ssl.SSLError) else error.strerror
+        raise ConfigError(f"cannot load the TLS certificate and key: {reason}") from None
+    return context

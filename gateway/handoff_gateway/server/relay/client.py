@@ -1,0 +1,152 @@
+"""One upstream: its connections, and the policy for each direction."""
+
+import logging
+import ssl
+from dataclasses import replace
+
+import aiohttp
+from aiohttp import web
+
+from handoff_filters import Finding, Redactor
+from handoff_filters.dialects.catalog import custom
+from handoff_filters.dialects.spec import Stop
+from handoff_filters.messages.guard import Guard, Policy, Tally
+from handoff_gateway.config import ConfigError
+from handoff_gateway.config.relays import Upstream
+from handoff_gateway.protocol.errors import Code
+from handoff_gateway.server.filtering.call import Call, log
+from handoff_gateway.server.relay import failures
+from handoff_gateway.server.relay.target import Target
+from handoff_gateway.server.responses import has_left
+
+# Scanning more than this at once would hold up the event loop for milliseconds.
+INLINE_BYTES = 4096
+
+
+class _LoggedTally(Tally):
+    def __init__(self, name: str, direction: str, *, observing: bool) -> None:
+        super().__init__()
+        self._where = name, direction
+        self._verb = "passed, unredacted," if observing else "hid"
+        self._has_advised = False
+
+    def found(self, finding: Finding) -> None:
+        super().found(finding)
+        rule = finding.rule
+        count = self.findings[rule]
+        # Each one at first, then ever more rarely, so that a stream of keys cannot fill the log.
+        if count <= 10 or count.bit_count() == 1:
+            log.info("%s: %s: %s a value: %s (%d so far)", *self._where, self._verb, rule, count)
+
+    def log_totals(self) -> None:
+        """The lines above thin out, and the `relay` command has no metrics to make up for it."""
+        if self.scanned_chars:
+            rules = ", ".join(f"{count} {rule}" for rule, count in self.findings.most_common())
+            totals = self.scanned_chars, self._verb, rules or "nothing"
+            log.info("%s: %s: in all, scanned %d characters and %s %s", *self._where, *totals)
+
+    def unknown_json(self) -> None:
+        if not self._has_advised:
+            self._has_advised = True
+            log.warning(
+                "%s: %s are JSON in no known dialect, so each message is scanned by itself. "
+                "To catch a secret that is split across messages, set text_path.",
+                *self._where,
+            )
+
+
+class Link:
+    """Raises ConfigError for settings that cannot be applied. Use it within `async with`."""
+
+    session: aiohttp.ClientSession
+
+    def __init__(
+        self, name: str, config: Upstream, redactor: Redactor, low_findings: int = 3
+    ) -> None:
+        self.name = name
+        self.config = config
+        observing = config.on_risk == "observe"
+        # The one seam for metrics: a Tally for "requests", and one for "responses".
+        self.tallies = {
+            direction: _LoggedTally(name, direction, observing=observing)
+            for direction in ("requests", "responses")
+        }
+        try:
+            self.target = Target(config.url)
+            path = config.text_path
+            dialect = None if path is None else custom(path, config.key_path, config.end_when)
+        except ValueError as error:
+            raise ConfigError(f"upstream {name}: {error}") from None
+        try:
+            self._tls = (
+                ssl.create_default_context(cafile=config.ca_file) if config.ca_file else True
+            )
+        except OSError:
+            raise ConfigError(
+                f"upstream {name}: ca_file is not a file of PEM certificates"
+            ) from None
+        responses = Policy(
+            redactor,
+            self.tallies["responses"],
+            on_risk=config.on_risk,
+            low_findings=low_findings,
+            block_binary=config.binary == "block",
+            whole_messages=config.whole_messages,
+            dialect=dialect,
+            max_event_bytes=config.max_event_bytes,
+            max_body_bytes=config.max_body_bytes,
+        )
+        requests = replace(responses, tally=self.tallies["requests"])
+        self._policies = {"requests": requests, "responses": responses}
+
+    async def __aenter__(self) -> "Link":
+        if self.config.on_risk == "observe":
+            log.warning(
+                '%s: REDACTION IS OFF (on_risk = "observe"). Credentials are counted, and pass '
+                "through unchanged.",
+                self.name,
+            )
+        # Each upstream connection has a client's behind it, so a limit here would only queue.
+        self._connector = aiohttp.TCPConnector(limit=0, ssl=self._tls)
+        self.session = self.new_session()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.session.close()
+        await self._connector.close()
+        for tally in self.tallies.values():
+            tally.log_totals()
+
+    def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        """A session that adds nothing to a request, and remembers nothing of a response."""
+        return aiohttp.ClientSession(
+            connector=self._connector,
+            connector_owner=False,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            timeout=aiohttp.ClientTimeout(total=None, connect=self.config.connect_timeout_s),
+            middlewares=middlewares,
+        )
+
+    def scans(self, direction: str) -> bool:
+        return self.config.scan in ("both", direction)
+
+    def enforces(self, direction: str) -> bool:
+        return self.scans(direction) and self.config.on_risk != "observe"
+
+    def guard(self, direction: str, call: Call) -> Guard:
+        policy = self._policies[direction]
+        if direction == "requests":
+            # An upstream cannot follow a pointer, so what is sent to it is never cut over.
+            return Guard(policy)
+        if call.guarded:
+            policy = replace(policy, guarded=call.guarded)
+        return Guard(policy, call.cutovers.new_pointer if call.cutovers else None)
+
+    def failed(self, request: web.Request, error: Exception) -> Stop:
+        """Explain a failure, and log it unless it only means that the client has left."""
+        stop = failures.explain(error)
+        if not has_left(request):
+            level = logging.INFO if stop.problem.code == Code.BLOCKED else logging.WARNING
+            log.log(level, "%s: %s: %s", self.name, *stop.problem[:2])
+        return stop

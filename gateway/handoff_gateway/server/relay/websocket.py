@@ -1,0 +1,167 @@
+"""One WebSocket connection: its two handshakes, and how it ends."""
+
+import asyncio
+import contextlib
+from http import HTTPStatus
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+
+from handoff_filters.dialects.catalog import UNKNOWN
+from handoff_filters.dialects.spec import Message, Problem, Stop
+from handoff_gateway.protocol.errors import Code
+from handoff_gateway.server.filtering.call import Call, Closing
+from handoff_gateway.server.filtering.pump import Pump, closing_for
+from handoff_gateway.server.relay import failures, headers
+from handoff_gateway.server.relay.client import Link
+from handoff_gateway.server.relay.http import forward_response
+from handoff_gateway.server.relay.watchdog import Watchdog
+from handoff_gateway.server.responses import has_left
+
+_PROTOCOL = "Sec-WebSocket-Protocol"
+_CLOSE_TIMEOUT_S = 10.0
+
+Socket = web.WebSocketResponse[Any] | aiohttp.ClientWebSocketResponse[Any]
+_Ending = asyncio.Future[Any]
+
+
+class _Declined(Exception):
+    """The upstream answered the handshake with an ordinary response."""
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.response = response
+
+
+async def tunnel(link: Link, call: Call) -> web.StreamResponse:
+    request, config = call.request, link.config
+    if not _is_handshake(request):
+        return failures.response(Problem(Code.BAD_REQUEST, "malformed WebSocket handshake", 400))
+    answers: list[aiohttp.ClientResponse] = []
+
+    # `ws_connect` would follow a redirect, and would throw away the body of a refusal.
+    async def only_upgrade(
+        handshake: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        answers.append(await send(handshake))
+        if answers[-1].status != HTTPStatus.SWITCHING_PROTOCOLS:
+            raise _Declined(answers[-1])
+        return answers[-1]
+
+    options: dict[str, Any] = {
+        "autoclose": False,
+        "autoping": False,
+        "decode_text": False,
+        "max_msg_size": config.max_event_bytes,
+    }
+    deflate = "permessage-deflate" in request.headers.get("Sec-WebSocket-Extensions", "")
+    async with link.new_session(only_upgrade) as session:
+        try:
+            async with Watchdog(request, config.read_timeout_s):
+                upstream = await session.ws_connect(
+                    link.target.url(call.path, call.query),
+                    headers=headers.for_upstream(call, scanned=False),
+                    protocols=headers.subprotocols(call.headers),
+                    compress=15 if deflate else 0,
+                    **options,
+                )
+        except _Declined as declined:
+            return await forward_response(link, call, declined.response)
+        except Exception as error:
+            return failures.response(link.failed(request, error).problem)
+
+        answer, chosen = answers[-1], upstream.protocol or call.own_protocol
+        if chosen not in headers.subprotocols(request.headers):
+            chosen = None
+        client: web.WebSocketResponse[Any] = web.WebSocketResponse(
+            protocols=[chosen] if chosen else (), compress=bool(upstream.compress), **options
+        )
+        try:
+            connection = _Connection(link, call, client, upstream)
+            guard = connection.receiving.guard
+            client.headers.extend(
+                headers.for_client(call, answer.headers, answer.url, link.target, guard)
+            )
+            await client.prepare(_offering(request, chosen))
+            await connection.run()
+        finally:
+            answer.close()
+    return client
+
+
+def _is_handshake(request: web.Request) -> bool:
+    try:
+        return web.WebSocketResponse().can_prepare(_offering(request, None)).ok
+    except ValueError:  # aiohttp trips over a header that is not ASCII.
+        return False
+
+
+def _offering(request: web.Request, protocol: str | None) -> web.Request:
+    """aiohttp logs the offers that it cannot match, and a browser's key is one of them."""
+    kept = CIMultiDict(request.headers)
+    kept.popall(_PROTOCOL, None)
+    if protocol:
+        kept[_PROTOCOL] = protocol
+    return request.clone(headers=kept)
+
+
+def _pump(link: Link, call: Call, direction: str, source: Socket, sink: Socket) -> Pump:
+    guard, scans = link.guard(direction, call), link.scans(direction)
+    return Pump(guard, call.cutovers, source, sink, scans=scans, enforces=link.enforces(direction))
+
+
+class _Connection:
+    def __init__(self, link: Link, call: Call, client: Socket, upstream: Socket) -> None:
+        self._link, self._request, self._dismissed = link, call.request, call.dismissed
+        self._client, self._upstream = client, upstream
+        self.sending = _pump(link, call, "requests", client, upstream)
+        self.receiving = _pump(link, call, "responses", upstream, client)
+
+    async def run(self) -> None:
+        pumps: dict[_Ending, Pump] = {
+            asyncio.create_task(pump.run()): pump for pump in (self.receiving, self.sending)
+        }
+        try:
+            first = await self._first_ending([*pumps, self._dismissed])
+        finally:
+            for task in pumps:
+                task.cancel()
+            await asyncio.gather(*pumps, return_exceptions=True)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+                await self._end(first, pumps.get(first, self.receiving))
+
+    async def _first_ending(self, endings: list[_Ending]) -> _Ending:
+        done, pending = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        if all(isinstance(ending.exception(), ConnectionError) for ending in done):
+            # A write failed, so the other pump is about to read why.
+            await asyncio.wait(
+                pending, timeout=_CLOSE_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED
+            )
+        ended = [ending for ending in endings if ending.done()]
+        return min(ended, key=lambda ending: isinstance(ending.exception(), ConnectionError))
+
+    async def _end(self, ending: _Ending, pump: Pump) -> None:
+        try:
+            closing = ending.result()
+            if pump is self.sending:
+                await self.receiving.keep_cut()
+            if closing is None and (pump is self.sending or has_left(self._request)):
+                return  # The upstream sees its connection drop, as it would have.
+            if closing is None:
+                raise ConnectionError
+        except Exception as error:
+            closing = await self._report(self._link.failed(self._request, error), pump)
+        reason = closing.fitted_reason
+        sockets = (self._client, self._upstream)
+        await asyncio.gather(*(each.close(code=closing.code, message=reason) for each in sockets))
+
+    async def _report(self, stop: Stop, pump: Pump) -> Closing:
+        problem = stop.problem
+        with contextlib.suppress(ConnectionError):
+            await pump.send(stop.released)
+            events = pump.events if pump.events.dialect is not UNKNOWN else self.receiving.events
+            if events.dialect is not UNKNOWN:
+                await self.receiving.send([Message(events.error(problem).data)])
+        return closing_for(problem)

@@ -1,0 +1,1 @@
+"""Connections and their buffers. Every use of aiohttp's internals is here."""

@@ -1,0 +1,54 @@
+"""A burst that arrives in one read is worked through in turns, with other streams between them."""
+
+import asyncio
+import json
+
+import pytest
+from aiohttp import WSMsgType
+from websockets.frames import Frame, Opcode
+
+from handoff_filters import Redactor
+from handoff_gateway.config.relays import Upstream
+from handoff_gateway.core.session import Session
+from handoff_gateway.server.filtering.pump import Pump
+from handoff_gateway.server.relay.client import Link
+
+FRAMES, FRAME_BYTES = 400, 100
+MOST_IN_A_TURN = 4096 // FRAME_BYTES + 1
+
+
+async def longest_turn(handled):
+    longest = seen = 0
+    while seen < FRAMES:
+        await asyncio.sleep(0)
+        longest, seen = max(longest, len(handled) - seen), len(handled)
+    return longest
+
+
+@pytest.mark.parametrize("opcode", [Opcode.TEXT, Opcode.BINARY])
+async def test_a_gateways_socket(gateway, monkeypatch, opcode):
+    handled, reject = [], Session.reject
+    monkeypatch.setattr(Session, "reject", lambda *args: handled.append(reject(*args)))
+    wire = await gateway.wire("writer")
+    payload = json.dumps({"type": "unheard-of"}).ljust(FRAME_BYTES).encode()
+    wire.socket.transport.write(Frame(opcode, payload).serialize(mask=True) * FRAMES)
+    assert await longest_turn(handled) <= MOST_IN_A_TURN
+
+
+@pytest.mark.parametrize("kind", [WSMsgType.TEXT, WSMsgType.PING])
+async def test_a_relays_socket(kind):
+    class FullBuffer:
+        handled = []
+
+        async def receive(self, _):
+            if len(self.handled) == FRAMES:
+                return WSMsgType.CLOSED, None, None
+            return kind, b"word " * (FRAME_BYTES // 5), None
+
+        async def send_frame(self, data, _):
+            self.handled.append(data)
+
+    ends, link = FullBuffer(), Link("test", Upstream(url="ws://127.0.0.1:1"), Redactor())
+    pumping = asyncio.create_task(Pump(link.guard("requests", None), None, ends, ends).run())
+    assert await longest_turn(ends.handled) <= MOST_IN_A_TURN
+    await pumping

@@ -1,0 +1,128 @@
+"""Frames keep their order and content, whichever way the network cuts and joins them."""
+
+import asyncio
+import random
+from contextlib import asynccontextmanager
+from itertools import pairwise
+
+import pytest
+from aiohttp import WSMsgType, web
+from websockets.frames import Frame, Opcode
+
+from handoff_gateway.server.transport.frame_reader import Intake
+from handoff_gateway.server.transport.listener import listening
+from handoff_gateway.server.transport.socket import Socket
+from tests.support.gateway import eventually
+
+HANDSHAKE = (
+    b"GET / HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+    b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+)
+
+
+def frame(data, opcode=Opcode.TEXT, fin=True):
+    return Frame(opcode, data, fin).serialize(mask=True)
+
+
+class Line:
+    def __init__(self):
+        self.seen, self.direct = [], []
+        self.ended = asyncio.Event()
+
+    def take(self, payload):
+        if payload == b"poison":
+            raise ValueError("the frame held poison")
+        self.seen.append(payload)
+        self.direct.append(payload)
+        return payload != b"full"
+
+    async def handle(self, request):
+        socket = Socket(request, max_frame=1 << 20)
+        await socket.accept()
+        intake = Intake(socket, self.take)
+        while (message := await intake.receive())[0] in (WSMsgType.TEXT, WSMsgType.PING):
+            self.seen.append(message[1])
+        self.ended.set()
+        return socket.response
+
+    async def write(self, *pieces):
+        for piece in pieces:
+            self.writer.write(piece)
+            await asyncio.sleep(0.002)  # So that the server nearly always reads each by itself.
+
+    async def has_seen(self, count):
+        async def enough():
+            return len(self.seen) >= count
+
+        await eventually(enough)
+
+    async def say(self, *payloads):
+        for payload in payloads:
+            count = len(self.seen) + 1
+            await self.write(frame(payload))
+            await self.has_seen(count)
+
+
+@asynccontextmanager
+async def connected(early=b""):
+    line, app = Line(), web.Application()
+    app.router.add_get("/", line.handle)
+    async with listening(app, "127.0.0.1", 0) as url:
+        reader, line.writer = await asyncio.open_connection("127.0.0.1", url.rpartition(":")[2])
+        line.writer.write(HANDSHAKE + early)
+        await reader.readuntil(b"\r\n\r\n")
+        try:
+            yield line
+        finally:
+            line.writer.transport.abort()
+
+
+async def test_a_lone_frame_is_taken_directly_while_there_is_room():
+    sizes = [b"x" * size for size in (0, 125, 126, 5000)]
+    async with connected() as line:
+        await line.say(b"first", *sizes, b"full", b"waits", b"again")
+        assert line.direct == [*sizes, b"full", b"again"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_every_cutting_gives_the_same_messages(seed):
+    chance = random.Random(seed)
+    payloads = [chance.randbytes(chance.choice([0, 5, 125, 126, 70_000])) for _ in range(30)]
+    frames = [
+        frame(data, Opcode.PING if len(data) == 5 and chance.random() < 0.3 else Opcode.TEXT)
+        for data in payloads
+    ]
+    if seed % 2:
+        frames[20] = frame(b"", fin=False) + frame(payloads[20], Opcode.CONT)
+    wire, cuts = b"".join(frames), {0}
+    for number in range(1, len(frames) + 1):
+        end = len(b"".join(frames[:number]))
+        cuts |= {end, end - chance.randrange(6)} if chance.random() < 0.2 else {end}
+    cuts = sorted({*chance.sample(sorted(cuts), len(cuts) * 4 // 5), 0, len(wire)})
+    async with connected() as line:
+        await line.write(*(wire[start:end] for start, end in pairwise(cuts)))
+        await line.has_seen(len(payloads))
+        assert line.seen == payloads
+
+
+@pytest.mark.parametrize("with_handshake", [False, True])
+async def test_the_rest_of_a_frame_is_never_taken_for_a_frame(with_handshake):
+    inner = frame(b"inner")
+    header = bytes([0x81, 0x80 | len(inner), 0, 0, 0, 0])
+    async with connected(early=header * with_handshake) as line:
+        if not with_handshake:
+            await line.say(b"first", b"second")
+            await line.write(header)
+        await line.write(inner)
+        await line.say(b"last")
+        await line.has_seen(2 if with_handshake else 4)
+        assert line.seen[-2:] == [inner, b"last"]
+
+
+async def test_a_failure_ends_the_connection_and_quotes_nothing(caplog):
+    async with connected() as line:
+        await line.say(b"first")
+        await line.write(frame(b"poison"))
+        await line.ended.wait()
+    assert "ValueError" in caplog.text
+    assert "ValueError: the frame" not in caplog.text
