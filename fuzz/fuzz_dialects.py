@@ -1,7 +1,7 @@
 """Edited model streams through the relay's parsers: `python -m fuzz.fuzz_dialects`.
 
-Each dialect is sent as SSE, as NDJSON and as one document. Only `Stop` may be raised, and the
-ending that reports it must be made without another error.
+Each dialect is sent as SSE, as NDJSON and as one document. Only `StreamAborted` may be
+raised, and the ending that reports it must be made without another error.
 """
 
 import json
@@ -12,7 +12,7 @@ from fuzz import harness
 from fuzz.mutation import KEY, Choices, with_key
 from handoff_filters import Redactor
 from handoff_filters.dialects.catalog import custom
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages.bodies import body_for
 from handoff_filters.messages.documents import MediaType, redact_document
 from handoff_filters.messages.guard import Guard, Policy
@@ -85,7 +85,7 @@ def _test_one_input(data):
     )
     guard, raw = Guard(policy, lambda: "output/relay/1"), with_key(raw)
     if media == "application/json" or choices.one_in(8):
-        with suppress(Stop):
+        with suppress(StreamAborted):
             redact_document(guard, raw, MediaType.parse(media), is_reply=choices.one_in(2))
         return
     body, out, size = body_for(guard, MediaType.parse(media)), [], choices.pick([1 << 20, 97, 7])
@@ -93,7 +93,7 @@ def _test_one_input(data):
         for start in range(0, len(raw), size):
             body.feed(raw[start : start + size], out)
         body.close(out)
-    except Stop as stop:
+    except StreamAborted as stop:
         body.ending(stop)
 
 

@@ -44,7 +44,7 @@ def reorder():
 def leak():
     """The scanner forgets its place when a writer resumes, and passes on the rest of a key."""
 
-    @_around(writer.Writer, "resume")
+    @_around(writer.StreamWriter, "resume")
     def _(resume, self):
         self.scanner = self.scanner.fork()
         return resume(self)

@@ -44,7 +44,7 @@ async def test_the_sample_traffic_has_some_of_everything(start_gateway):
     }
 
     async def has_everything():
-        handoffs, _ = await gateway.core.oversight.recent("operator", limit=1000)
+        handoffs, _ = await gateway.core.operator.recent("operator", limit=1000)
         seen = {handoff.waiting_for or handoff.state for handoff in handoffs}
         seen |= {"cut" for handoff in handoffs if handoff.request.cut_by}
         seen |= {"child" for handoff in handoffs if handoff.envelope.parent}

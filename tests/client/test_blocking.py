@@ -263,4 +263,4 @@ async def test_ctrl_c_ends_a_script_whose_threads_are_stuck(start_gateway, call,
     finally:
         if script.returncode is None:
             script.kill()
-    assert (await node.core.oversight.inspect("solo", "h1")).state == state
+    assert (await node.core.operator.inspect("solo", "h1")).state == state

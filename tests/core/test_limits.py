@@ -114,7 +114,7 @@ async def test_retention_removes_old_handoffs_with_all_that_they_stored(start_pa
     core = pair.near.core
 
     async def is_gone():
-        await core.upkeep.apply_retention()
+        await core.maintenance.apply_retention()
         return (await caller.ask("inspect", id="h1")).get("code") == "unknown_id"
 
     await eventually(is_gone)

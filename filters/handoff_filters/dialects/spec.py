@@ -38,7 +38,7 @@ class Problem(NamedTuple):
     status: int
 
 
-class Stop(Exception):
+class StreamAborted(Exception):
     """The stream cannot go on. `released` is the clean text that came before the cause."""
 
     def __init__(self, code: str, message: str, status: int = 502) -> None:

@@ -3,20 +3,20 @@
 import codecs
 from typing import Protocol
 
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages.documents import MediaType
 from handoff_filters.messages.framing import SSE_STARTS, Ndjson, Sse
 from handoff_filters.messages.guard import Guard
 
 
 class Body(Protocol):
-    """`feed` and `close` append to `out`, which so keeps what was clean if they raise Stop."""
+    """`feed` and `close` append to `out`, which keeps the clean part if they abort."""
 
     def feed(self, chunk: bytes, out: list[bytes]) -> None: ...
 
     def close(self, out: list[bytes]) -> None: ...
 
-    def ending(self, stop: Stop) -> bytes | None:
+    def ending(self, stop: StreamAborted) -> bytes | None:
         """The bytes that report a failure, or None if only a broken connection can."""
 
 
@@ -42,7 +42,7 @@ class Unscanned:
         if self._observed:
             try:
                 return self._observed.feed(chunk, [])
-            except Stop:
+            except StreamAborted:
                 self._observed = None
         self._tally.unscanned_bytes += len(chunk)
         return None
@@ -51,10 +51,10 @@ class Unscanned:
         if self._observed:
             try:
                 self._observed.close([])
-            except Stop:
+            except StreamAborted:
                 self._observed = None
 
-    def ending(self, stop: Stop) -> None:
+    def ending(self, stop: StreamAborted) -> None:
         return None
 
 
@@ -77,7 +77,7 @@ class _Undeclared:
     def close(self, out: list[bytes]) -> None:
         (self._body or self._decide(out)).close(out)
 
-    def ending(self, stop: Stop) -> bytes | None:
+    def ending(self, stop: StreamAborted) -> bytes | None:
         return self._body.ending(stop) if self._body else None
 
     def _decide(self, out: list[bytes]) -> Body:
@@ -127,5 +127,5 @@ class _Text:
     def close(self, out: list[bytes]) -> None:
         self.feed(b"", out, final=True)
 
-    def ending(self, stop: Stop) -> None:
+    def ending(self, stop: StreamAborted) -> None:
         return None

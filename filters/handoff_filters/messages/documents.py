@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from handoff_filters.dialects.catalog import recognise
 from handoff_filters.dialects.paths import find, steps
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages import codec
 from handoff_filters.messages.events import EventFilter
 from handoff_filters.messages.framing import SSE_STARTS, Ndjson, Sse
@@ -63,11 +63,11 @@ class MediaType(NamedTuple):
 
 
 def redact_document(guard: Guard, body: bytes, media: MediaType, *, is_reply: bool) -> bytes:
-    """Return the body to send, which is the same object if it is clean. May raise Stop."""
+    """Return the body to send, which is the same object if it is clean. May raise StreamAborted."""
     try:
         clean = _redact(guard, body, media, is_reply)
     except RecursionError:
-        raise Stop("too_deep", "the body is nested too deeply to scan") from None
+        raise StreamAborted("too_deep", "the body is nested too deeply to scan") from None
     guard.check()
     return clean
 
@@ -123,9 +123,9 @@ def _redact_lines(guard: Guard, body: bytes) -> bytes:
     try:
         lines.feed(body, out)
         lines.close(out)
-    except Stop as stop:
+    except StreamAborted as stop:
         if stop.problem.code in ("bad_json", "upstream_cut_off"):
-            raise Stop("bad_json", "the body is declared to be JSON but is not") from None
+            raise StreamAborted("bad_json", "the body is declared to be JSON but is not") from None
         raise
     return b"".join(out)
 

@@ -14,7 +14,7 @@ import orjson
 
 from handoff_filters.dialects.catalog import UNKNOWN, recognise
 from handoff_filters.dialects.paths import Place, find, get, replace, steps
-from handoff_filters.dialects.spec import Dialect, End, Message, Problem, Stop, Text, holds
+from handoff_filters.dialects.spec import Dialect, End, Message, Problem, StreamAborted, Text, holds
 from handoff_filters.messages import codec
 from handoff_filters.messages.flows import Flow, Labels, context_of, label_of, labels_of
 from handoff_filters.messages.guard import Guard
@@ -58,7 +58,7 @@ class EventFilter:
         return bool(self._plain)
 
     def feed(self, data: bytes, name: bytes | None = None) -> Rewrite | None:
-        """Scan one message of UTF-8. None means that it passes as it is. May raise Stop."""
+        """Scan one message of UTF-8. None means that it passes as it is. Raises StreamAborted."""
         for (pattern, groups, fixed, delta), flow in self._shapes:
             match = pattern.match(data)
             if match is None or match.group(*groups) != fixed:
@@ -78,10 +78,10 @@ class EventFilter:
         try:
             return self._feed_unfamiliar(data, name)
         except RecursionError:
-            raise Stop("too_deep", "a message is nested too deeply to scan") from None
+            raise StreamAborted("too_deep", "a message is nested too deeply to scan") from None
 
     def close(self) -> list[Message]:
-        """The stream ended normally: release what is held. May raise Stop."""
+        """The stream ended normally: release what is held. May raise StreamAborted."""
         if self._failed:
             return []
         released = self._release(self._flows.values()) + self._plain.close()
@@ -110,7 +110,9 @@ class EventFilter:
         if isinstance(event, dict | list) and (name not in self._plain or b'":' in data):
             return self._feed_json(event, data, name)
         if self.dialect is not UNKNOWN and data.lstrip().startswith((b"{", b"[")):
-            raise Stop("bad_json", f"a message of the {self.dialect.name} stream is not valid JSON")
+            raise StreamAborted(
+                "bad_json", f"a message of the {self.dialect.name} stream is not valid JSON"
+            )
         return self._feed_plain(event, data, name)
 
     def _feed_plain(self, parsed: Any, data: bytes, name: bytes | None) -> Rewrite | None:
@@ -234,7 +236,7 @@ class EventFilter:
         self._shapes = []
         return self.guard.close(flow.channel)
 
-    def _blocked(self, released: list[Message]) -> Stop:
+    def _blocked(self, released: list[Message]) -> StreamAborted:
         assert self.guard.blocked
         self.finished = False
         self.guard.blocked.released = released

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 
-from handoff_filters.dialects.spec import Message, Problem, Stop
+from handoff_filters.dialects.spec import Message, Problem, StreamAborted
 from handoff_filters.messages import codec
 from handoff_filters.messages.events import EventFilter
 from handoff_filters.messages.guard import Guard
@@ -32,7 +32,7 @@ _MAX_CLEAN_NAMES, _MAX_NAME_BYTES = 128, 128
 class Framing(ABC):
     """A body that is a stream of messages.
 
-    `feed` and `close` append to `out`, which so keeps what was clean if they raise Stop.
+    `feed` and `close` append to `out`, which so keeps what was clean if they raise StreamAborted.
     """
 
     def __init__(self, guard: Guard) -> None:
@@ -56,7 +56,7 @@ class Framing(ABC):
             self._feed_last(bytes(self._pending), out)
         out += map(self.encode, self.events.close())
 
-    def ending(self, stop: Stop) -> bytes | None:
+    def ending(self, stop: StreamAborted) -> bytes | None:
         """The bytes that end the stream with this failure, in its protocol's own way."""
         return b"".join(map(self.encode, stop.released)) + self._error(stop.problem)
 
@@ -66,11 +66,11 @@ class Framing(ABC):
     def _check_size(self, size: int) -> None:
         if size > self._limit:
             message = f"an event is larger than max_event_bytes ({self._limit})"
-            raise Stop("frame_too_large", message)
+            raise StreamAborted("frame_too_large", message)
 
     def _check_complete(self, data: bytes) -> None:
         if data.strip() != b"[DONE]" and not isinstance(codec.loads_or_none(data), dict | list):
-            raise Stop("upstream_cut_off", "the stream ended in the middle of an event")
+            raise StreamAborted("upstream_cut_off", "the stream ended in the middle of an event")
 
 
 class Sse(Framing):
@@ -180,7 +180,7 @@ class Ndjson(Framing):
         if data.startswith((b"{", b"[")):
             rewrite = self.events.feed(data)
             if self.events.is_plain_text:
-                raise Stop("bad_json", "a line of the stream is not valid JSON")
+                raise StreamAborted("bad_json", "a line of the stream is not valid JSON")
             if rewrite:
                 before, line = rewrite
                 out += map(self.encode, before)

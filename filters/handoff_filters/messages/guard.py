@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from handoff_filters import Finding, Redactor, RiskMeter, Scanned, render
-from handoff_filters.dialects.spec import Dialect, Stop
+from handoff_filters.dialects.spec import Dialect, StreamAborted
 from handoff_filters.rules.encoded import spellings
 
 _MAX_CHANNELS = 256
@@ -91,7 +91,7 @@ class Guard:
         self.tally = policy.tally
         # Replies that ended after a cutover. The caller stores them before it sends their end.
         self.cuts: list[Cut] = []
-        self.blocked: Stop | None = None
+        self.blocked: StreamAborted | None = None
         # If the stream answers one, its error must have that request's id.
         self.json_rpc_request: dict[str, Any] | None = None
         self._new_pointer = new_pointer if policy.on_risk == "cutover" else None
@@ -115,7 +115,9 @@ class Guard:
         self, name: str, *, call: bool = False, repeated: bool = False, context: str = ""
     ) -> Channel:
         if len(self._open) >= _MAX_CHANNELS:
-            raise Stop("too_many_channels", f"more than {_MAX_CHANNELS} texts are open at once")
+            raise StreamAborted(
+                "too_many_channels", f"more than {_MAX_CHANNELS} texts are open at once"
+            )
         self._opened += 1
         self._room -= _CHANNEL_COST
         self._names[name] += 1
@@ -187,7 +189,7 @@ class Guard:
         return clean
 
     def redact_bytes(self, data: bytes) -> bytes:
-        """Scan text that may hold stray bytes, which stay as they are. May raise Stop."""
+        """Scan text that may hold stray bytes, which stay as they are. May raise StreamAborted."""
         clean = self.redact(data.decode(errors="surrogateescape"))
         self.check()
         return clean.encode(errors="surrogateescape")
@@ -198,7 +200,7 @@ class Guard:
         try:
             clean = self.scanner.redact_json(value)
         except ValueError:
-            raise Stop("too_deep", "the JSON is nested too deeply to scan") from None
+            raise StreamAborted("too_deep", "the JSON is nested too deeply to scan") from None
         self._weigh(self.scanner.findings)
         return clean
 
@@ -227,12 +229,12 @@ class Guard:
         return any(spelling in data for spelling in self.vault_spellings)
 
     def binary(self, data: bytes, overlap: bytes = b"") -> None:
-        """Let bytes that are not text pass unscanned, or raise Stop."""
+        """Let bytes that are not text pass unscanned, or raise StreamAborted."""
         if self.policy.block_binary:
             message = 'binary content cannot be scanned, and the relay has binary = "block"'
-            raise Stop("binary_frame", message)
+            raise StreamAborted("binary_frame", message)
         if self.holds_vault_value(overlap + data):
-            raise Stop("blocked", "binary content holds a credential from the vault", 422)
+            raise StreamAborted("blocked", "binary content holds a credential from the vault", 422)
         self.tally.unscanned_bytes += len(data)
 
     def check(self) -> None:
@@ -241,7 +243,9 @@ class Guard:
 
     def _check_room(self) -> None:
         if self._room <= 0:
-            raise Stop("stream_too_large", "the text to be stored is larger than max_body_bytes")
+            raise StreamAborted(
+                "stream_too_large", "the text to be stored is larger than max_body_bytes"
+            )
 
     def _deliver(self, channel: Channel, pieces: Sequence[Scanned | Finding]) -> str:
         sent = ""
@@ -290,7 +294,7 @@ class Guard:
                 continue
             if self.policy.on_risk == "block" and not self.blocked:
                 message = f"the relay blocked text that holds a credential ({finding.rule})"
-                self.blocked = Stop("blocked", message, 422)
+                self.blocked = StreamAborted("blocked", message, 422)
                 self._is_simple = False
             self._is_due = True
 

@@ -15,12 +15,12 @@ from handoff_gateway.client.board import Board, gap
 from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.handoff import Handoff
 from handoff_gateway.client.mailbox import Mailbox
-from handoff_gateway.client.participant import Side
+from handoff_gateway.client.participant import Participant
 from handoff_gateway.client.serving import Handler, current_task, run_handler
 from handoff_gateway.client.stream_events import Source
 from handoff_gateway.client.task import Task
-from handoff_gateway.client.transport.connection import Line, socket_urls
-from handoff_gateway.client.transport.reconnecting import Link
+from handoff_gateway.client.transport.connection import Connection, socket_urls
+from handoff_gateway.client.transport.reconnecting import ReconnectingConnection
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import AgentInfo, Contract, Refusal
@@ -52,10 +52,10 @@ async def connect(
         raise ValueError("the token has characters that no token has")
     urls = socket_urls(url, name)
 
-    def dial() -> Awaitable[Line]:
-        return Line.open(next(urls), token, ssl)
+    def dial() -> Awaitable[Connection]:
+        return Connection.open(next(urls), token, ssl)
 
-    link = Link(await dial(), dial, reconnect_s)
+    link = ReconnectingConnection(await dial(), dial, reconnect_s)
     agent = Agent(link, replay_bytes)
     try:
         yield agent
@@ -68,7 +68,7 @@ async def connect(
 class Agent(Delegator):
     """Made by `connect`."""
 
-    def __init__(self, link: Link, replay_bytes: int) -> None:
+    def __init__(self, link: ReconnectingConnection, replay_bytes: int) -> None:
         self.name = link.hello.agent
         self.limits = link.hello.limits
         self.board = Board(link)
@@ -76,8 +76,8 @@ class Agent(Delegator):
         self._replay_bytes = replay_bytes
         # By id, and whether this is the caller. A side that is over lasts while the program
         # holds it, since there may be text left to read.
-        self._sides: WeakValueDictionary[tuple[str, bool], Side] = WeakValueDictionary()
-        self._unfinished: set[Side] = set()
+        self._sides: WeakValueDictionary[tuple[str, bool], Participant] = WeakValueDictionary()
+        self._unfinished: set[Participant] = set()
         self._pumps: set[asyncio.Task[None]] = set()
         self._mailboxes: dict[str | None, Mailbox] = {}
         self._bidder: Bidder | None = None
@@ -203,8 +203,8 @@ class Agent(Delegator):
             side.on_over.append(pump.cancel)
         return Handoff(side, to)
 
-    def _add_side(self, join: requests.Open | requests.Accept) -> Side:
-        side = Side(self._link, join, self._replay_bytes)
+    def _add_side(self, join: requests.Open | requests.Accept) -> Participant:
+        side = Participant(self._link, join, self._replay_bytes)
         self._sides[side.id, side.attempt is None] = side
         self._unfinished.add(side)
         side.on_over.append(partial(self._unfinished.discard, side))
@@ -270,7 +270,7 @@ class Agent(Delegator):
         self.board._end_watches(error)
 
 
-async def _pump(side: Side, stream: Source) -> None:
+async def _pump(side: Participant, stream: Source) -> None:
     try:
         await side.pump(stream)
         await side.end(None)

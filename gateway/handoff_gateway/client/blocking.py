@@ -20,7 +20,7 @@ from handoff_gateway import client
 from handoff_gateway.client import board, delegation
 from handoff_gateway.client.delegation import Options
 from handoff_gateway.client.errors import Unreachable
-from handoff_gateway.client.portal import Errands, Portal, from_thread, helper_thread
+from handoff_gateway.client.portal import CallQueue, Portal, from_thread, helper_thread
 from handoff_gateway.client.stream_events import Source, StreamEvent
 from handoff_gateway.client.subtasks import Subtask, SubtaskResult
 from handoff_gateway.protocol import events
@@ -142,7 +142,7 @@ class _Delegator(_Wrapper[D]):
         **options: Unpack[Options],
     ) -> SubtaskResult:
         """Hand off and wait, raising as `Handoff.result` does. Ctrl-C cancels the sub-task."""
-        errands = Errands()
+        errands = CallQueue()
         show = partial(errands.call, on_text) if on_text else None
         work = self._inner.run_subtask(
             to, summary, stream=_off_loop(stream), on_text=show, **options
@@ -160,7 +160,7 @@ class _Delegator(_Wrapper[D]):
 
         `on_text` gets each child's index and reply text as it arrives, in the calling thread.
         """
-        errands = Errands()
+        errands = CallQueue()
         show = partial(errands.call, on_text) if on_text else None
         children = [
             Subtask(each.to, each.summary, stream=_off_loop(each.stream), **each.options)
@@ -218,7 +218,7 @@ class Task(_Delegator[client.Task]):
         self, stream: str | Iterable[str | StreamEvent], *, channel: str | None = None
     ) -> None:
         """Write all of the reply, or of one of its channels, and end that."""
-        errands = Errands()
+        errands = CallQueue()
         source = stream if isinstance(stream, str) else errands.each(stream)
         self._portal.run(self._inner.reply(source, channel=channel), errands)
 

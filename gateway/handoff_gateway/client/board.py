@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from handoff_gateway.client.transport.reconnecting import Link
+from handoff_gateway.client.transport.reconnecting import ReconnectingConnection
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Code, GatewayError
 
@@ -46,7 +46,7 @@ class Changes:
 
 
 class Board:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ReconnectingConnection) -> None:
         self._link = link
         self._watches: set[Changes] = set()
         self._prefixes: Counter[str] = Counter()

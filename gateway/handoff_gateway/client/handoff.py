@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from handoff_gateway.client.participant import Side
+from handoff_gateway.client.participant import Participant
 from handoff_gateway.client.stream_events import StreamEvent, Text
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.events import HandoffInfo
@@ -12,7 +12,7 @@ from handoff_gateway.protocol.events import HandoffInfo
 class Handoff:
     """Made by `Agent.hand_off`."""
 
-    def __init__(self, side: Side, to: str) -> None:
+    def __init__(self, side: Participant, to: str) -> None:
         self.id = side.id
         self.to = to
         self._side = side

@@ -5,7 +5,7 @@ import weakref
 from collections import deque
 
 from handoff_gateway.client.task import Task
-from handoff_gateway.client.transport.reconnecting import Link
+from handoff_gateway.client.transport.reconnecting import ReconnectingConnection
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.errors import GatewayError
 
@@ -13,7 +13,7 @@ _UNWANTED_S = 0.5  # Long enough for a program that polls to come by again.
 
 
 class Mailbox:
-    def __init__(self, link: Link, queue: str | None) -> None:
+    def __init__(self, link: ReconnectingConnection, queue: str | None) -> None:
         self._link = link
         self._queue = queue
         self._tasks: deque[Task] = deque()

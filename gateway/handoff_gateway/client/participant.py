@@ -15,10 +15,10 @@ import msgspec
 
 from handoff_gateway.client.errors import HandoffError, error_of
 from handoff_gateway.client.stream_events import ChannelEnd, Cutover, End, Source, StreamEvent, Text
-from handoff_gateway.client.transport.connection import Line
+from handoff_gateway.client.transport.connection import Connection
 from handoff_gateway.client.transport.inbound import Inbound
 from handoff_gateway.client.transport.outbound import Outbound
-from handoff_gateway.client.transport.reconnecting import Link, backoff
+from handoff_gateway.client.transport.reconnecting import ReconnectingConnection, backoff
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Code, GatewayError
 
@@ -34,9 +34,9 @@ _REST = ["rest", "channels"]
 _LOST = (Code.SUPERSEDED, Code.UNKNOWN_ID)
 
 
-class Side:
+class Participant:
     def __init__(
-        self, link: Link, join: requests.Open | requests.Accept, replay_bytes: int
+        self, link: ReconnectingConnection, join: requests.Open | requests.Accept, replay_bytes: int
     ) -> None:
         self.id = join.id
         self.attempt = join.attempt if isinstance(join, requests.Accept) else None
@@ -51,7 +51,7 @@ class Side:
         self._outbound = Outbound(self.id, self.attempt, replay_bytes)
         self._outbound.is_ending = isinstance(join, requests.Open) and join.mode != "stream"
         self._inbound = Inbound()
-        self._line: Line | None = None  # Where this side is attached.
+        self._line: Connection | None = None  # Where this side is attached.
         self._lock = asyncio.Lock()
         self._joins = 0
         self.may_have_joined = False  # Under an id that the program chose, in an earlier run.
@@ -279,7 +279,7 @@ class Side:
         except GatewayError as error:
             self._abandon(error)
 
-    async def _sync(self) -> Line:
+    async def _sync(self) -> Connection:
         """Attach to the present connection if need be, and send all that is unsent."""
         async with self._lock:
             line, outbound = await self.link.line(), self._outbound
@@ -295,7 +295,7 @@ class Side:
                     break
             return line
 
-    async def _attach(self, line: Line) -> None:
+    async def _attach(self, line: Connection) -> None:
         if time.monotonic() - self._last_setback < _CALM_S:
             await asyncio.sleep(backoff(self._setbacks))
         self._attaching = True
@@ -323,7 +323,7 @@ class Side:
             self._attaching = False
         self._line = line
 
-    async def _send_join(self, line: Line, on_answer: Callable[[], None] | None) -> None:
+    async def _send_join(self, line: Connection, on_answer: Callable[[], None] | None) -> None:
         if self._join:
             answer = await line.call(self._join, on_answer)
             self.joined = self.joined or answer
@@ -333,7 +333,7 @@ class Side:
     async def _read_on(self) -> None:
         await self._resume(await self.link.line())
 
-    async def _resume(self, line: Line) -> None:
+    async def _resume(self, line: Connection) -> None:
         inbound = self._inbound
         inbound.is_paused = inbound.is_following = False
         await line.call(self._resume_frame(verify=self._line is not line), inbound.follow)

@@ -23,7 +23,7 @@ _UNWIND_S = 5.0  # For an interrupted call to tell the gateway, as when it cance
 _END: Any = object()
 
 
-class Errands:
+class CallQueue:
     """Blocking calls that the loop wants made, in turn, by whichever thread is in `serve`."""
 
     def __init__(self) -> None:
@@ -56,9 +56,9 @@ class Errands:
 
 
 @contextmanager
-def helper_thread() -> Iterator[Errands]:
+def helper_thread() -> Iterator[CallQueue]:
     """A thread with the present context, so that a handler's handoffs know their parent."""
-    errands, context = Errands(), contextvars.copy_context()
+    errands, context = CallQueue(), contextvars.copy_context()
     threading.Thread(
         target=context.run, args=[errands.serve], name="handoff-helper", daemon=True
     ).start()
@@ -83,9 +83,9 @@ class Portal:
         self._thread = threading.Thread(target=self._run_loop, name="handoff-loop", daemon=True)
         self._thread.start()
 
-    def run(self, work: Coroutine[Any, Any, T], errands: Errands | None = None) -> T:
+    def run(self, work: Coroutine[Any, Any, T], errands: CallQueue | None = None) -> T:
         """Wait for `work`, running its errands meanwhile. Ctrl-C cancels it."""
-        errands, unwound = errands or Errands(), threading.Event()
+        errands, unwound = errands or CallQueue(), threading.Event()
 
         async def watched() -> T:
             try:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from handoff_gateway.client.delegation import Delegator
-from handoff_gateway.client.participant import Side
+from handoff_gateway.client.participant import Participant
 from handoff_gateway.client.stream_events import End, Source, StreamEvent, Text
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.codec import encode
@@ -23,7 +23,7 @@ class Task(Delegator):
     What it hands off becomes its child: bounded by its deadline, and cancelled with it.
     """
 
-    def __init__(self, agent: "Agent", side: Side, offer: events.Offer) -> None:
+    def __init__(self, agent: "Agent", side: Participant, offer: events.Offer) -> None:
         self.id = offer.id
         self.attempt = offer.attempt
         self.sender = offer.sender

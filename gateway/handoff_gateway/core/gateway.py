@@ -14,11 +14,11 @@ from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.board.permissions import Permissions
 from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.handoffs.actions import Handoffs
-from handoff_gateway.core.handoffs.maintenance import Upkeep
+from handoff_gateway.core.handoffs.maintenance import Maintenance
 from handoff_gateway.core.handoffs.opening import Opener
-from handoff_gateway.core.handoffs.operator import Oversight
+from handoff_gateway.core.handoffs.operator import Operator
 from handoff_gateway.core.handoffs.record import Peer
-from handoff_gateway.core.handoffs.repository import Ledger
+from handoff_gateway.core.handoffs.repository import HandoffRepository
 from handoff_gateway.core.handoffs.schemas import Schemas
 from handoff_gateway.core.health import WatchedStore
 from handoff_gateway.core.observer import Observer
@@ -30,7 +30,7 @@ from handoff_gateway.core.routing.router import AskModel, Routing
 from handoff_gateway.core.streams.log import Logs
 from handoff_gateway.core.streams.service import Streams
 from handoff_gateway.core.tokens import Tokens
-from handoff_gateway.core.value_scanner import Screen
+from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.store.contract import Store, Unavailable
 
@@ -77,29 +77,29 @@ class Gateway:
         self.bus = Bus(self.store)
         self.background = Background()
         self.quotas = Quotas(config.limits)
-        self.screen = Screen(redactor, config, self.background, self.observer)
+        self.value_scanner = ValueScanner(redactor, config, self.background, self.observer)
         self.schemas = Schemas(self.background)
         self.audit = Audit(self.store, clock)
         self.tokens = Tokens(self.store)
         self.permissions = Permissions(config, self.store)
-        self.directory = Directory(self.store, self.screen, self.background, self.node)
+        self.directory = Directory(self.store, self.value_scanner, self.background, self.node)
         self.logs = Logs(self.store, self.bus, self.background)
         self.board = Board(
-            self.store, self.screen, self.permissions, self.audit, config.retention, clock
+            self.store, self.value_scanner, self.permissions, self.audit, config.retention, clock
         )
 
-        self.ledger = Ledger(self)
-        self.upkeep = Upkeep(self)
+        self.repository = HandoffRepository(self)
+        self.maintenance = Maintenance(self)
         self.routing = Routing(self, ask_model)
         self.bids = Bids(self)
         self.offers = Offers(self)
         self.opener = Opener(self)
         self.streams = Streams(self)
         self.handoffs = Handoffs(self)
-        self.oversight = Oversight(self)
+        self.operator = Operator(self)
 
     async def start(self) -> None:
-        await self.upkeep.start()
+        await self.maintenance.start()
 
     async def close(self) -> None:
         """Commit what was forwarded, and leave. Close the sessions first."""
@@ -107,7 +107,7 @@ class Gateway:
             with suppress(Unavailable):
                 await self.logs.flush_all()
                 if self.store.shared:  # Else the next start does, and downtime costs no grace.
-                    await self.upkeep.bury(self.node)
+                    await self.maintenance.release_dead_node(self.node)
         finally:
             await self.background.close()
             await self.store.close()
@@ -131,9 +131,9 @@ class Gateway:
             case requests.Register():
                 await self.directory.register(peer.agent, request)
             case requests.Inspect():
-                return await self.oversight.inspect(peer.agent, request.id)
+                return await self.operator.inspect(peer.agent, request.id)
             case requests.Decide():
-                return await self.oversight.decide(peer.agent, request)
+                return await self.operator.decide(peer.agent, request)
             case requests.ListAgents():
                 return events.Agents(agents=await self.directory.agents(request.capability))
             case _:

@@ -1,6 +1,6 @@
 """What the core reports of its work. This one ignores it all; telemetry overrides what it wants.
 
-Nothing here carries text. Changes of state are reported by `Ledger.after_commit`.
+Nothing here carries text. Changes of state are reported by `HandoffRepository.after_commit`.
 """
 
 from handoff_filters import Finding

@@ -15,7 +15,7 @@ _MAX_BYTES = 1 << 20
 _JOB_OVERHEAD = 256
 
 
-class Lanes:
+class HandoffOrder:
     __slots__ = ("_background", "_bytes", "_waiter", "busy")
 
     def __init__(self, background: Background) -> None:

@@ -17,20 +17,20 @@ class _Address(msgspec.Struct):
     text: msgspec.Raw = msgspec.Raw()
 
 
-class Remains(NamedTuple):
+class RejectedFrame(NamedTuple):
     may_be_chunk: bool
     id: str | None
     ref: int | None = None
     attempt: int | None = None
 
 
-def salvage(raw: bytes) -> Remains:
+def salvage(raw: bytes) -> RejectedFrame:
     try:
         address = msgspec.json.decode(raw, type=_Address)
     except (msgspec.DecodeError, ValueError, RecursionError):
         found = _ID.search(raw)
-        return Remains(bool(_MAY_BE_CHUNK.search(raw)), found[1].decode() if found else None)
-    return Remains(
+        return RejectedFrame(bool(_MAY_BE_CHUNK.search(raw)), found[1].decode() if found else None)
+    return RejectedFrame(
         address.type == "chunk" or len(address.text) > 0,
         address.id if isinstance(address.id, str) else None,
         _count(address.ref),

@@ -17,7 +17,9 @@ _TRIES = 30
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
-async def swap(attempt: Callable[[*Args], Awaitable[T]], *args: *Args, lock: str = "") -> T:
+async def retry_on_conflict(
+    attempt: Callable[[*Args], Awaitable[T]], *args: *Args, lock: str = ""
+) -> T:
     """Repeat a read and its commit until they meet no conflict.
 
     Callers that name the same `lock` take turns, so that only other nodes contend with them.

@@ -16,8 +16,8 @@ from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.handoffs.record import Generation, Peer
-from handoff_gateway.core.handoffs.repository import Live
-from handoff_gateway.core.ordering import Lanes
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.ordering import HandoffOrder
 from handoff_gateway.core.outlet import Outlet
 from handoff_gateway.core.rejected_frame import salvage
 from handoff_gateway.core.routing.offers import Taker
@@ -49,7 +49,7 @@ class Session:
         self.peer = Peer(
             agent=agent, connection=secrets.token_hex(8), node=gateway.node, generation=generation
         )
-        self.lanes = Lanes(gateway.background)
+        self.lanes = HandoffOrder(gateway.background)
         self._gateway = gateway
         self._outlet = outlet
         self._max_frame = gateway.config.limits.frame_bytes
@@ -115,7 +115,7 @@ class Session:
             feeds = list(self._feeds.values())
             for feed in feeds:
                 feed.close()
-            await gateway.upkeep.leave([feed.live for feed in feeds], self.peer)
+            await gateway.maintenance.leave([feed.live for feed in feeds], self.peer)
         finally:
             gateway.directory.disconnected(agent)
             gateway.sessions[agent].discard(self)
@@ -136,25 +136,25 @@ class Session:
             writer.write(chunk)
         except GatewayError as error:
             self._send_error(error, chunk.id, None, chunk.attempt)
-        if writer.unsettled:
+        if writer.has_pending_work:
             settle = partial(self._gateway.streams.settle, live, chunk.reply, writer)
             self.lanes.add(chunk.id, partial(self._run, chunk, settle))
         return True
 
-    def _in_turn(self, handoff_id: Any, act: Callable[[Live, Peer], None]) -> None:
+    def _in_turn(self, handoff_id: Any, act: Callable[[ActiveHandoff, Peer], None]) -> None:
         async def job() -> None:
-            if live := self._gateway.ledger.cached(handoff_id):
+            if live := self._gateway.repository.cached(handoff_id):
                 act(live, self.peer)
 
         self.lanes.add(handoff_id, job)
 
     def _doubt_all(self) -> None:
-        doubt = self._gateway.streams.doubt
+        require_seq = self._gateway.streams.require_seq
         for handoff_id in [lane for lane in self.lanes.busy if isinstance(lane, str)]:
-            self._in_turn(handoff_id, doubt)
+            self._in_turn(handoff_id, require_seq)
         for handoff_id, feed in self._feeds.items():
             if handoff_id not in self.lanes.busy:
-                doubt(feed.live, self.peer)
+                require_seq(feed.live, self.peer)
 
     # Other frames
 
@@ -290,9 +290,9 @@ class Session:
             self._takers[queue] = self._gateway.offers.taker(self.peer, queue, self._offer)
         return self._takers[queue]
 
-    def _offer(self, live: Live, offer: events.Offer) -> None:
+    def _offer(self, live: ActiveHandoff, offer: events.Offer) -> None:
         if self._closed:
-            self._gateway.background.spawn(self._gateway.upkeep.leave([live], self.peer))
+            self._gateway.background.spawn(self._gateway.maintenance.leave([live], self.peer))
             return
         self._invitations.pop(offer.id, None)
         self._outlet.send(offer)
@@ -302,7 +302,7 @@ class Session:
         feed.as_callee(offer.attempt)
         feed.sync()
 
-    def _feed(self, live: Live) -> Feed:
+    def _feed(self, live: ActiveHandoff) -> Feed:
         handoff_id = live.handoff.id
         if handoff_id not in self._feeds:
             forget = partial(self._forget, handoff_id)
@@ -326,6 +326,6 @@ class Session:
         self, error: GatewayError, handoff_id: str | None, ref: int | None, attempt: int | None
     ) -> None:
         is_known = handoff_id is None or handoff_id in self._feeds
-        if not is_known and not self._gateway.screen.is_clean(str(handoff_id), names.ID):
+        if not is_known and not self._gateway.value_scanner.is_clean(str(handoff_id), names.ID):
             handoff_id = None
         self._outlet.send(events.Error.of(error, id=handoff_id, ref=ref, attempt=attempt))

@@ -7,7 +7,7 @@ import time
 import msgspec
 
 from handoff_gateway.core.audit import Audit
-from handoff_gateway.core.retry import swap
+from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -54,16 +54,16 @@ class Tokens:
         if name == OPERATOR:
             raise GatewayError(Code.BAD_NAME, f"the name `{OPERATOR}` is reserved")
         token = new_token()
-        await swap(self._change, name, "add", token)
+        await retry_on_conflict(self._change, name, "add", token)
         return token
 
     async def rotate(self, name: str) -> str:
         token = new_token()
-        await swap(self._change, name, "rotate", token)
+        await retry_on_conflict(self._change, name, "rotate", token)
         return token
 
     async def revoke(self, name: str) -> None:
-        await swap(self._change, name, "revoke", None)
+        await retry_on_conflict(self._change, name, "revoke", None)
 
     async def _change(self, name: str, action: str, token: str | None) -> None:
         key = f"account/{name}"

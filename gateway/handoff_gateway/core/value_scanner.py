@@ -20,7 +20,7 @@ ScannedJson = NewType("ScannedJson", bytes)
 _INLINE_BYTES = 4096  # Scanning this much is quicker than handing it to a thread.
 
 
-class Screened(NamedTuple):
+class ScannedValue(NamedTuple):
     json: ScannedJson
     findings: Sequence[Finding]
     scanner: Scanner  # Knows the values that it found.
@@ -30,7 +30,7 @@ class Screened(NamedTuple):
         return msgspec.json.decode(self.json)
 
 
-class Screen:
+class ValueScanner:
     def __init__(
         self, redactor: Redactor, config: Config, background: Background, observer: Observer
     ) -> None:
@@ -79,7 +79,7 @@ class Screen:
     def is_risky(self, findings: Sequence[Finding]) -> bool:
         return any(map(self.meter().add, findings))
 
-    async def scan(self, value: Any, knowing: Scanner | None = None) -> Screened:
+    async def scan(self, value: Any, knowing: Scanner | None = None) -> ScannedValue:
         raw = encode(value)
         scanner = knowing.fork() if knowing else self.scanner()
         depth = self._config.limits.json_depth
@@ -93,7 +93,7 @@ class Screen:
         return screened
 
 
-def _scan(raw: bytes, scanner: Scanner, max_depth: int) -> Screened:
+def _scan(raw: bytes, scanner: Scanner, max_depth: int) -> ScannedValue:
     value = msgspec.json.decode(raw)
     level = [value]
     for _ in range(max_depth + 1):
@@ -108,4 +108,4 @@ def _scan(raw: bytes, scanner: Scanner, max_depth: int) -> Screened:
     else:
         raise GatewayError(Code.TOO_DEEP, f"the JSON is nested deeper than {max_depth} levels")
     clean = ScannedJson(encode(scanner.redact_json(value)))
-    return Screened(clean, list(scanner.findings), scanner.fork())
+    return ScannedValue(clean, list(scanner.findings), scanner.fork())

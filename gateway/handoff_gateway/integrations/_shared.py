@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, cast
 import msgspec
 
 from handoff_filters import Redactor, Scanner
-from handoff_filters.dialects.spec import Dialect, Stop
+from handoff_filters.dialects.spec import Dialect, StreamAborted
 from handoff_filters.messages.guard import Guard, Policy
 from handoff_filters.messages.values import Values
 from handoff_gateway.client import Refusal, Refused, Subtask, SubtaskResult, Task
@@ -82,7 +82,7 @@ class Scrubber:
             if guard.scanner.finding_count > found:
                 # A value may stand bare before the place that gave it away.
                 clean = Values(guard, _HISTORY, frozenset()).redact(clean)
-        except (RecursionError, Stop):
+        except (RecursionError, StreamAborted):
             raise ValueError("a value is too deeply nested to redact, or holds itself") from None
         return cast(T, self._patched(value, view, clean))
 

@@ -29,7 +29,9 @@ class Connections:
         self._per_agent: Counter[str] = Counter()
         self._all_closed = asyncio.Event()
         gateway.bus.on("revoked", lambda digest, _: self._revoke({digest}))
-        gateway.bus.on(RESYNC, lambda *_: gateway.upkeep.persist(self._recheck_tokens))
+        gateway.bus.on(
+            RESYNC, lambda *_: gateway.maintenance.retry_in_background(self._recheck_tokens)
+        )
         gateway.background.spawn(self._keep_probing())
 
     def __len__(self) -> int:

@@ -245,8 +245,8 @@ async def test_a_node_that_was_wrongly_buried_keeps_its_handoffs(start_gateway, 
     await far.token("writer")
     caller = await near.wire("researcher")
     await caller.ask("open", **ENVELOPE)
-    live = near.core.ledger.cached("h1")
-    await far.core.upkeep.bury(near.core.node)
+    live = near.core.repository.cached("h1")
+    await far.core.maintenance.release_dead_node(near.core.node)
 
     async def is_back():
         return live.version == 3 and live.handoff.caller_away_until is None
@@ -274,7 +274,7 @@ async def test_a_reader_that_never_reads_stalls_nobody_and_loses_nothing(gateway
     for other in others:
         await other.ask("resume", id="h1")
     reading = asyncio.gather(*(other.until("end") for other in others))
-    log = gateway.core.ledger.cached("h1").logs[False]
+    log = gateway.core.repository.cached("h1").logs[False]
     longest_tail = 0
     for number in range(count):
         await caller.send("chunk", id="h1", text=f"{number}{padding}")

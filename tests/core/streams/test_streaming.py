@@ -244,7 +244,7 @@ async def test_a_scanner_that_fails_ends_the_stream(gateway, expected_errors, ca
         def feed(self, text, channel):
             raise RuntimeError(text)
 
-    gateway.core.ledger.cached("h1").writers[False].scanner = Broken()
+    gateway.core.repository.cached("h1").writers[False].scanner = Broken()
     await caller.send("chunk", id="h1", text=TOKEN)
     outcome = await callee.expect("outcome", state="failed")
     assert outcome["error"]["code"] == "internal"

@@ -1,7 +1,7 @@
 import pytest
 
 from handoff_filters import Redactor
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages.bodies import body_for
 from handoff_filters.messages.documents import MediaType
 from handoff_filters.messages.guard import Guard, Policy
@@ -24,7 +24,7 @@ class Scan:
             for chunk in chunks:
                 body.feed(chunk, out)
             body.close(out)
-        except Stop as stop:
+        except StreamAborted as stop:
             self.problem = stop.problem
             out.append(body.ending(stop) or b"")
         return b"".join(out)

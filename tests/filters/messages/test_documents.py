@@ -4,7 +4,7 @@ import json
 import pytest
 
 from handoff_filters import Redactor
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages.documents import MediaType, redact_document
 from handoff_filters.messages.guard import Guard, Policy
 from tests.support import model_streams as streams
@@ -94,7 +94,7 @@ def test_mcp_values_are_scanned_with_their_names(redact):
 
 def test_broken_json_is_refused_in_a_reply_and_scanned_in_a_request(redact):
     body = f'{{"a": "{TOKEN}'.encode()
-    with pytest.raises(Stop, match="declared to be JSON"):
+    with pytest.raises(StreamAborted, match="declared to be JSON"):
         redact(body)
     assert redact(body, is_reply=False) == f'{{"a": "{GITHUB_MARKER}'.encode()
 

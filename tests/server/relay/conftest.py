@@ -12,7 +12,7 @@ from handoff_filters import Redactor
 from handoff_gateway.config import parse_config
 from handoff_gateway.config.relays import Upstream
 from handoff_gateway.server.process.run import running
-from handoff_gateway.server.relay.client import Link
+from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.standalone import relay_app
 from tests.support import needs
 from tests.support.upstreams import KEY, VAULT_ENTRY
@@ -40,7 +40,7 @@ class Network:
         return await self.serve(app, **options)
 
     async def relay_to(self, url, **settings):
-        self.link = Link("test", Upstream(url=url, **settings), REDACTOR)
+        self.link = UpstreamClient("test", Upstream(url=url, **settings), REDACTOR)
         return await self.serve(relay_app(self.link))
 
     async def relay(self, handler, **settings):

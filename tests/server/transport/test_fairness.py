@@ -11,7 +11,7 @@ from handoff_filters import Redactor
 from handoff_gateway.config.relays import Upstream
 from handoff_gateway.core.session import Session
 from handoff_gateway.server.filtering.pump import Pump
-from handoff_gateway.server.relay.client import Link
+from handoff_gateway.server.relay.client import UpstreamClient
 
 FRAMES, FRAME_BYTES = 400, 100
 MOST_IN_A_TURN = 4096 // FRAME_BYTES + 1
@@ -48,7 +48,7 @@ async def test_a_relays_socket(kind):
         async def send_frame(self, data, _):
             self.handled.append(data)
 
-    ends, link = FullBuffer(), Link("test", Upstream(url="ws://127.0.0.1:1"), Redactor())
+    ends, link = FullBuffer(), UpstreamClient("test", Upstream(url="ws://127.0.0.1:1"), Redactor())
     pumping = asyncio.create_task(Pump(link.guard("requests", None), None, ends, ends).run())
     assert await longest_turn(ends.handled) <= MOST_IN_A_TURN
     await pumping

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import WSMsgType, web
 from websockets.frames import Frame, Opcode
 
-from handoff_gateway.server.transport.frame_reader import Intake
+from handoff_gateway.server.transport.frame_reader import FastFrameReader
 from handoff_gateway.server.transport.listener import listening
 from handoff_gateway.server.transport.socket import Socket
 from tests.support.gateway import eventually
@@ -39,7 +39,7 @@ class Line:
     async def handle(self, request):
         socket = Socket(request, max_frame=1 << 20)
         await socket.accept()
-        intake = Intake(socket, self.take)
+        intake = FastFrameReader(socket, self.take)
         while (message := await intake.receive())[0] in (WSMsgType.TEXT, WSMsgType.PING):
             self.seen.append(message[1])
         self.ended.set()

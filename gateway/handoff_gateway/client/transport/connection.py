@@ -53,7 +53,7 @@ def socket_urls(url: str, name: str | None) -> Iterator[str]:
     return (f"{address}&generation={client}.{count}" for count in itertools.count(1))
 
 
-class Line:
+class Connection:
     def __init__(self, socket: ClientConnection, hello: events.Hello) -> None:
         self.hello = hello
         self.is_open = True
@@ -63,7 +63,7 @@ class Line:
         self._calls: dict[int, tuple[asyncio.Future[events.Event | None], OnAnswer | None]] = {}
 
     @classmethod
-    async def open(cls, url: str, token: str | None, ssl: SSLContext | None) -> "Line":
+    async def open(cls, url: str, token: str | None, ssl: SSLContext | None) -> "Connection":
         where = urlsplit(url).netloc
         options: dict[str, Any] = {"ssl": ssl} if ssl else {}
         try:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from handoff_gateway.client.errors import Unreachable
-from handoff_gateway.client.transport.connection import Line
+from handoff_gateway.client.transport.connection import Connection
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Code, GatewayError
 
@@ -22,8 +22,10 @@ def backoff(failures: int) -> float:
     return random.uniform(0, min(2.0, 0.05 * 2 ** min(failures, 10)))
 
 
-class Link:
-    def __init__(self, line: Line, dial: Callable[[], Awaitable[Line]], patience_s: float) -> None:
+class ReconnectingConnection:
+    def __init__(
+        self, line: Connection, dial: Callable[[], Awaitable[Connection]], patience_s: float
+    ) -> None:
         self.hello = line.hello
         self.error: GatewayError | None = None  # Why the link has closed for good.
         self._line = line
@@ -42,10 +44,10 @@ class Link:
         self.spawn(self._stay_connected(on_event, on_reconnect))
 
     @property
-    def current(self) -> Line:
+    def current(self) -> Connection:
         return self._line
 
-    async def line(self) -> Line:
+    async def line(self) -> Connection:
         while self.error or not self._line.is_open:
             if self.error:
                 raise self.error

@@ -16,8 +16,8 @@ from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.board.permissions import Permissions, literal_prefix, matches_any
 from handoff_gateway.core.handoffs import indexes
 from handoff_gateway.core.handoffs.indexes import PAST_SEPARATOR, SEPARATOR, stamp
-from handoff_gateway.core.retry import swap
-from handoff_gateway.core.value_scanner import ScannedJson, Screen
+from handoff_gateway.core.retry import retry_on_conflict
+from handoff_gateway.core.value_scanner import ScannedJson, ValueScanner
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -48,14 +48,14 @@ class Board:
     def __init__(
         self,
         store: Store,
-        screen: Screen,
+        value_scanner: ValueScanner,
         permissions: Permissions,
         audit: Audit,
         retention: Retention,
         clock: Callable[[], float],
     ) -> None:
         self._store = store
-        self._screen = screen
+        self._value_scanner = value_scanner
         self._permissions = permissions
         self._audit = audit
         self._retention = retention
@@ -119,10 +119,10 @@ class Board:
         # The key's last part is the value's context, as an object's key would be.
         label = request.key.rpartition("/")[2]
         if isinstance(request.value, str):
-            screened = await self._screen.scan({label: request.value})
+            screened = await self._value_scanner.scan({label: request.value})
             value = ScannedJson(encode(*screened.value.values()))
         else:
-            screened = await self._screen.scan(request.value)
+            screened = await self._value_scanner.scan(request.value)
             value = screened.json
 
         async def attempt() -> int:
@@ -134,7 +134,7 @@ class Board:
 
         counts = Counter(finding.rule for finding in screened.findings)
         redacted = [events.Redaction(rule, count) for rule, count in counts.items()]
-        version = await swap(attempt, lock=f"board/{request.key}")
+        version = await retry_on_conflict(attempt, lock=f"board/{request.key}")
         return events.Written(key=request.key, version=version, redacted=redacted)
 
     async def plan_write(
@@ -181,7 +181,7 @@ class Board:
                 + self._audit.note(agent, "delete", key=key, version=head.last)
             )
 
-        await swap(attempt, lock=f"board/{key}")
+        await retry_on_conflict(attempt, lock=f"board/{key}")
         return events.Deleted(key=key)
 
     async def history(self, agent: str, request: requests.History) -> events.Versions:
@@ -194,9 +194,9 @@ class Board:
         return events.Versions(key=key, versions=versions)
 
     async def list_keys(self, agent: str, request: requests.ListKeys) -> events.Page:
-        prefix = self._screen.check("the prefix", request.prefix, names.KEY_PREFIX)
+        prefix = self._value_scanner.check("the prefix", request.prefix, names.KEY_PREFIX)
         if request.after is not None:
-            self._screen.check("`after`", request.after, names.KEY)
+            self._value_scanner.check("`after`", request.after, names.KEY)
         # Each source of access is a range of some index, so a page never walks others' keys.
         found: set[str] = set()
         sources = [self._matching(glob, request) for glob in self._permissions.globs(agent)]
@@ -226,7 +226,7 @@ class Board:
         before = stamp(self._clock())
         while members := await self._store.members(_EXPIRIES, before=before, limit=_PAGE):
             for member in members:
-                await swap(expire_key, indexes.id_of(member))
+                await retry_on_conflict(expire_key, indexes.id_of(member))
 
     async def _matching(self, glob: str, request: requests.ListKeys) -> AsyncIterator[str]:
         shorter, prefix = sorted([literal_prefix(glob), request.prefix], key=len)
@@ -269,7 +269,7 @@ class Board:
 
     async def _check_read(self, agent: str, key: str) -> str | None:
         """The handoff through which the agent may read the key, if it needs one."""
-        self._screen.check("the key", key, names.KEY)
+        self._value_scanner.check("the key", key, names.KEY)
         if matches_any(key, self._permissions.globs(agent)):
             return None
         if handoff := await self._permissions.handed_by(agent, key):
@@ -278,7 +278,7 @@ class Board:
         raise GatewayError(Code.FORBIDDEN, "this key is not yours, and was not handed to you")
 
     def _check_write(self, agent: str, key: str) -> None:
-        self._screen.check("the key", key, names.KEY)
+        self._value_scanner.check("the key", key, names.KEY)
         if not self._permissions.may_write(agent, key):
             raise GatewayError(
                 Code.FORBIDDEN, f"write under output/{agent}/, or ask the operator for a grant"

@@ -33,7 +33,9 @@ class Watcher:
     def add(self, prefix: str) -> None:
         if len(self._prefixes) >= _MAX_PREFIXES and prefix not in self._prefixes:
             raise GatewayError(Code.BAD_REQUEST, f"watch at most {_MAX_PREFIXES} prefixes")
-        self._prefixes.add(self._gateway.screen.check("the prefix", prefix, names.KEY_PREFIX))
+        self._prefixes.add(
+            self._gateway.value_scanner.check("the prefix", prefix, names.KEY_PREFIX)
+        )
 
     def remove(self, prefix: str) -> None:
         self._prefixes.discard(prefix)

@@ -10,7 +10,7 @@ import msgspec
 from handoff_gateway.core.handoffs import contracts, indexes, lifecycle
 from handoff_gateway.core.handoffs.lifecycle import Move
 from handoff_gateway.core.handoffs.record import Handoff, Peer
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.streams.writer import blocked
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import OPERATOR, Failure, State, Turn
@@ -23,7 +23,7 @@ _MAX_NOTE_BYTES = 16 * 1024  # Of a refusal or a failure's message, which every 
 
 
 class Acceptance(NamedTuple):
-    live: Live
+    live: ActiveHandoff
     attempt: int
     answer: events.Accepted
     is_new: bool
@@ -32,15 +32,15 @@ class Acceptance(NamedTuple):
 class Handoffs:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
-        self._ledger = gateway.ledger
+        self._repository = gateway.repository
         self._clock = gateway.clock
-        self._ledger.after_commit.append(self._after_commit)
+        self._repository.after_commit.append(self._after_commit)
 
     async def accept(self, peer: Peer, request: requests.Accept) -> Acceptance:
-        gateway, live = self._gateway, await self._ledger.get(request.id)
-        scanner = gateway.screen.scanner(request.secrets)  # For a replay, if one is needed.
+        gateway, live = self._gateway, await self._repository.get(request.id)
+        scanner = gateway.value_scanner.scanner(request.secrets)  # For a replay, if one is needed.
         for declared in live.reply_secrets.values():
-            gateway.screen.declare(scanner, declared)
+            gateway.value_scanner.declare(scanner, declared)
         is_new, number = False, 0
 
         def take_over(handoff: Handoff) -> Handoff:
@@ -55,19 +55,21 @@ class Handoffs:
         if request.secrets:
             live.reply_secrets[number] = request.secrets
             if writer := live.writers.get(True):
-                gateway.screen.declare(writer.scanner, request.secrets)
-            self._ledger.keep(live)
+                gateway.value_scanner.declare(writer.scanner, request.secrets)
+            self._repository.keep(live)
         return Acceptance(live, number, await self._accepted(live.handoff, next_seq), is_new)
 
-    async def resume(self, peer: Peer, request: requests.Resume) -> tuple[Live, int | None]:
+    async def resume(
+        self, peer: Peer, request: requests.Resume
+    ) -> tuple[ActiveHandoff, int | None]:
         """Check that `peer` may read. For a callee, take its attempt over and give its number."""
-        live = await self._ledger.current(request.id)
+        live = await self._repository.current(request.id)
         handoff = live.handoff
         number = len(handoff.attempts)
         as_callee = request.attempt is not None or not request.reply or peer.agent != handoff.sender
         if as_callee and handoff.callee == peer.agent and request.attempt in (None, number):
             if handoff.attempt and peer.node:
-                await self._ledger.update(
+                await self._repository.update(
                     live, lambda h: lifecycle.accept(h, peer, request.attempt, self._clock())
                 )
             return live, number
@@ -76,8 +78,8 @@ class Handoffs:
         lifecycle.attempt_of(handoff, peer, request.attempt, take_over=True)
         raise GatewayError(Code.WRONG_STATE, "accept the offer first")
 
-    async def refuse(self, peer: Peer, request: requests.Refuse) -> Live:
-        live = await self._ledger.get(request.id)
+    async def refuse(self, peer: Peer, request: requests.Refuse) -> ActiveHandoff:
+        live = await self._repository.get(request.id)
         given = request.refusal
         evidence, recovery = await self._scan_note(peer, live, [given.evidence, given.recovery])
         refusal = msgspec.structs.replace(given, evidence=evidence, recovery=recovery)
@@ -94,15 +96,17 @@ class Handoffs:
         await self._flush_and_update(live, refuse)
         return live
 
-    async def complete(self, peer: Peer, request: requests.Complete) -> Live:
-        gateway, live = self._gateway, await self._ledger.current(request.id)
+    async def complete(self, peer: Peer, request: requests.Complete) -> ActiveHandoff:
+        gateway, live = self._gateway, await self._repository.current(request.id)
         if _repeats_completion(live.handoff, peer, request.attempt):
             return live
         lifecycle.accepted_attempt(live.handoff, peer, request.attempt)
         if live.handoff.reply:
             end = requests.End(id=request.id, attempt=request.attempt, reply=True)
             await gateway.streams.end(peer, end)
-        screened = await gateway.screen.scan(request.result, gateway.streams.reply_scanner(live))
+        screened = await gateway.value_scanner.scan(
+            request.result, gateway.streams.reply_scanner(live)
+        )
         result = screened.value
         contract = await gateway.directory.contract(peer.agent)
         refusal = contract and await contracts.result_breach(gateway.schemas, contract, result)
@@ -111,18 +115,18 @@ class Handoffs:
             lifecycle.accepted_attempt(handoff, peer, request.attempt)
             if handoff.reply and not handoff.reply.sealed:
                 raise GatewayError(Code.WRONG_STATE, "the reply began meanwhile; complete again")
-            if handoff.on_risk == "block" and gateway.screen.is_risky(screened.findings):
+            if handoff.on_risk == "block" and gateway.value_scanner.is_risky(screened.findings):
                 error = blocked(finding.rule for finding in screened.findings)
                 return lifecycle.fail(handoff, error.code, error.message, self._clock())
             if refusal:
                 return lifecycle.refuse(handoff, refusal, self._clock())
             return lifecycle.complete(handoff, result, self._clock())
 
-        await self._ledger.update(live, complete)
+        await self._repository.update(live, complete)
         return live
 
-    async def fail(self, peer: Peer, request: requests.Fail) -> Live:
-        live = await self._ledger.get(request.id)
+    async def fail(self, peer: Peer, request: requests.Fail) -> ActiveHandoff:
+        live = await self._repository.get(request.id)
         (message,) = await self._scan_note(peer, live, [request.message])
 
         def fail(handoff: Handoff) -> Handoff:
@@ -136,16 +140,18 @@ class Handoffs:
         await self._flush_and_update(live, fail)
         return live
 
-    async def cancel(self, peer: Peer, request: requests.Cancel) -> Live:
-        live = await self._ledger.get(request.id)
+    async def cancel(self, peer: Peer, request: requests.Cancel) -> ActiveHandoff:
+        live = await self._repository.get(request.id)
         if peer.agent != OPERATOR:
             lifecycle.check_caller(live.handoff, peer.agent)
-        await self._ledger.update(live, lambda h: lifecycle.finish(h, Move.CANCEL, self._clock()))
+        await self._repository.update(
+            live, lambda h: lifecycle.finish(h, Move.CANCEL, self._clock())
+        )
         return live
 
-    async def renew(self, peer: Peer, request: requests.Renew) -> Live:
-        live = await self._ledger.get(request.id)
-        await self._ledger.update(
+    async def renew(self, peer: Peer, request: requests.Renew) -> ActiveHandoff:
+        live = await self._repository.get(request.id)
+        await self._repository.update(
             live, lambda handoff: lifecycle.renew(handoff, peer, request.attempt, self._clock())
         )
         return live
@@ -163,26 +169,28 @@ class Handoffs:
 
         async def cancel_child(child_id: str) -> None:
             with suppress(GatewayError):
-                await self._ledger.update(await self._ledger.get(child_id), cancel)
+                await self._repository.update(await self._repository.get(child_id), cancel)
 
-        async for ids in self._ledger.pages(indexes.children(parent.id)):
+        async for ids in self._repository.pages(indexes.children(parent.id)):
             await asyncio.gather(*map(cancel_child, ids))
 
     def _after_commit(self, old: Handoff | None, new: Handoff) -> None:
         if old and not old.verdict and new.verdict and new.state is not State.COMPLETED:
-            self._gateway.upkeep.persist(lambda: self.pass_down(new))
+            self._gateway.maintenance.retry_in_background(lambda: self.pass_down(new))
 
-    async def _flush_and_update(self, live: Live, decide: Callable[[Handoff], Handoff]) -> None:
+    async def _flush_and_update(
+        self, live: ActiveHandoff, decide: Callable[[Handoff], Handoff]
+    ) -> None:
         # A reader on another node gets the outcome after every chunk that was written here.
         await self._gateway.logs.flush(live.logs)
-        await self._ledger.update(live, decide)
+        await self._repository.update(live, decide)
 
-    async def _scan_note(self, peer: Peer, live: Live, parts: list[Any]) -> list[Any]:
+    async def _scan_note(self, peer: Peer, live: ActiveHandoff, parts: list[Any]) -> list[Any]:
         streams = self._gateway.streams
-        await self._ledger.refresh(live)
+        await self._repository.refresh(live)
         from_callee = peer.agent == live.handoff.callee
         scanner = streams.reply_scanner(live) if from_callee else streams.informed_scanner(live)
-        screened = await self._gateway.screen.scan(parts, scanner)
+        screened = await self._gateway.value_scanner.scan(parts, scanner)
         if len(screened.json) > _MAX_NOTE_BYTES:
             message = f"a refusal or a message holds up to {_MAX_NOTE_BYTES} bytes"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
@@ -208,7 +216,7 @@ class Handoffs:
         )
         turns: list[Turn] = []
         room = limits.frame_bytes
-        for past in await self._ledger.load(members):
+        for past in await self._repository.load(members):
             assert past.verdict is not None
             room -= past.request.size + (past.reply.size if past.reply else 0)
             room -= len(msgspec.json.encode(past.verdict.result))

@@ -13,7 +13,7 @@ import msgspec
 from handoff_filters import Scanned
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Peer, Stream
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.outlet import Outlet
 from handoff_gateway.core.streams.log import Follower
 from handoff_gateway.core.streams.writer import resume_required
@@ -132,7 +132,7 @@ class Feed:
     def __init__(
         self,
         gateway: "Gateway",
-        live: Live,
+        live: ActiveHandoff,
         peer: Peer,
         outlet: Outlet,
         on_close: Callable[[], None],
@@ -210,9 +210,11 @@ class Feed:
         for reading in self._readings.values():
             reading.look_again()
         self.sync()
-        handoff, ledger = self.live.handoff, self._gateway.ledger
+        handoff, repository = self.live.handoff, self._gateway.repository
         if self._stay(handoff) is not handoff:
-            self._gateway.upkeep.persist(lambda: ledger.update(self.live, self._stay))
+            self._gateway.maintenance.retry_in_background(
+                lambda: repository.update(self.live, self._stay)
+            )
 
     def _stay(self, handoff: Handoff) -> Handoff:
         return handoff if self._closed else lifecycle.stay(handoff, self._peer)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from handoff_gateway.core.handoffs import indexes, lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Peer
-from handoff_gateway.core.handoffs.repository import Live, Proposal
-from handoff_gateway.core.retry import swap
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol.errors import GatewayError
 from handoff_gateway.store.contract import (
@@ -39,18 +39,18 @@ _MAX_FIRING = 64
 _PERSIST_TRIES = 600
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
         self._store = gateway.store
-        self._ledger = gateway.ledger
+        self._repository = gateway.repository
         self._clock = gateway.clock
         self._wake = asyncio.Event()
         self._next_due = 0.0
         self._firing: set[str] = set()
         self._heartbeats: dict[str, tuple[int, int]] = {}  # Version, and ticks since it changed.
-        self._ledger.after_commit.append(self._note_due)
-        gateway.bus.on(RESYNC, lambda *_: self.persist(self._recheck))
+        self._repository.after_commit.append(self._note_due)
+        gateway.bus.on(RESYNC, lambda *_: self.retry_in_background(self._recheck))
 
     async def start(self) -> None:
         await self._beat()
@@ -62,7 +62,7 @@ class Upkeep:
         if self._store.shared:
             spawn(self._every(_TICK_S, self._beat))
 
-    def persist(self, work: Callable[[], Awaitable[object]]) -> None:
+    def retry_in_background(self, work: Callable[[], Awaitable[object]]) -> None:
         """Do work in the background, trying again while the store is unavailable."""
 
         async def run() -> None:
@@ -74,34 +74,34 @@ class Upkeep:
 
         self._gateway.background.spawn(run())
 
-    async def leave(self, lives: Iterable[Live], peer: Peer) -> None:
+    async def leave(self, lives: Iterable[ActiveHandoff], peer: Peer) -> None:
         """Start the grace time of each handoff that a closed connection had a hand in."""
         if self._gateway.draining and not self._store.shared:
             return  # Nobody can come back before the next start, so the grace times begin then.
 
-        async def leave_one(live: Live) -> None:
+        async def leave_one(live: ActiveHandoff) -> None:
             def mark() -> Awaitable[Handoff]:
-                return self._ledger.update(live, lambda handoff: self._leave(handoff, {peer}))
+                return self._repository.update(live, lambda handoff: self._leave(handoff, {peer}))
 
             try:
                 await mark()
             except Unavailable:
-                self.persist(mark)
+                self.retry_in_background(mark)
             except GatewayError:
                 pass  # The handoff is gone, or its deadline will see to it.
 
         await asyncio.gather(*map(leave_one, lives))
 
-    async def bury(self, node: str) -> None:
+    async def release_dead_node(self, node: str) -> None:
         """Treat all of a node's connections as closed."""
 
         async def leave_one(handoff_id: str) -> None:
-            await self._ledger.update(
-                await self._ledger.get(handoff_id),
+            await self._repository.update(
+                await self._repository.get(handoff_id),
                 lambda h: self._leave(h, {p for p in indexes.connected(h) if p.node == node}),
             )
 
-        async for ids in self._ledger.pages(indexes.on_node(node)):
+        async for ids in self._repository.pages(indexes.on_node(node)):
             await asyncio.gather(*map(leave_one, ids))
         await self._gateway.directory.forget_node(node)
         await self._store.commit([Delete(f"node/{node}"), Remove(_NODES, node)])
@@ -125,8 +125,8 @@ class Upkeep:
         gateway, now = self._gateway, self._clock()
         retention = gateway.config.retention
         old = indexes.stamp(max(0, now - retention.handoffs_s))
-        async for ids in self._ledger.pages(indexes.ENDED, before=old):
-            await asyncio.gather(*(swap(self._ledger.purge, each) for each in ids))
+        async for ids in self._repository.pages(indexes.ENDED, before=old):
+            await asyncio.gather(*(retry_on_conflict(self._repository.purge, each) for each in ids))
         await gateway.board.expire()
         await gateway.audit.prune(max(0, now - retention.audit_s))
 
@@ -149,8 +149,10 @@ class Upkeep:
     async def _fire(self, handoff_id: str) -> None:
         routing = self._gateway.routing
         try:
-            live = await self._ledger.get(handoff_id)
-            handoff = await self._ledger.update(live, lambda h: lifecycle.expire(h, self._clock()))
+            live = await self._repository.get(handoff_id)
+            handoff = await self._repository.update(
+                live, lambda h: lifecycle.expire(h, self._clock())
+            )
             if not handoff.verdict and handoff.retry_at and handoff.retry_at <= self._clock():
                 target = await routing.choose(handoff)
 
@@ -160,7 +162,7 @@ class Upkeep:
                     return await routing.dispatch(latest, target)
 
                 with suppress(Full):  # The callee's last slot has just gone; this is still due.
-                    await self._ledger.transact(live, propose)
+                    await self._repository.transact(live, propose)
             self._wake.set()
         finally:
             self._firing.discard(handoff_id)
@@ -169,7 +171,7 @@ class Upkeep:
         await self._gateway.offers.look_again()
         if self._store.shared:
             self._gateway.directory.announce()
-            await self._ledger.refresh_all()
+            await self._repository.refresh_all()
 
     async def _beat(self) -> None:
         """Show that this node lives, and bury those that do not. No two clocks are compared."""
@@ -188,9 +190,9 @@ class Upkeep:
             silent = silent + 1 if version == last_version else 0
             self._heartbeats[node] = version, silent
             if not self._store.shared:
-                await self.bury(node)
+                await self.release_dead_node(node)
             elif silent and silent % _SILENT_TICKS == 0:
-                gateway.background.spawn(self.bury(node))
+                gateway.background.spawn(self.release_dead_node(node))
 
     async def _every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
         while True:

@@ -11,12 +11,12 @@ from handoff_filters import Finding, Scanner
 from handoff_gateway.core.board.permissions import matches_any
 from handoff_gateway.core.handoffs import indexes, lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Peer
-from handoff_gateway.core.handoffs.repository import Live, Proposal
-from handoff_gateway.core.retry import swap
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.streams.log import log_name
 from handoff_gateway.core.streams.service import new_scanner_name
 from handoff_gateway.core.streams.writer import blocked
-from handoff_gateway.core.value_scanner import Screened
+from handoff_gateway.core.value_scanner import ScannedValue
 from handoff_gateway.protocol import names, requests
 from handoff_gateway.protocol.envelope import MAX_SUMMARY_WORDS, Envelope, Refusal, State
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -30,7 +30,7 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Opening(NamedTuple):
-    live: Live
+    live: ActiveHandoff
     next_seq: int
     is_new: bool
 
@@ -39,7 +39,7 @@ class _Intake(NamedTuple):
     """An `open` frame after scanning."""
 
     envelope: Envelope
-    data: Screened | None
+    data: ScannedValue | None
     findings: list[Finding]
     scanner: Scanner
     fingerprint: str
@@ -48,7 +48,7 @@ class _Intake(NamedTuple):
 class Opener:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
-        self._ledger = gateway.ledger
+        self._repository = gateway.repository
         self._last_created_at = 0.0
 
     async def open(self, peer: Peer, request: requests.Open) -> Opening:
@@ -59,28 +59,28 @@ class Opener:
         intake = await self._scan(request)
 
         async def attempt() -> Opening:
-            if live := await self._ledger.find(request.id):
+            if live := await self._repository.find(request.id):
                 return await self._reopen(live, peer, intake)
             return Opening(await self._create(peer, intake, created_at), 1, True)
 
-        opening = await swap(attempt)
+        opening = await retry_on_conflict(attempt)
         if request.secrets or intake.findings:
             if writer := opening.live.writers.get(False):  # A repeat may declare more.
-                self._gateway.screen.declare(writer.scanner, request.secrets)
+                self._gateway.value_scanner.declare(writer.scanner, request.secrets)
             opening.live.known[False] = (writer or intake).scanner.fork()
-            self._ledger.keep(opening.live)
+            self._repository.keep(opening.live)
         return opening
 
     def _check(self, request: requests.Open) -> None:
-        screen = self._gateway.screen
-        screen.check("`id`", request.id, names.ID)
-        screen.check("`to`", request.to)
+        value_scanner = self._gateway.value_scanner
+        value_scanner.check("`id`", request.id, names.ID)
+        value_scanner.check("`to`", request.to)
         if request.parent is not None:
-            screen.check("`parent`", request.parent, names.ID)
+            value_scanner.check("`parent`", request.parent, names.ID)
         if request.thread is not None:
-            screen.check("`thread`", request.thread, names.LABEL)
+            value_scanner.check("`thread`", request.thread, names.LABEL)
         for key in request.keys:
-            screen.check("each of `keys`", key, names.KEY)
+            value_scanner.check("each of `keys`", key, names.KEY)
         labels = [request.id, request.to, request.parent or "", request.thread or "", *request.keys]
         if any(secret.strip() in label for secret in request.secrets for label in labels):
             raise GatewayError(Code.BAD_NAME, "an id, name or key holds one of the `secrets`")
@@ -93,19 +93,22 @@ class Opener:
             raise GatewayError(Code.BAD_REQUEST, "`data` needs `mode` push, pointer or pull")
 
     async def _scan(self, request: requests.Open) -> _Intake:
-        screen, limit = self._gateway.screen, self._gateway.config.limits.envelope_bytes
-        scanner = screen.scanner(request.secrets)
+        value_scanner, limit = (
+            self._gateway.value_scanner,
+            self._gateway.config.limits.envelope_bytes,
+        )
+        scanner = value_scanner.scanner(request.secrets)
         self._check(request)
         free_text = [getattr(request, name) for name in _FREE_TEXT]
-        head = await screen.scan(free_text, scanner)
+        head = await value_scanner.scan(free_text, scanner)
         if len(head.json) > limit:
             message = f"an envelope holds up to {limit} bytes; move the bulk to `data`"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
         data = None
         if request.mode != "stream":
-            data = await screen.scan(request.data, head.scanner)
+            data = await value_scanner.scan(request.data, head.scanner)
             if data.findings:  # The summary may repeat a value that only `data` gives away.
-                head = await screen.scan(free_text, data.scanner)
+                head = await value_scanner.scan(free_text, data.scanner)
         fields = {name: getattr(request, name) for name in Envelope.__struct_fields__}
         envelope = Envelope(**fields | dict(zip(_FREE_TEXT, head.value, strict=True)))
         # Of scanned text only: the hash of a weak password would give it away.
@@ -114,7 +117,7 @@ class Opener:
         findings = [*head.findings, *(data.findings if data else ())]
         return _Intake(envelope, data, findings, head.scanner, digest.hexdigest())
 
-    async def _reopen(self, live: Live, peer: Peer, intake: _Intake) -> Opening:
+    async def _reopen(self, live: ActiveHandoff, peer: Peer, intake: _Intake) -> Opening:
         if (live.handoff.sender, live.handoff.fingerprint) != (peer.agent, intake.fingerprint):
             raise GatewayError(Code.ID_CONFLICT, "another handoff has this id; choose a new one")
 
@@ -128,7 +131,7 @@ class Opener:
         next_seq = await self._gateway.streams.rejoin(live, peer, False, intake.scanner, take_over)
         return Opening(live, next_seq, False)
 
-    async def _create(self, peer: Peer, intake: _Intake, created_at: float) -> Live:
+    async def _create(self, peer: Peer, intake: _Intake, created_at: float) -> ActiveHandoff:
         gateway, envelope = self._gateway, intake.envelope
         await gateway.routing.check_destination(envelope.to, envelope.mode == "pull")
         parent = await self._parent(peer, envelope)
@@ -154,7 +157,7 @@ class Opener:
             gateway.streams.start(live, peer, False, name, intake.scanner)
         if parent:
             # Either the parent's end finds this child, or this finds the parent's end.
-            await gateway.handoffs.pass_down((await self._ledger.current(parent.id)).handoff)
+            await gateway.handoffs.pass_down((await self._repository.current(parent.id)).handoff)
         return live
 
     def _turn_away(self, handoff: Handoff, intake: _Intake) -> Handoff | None:
@@ -167,7 +170,7 @@ class Opener:
                 "do the work without handing it on",
             )
             return lifecycle.finish(handoff, lifecycle.Move.REFUSE, now, refusal=refusal)
-        if handoff.on_risk == "block" and self._gateway.screen.is_risky(intake.findings):
+        if handoff.on_risk == "block" and self._gateway.value_scanner.is_risky(intake.findings):
             error = blocked(finding.rule for finding in intake.findings)
             return lifecycle.fail(handoff, error.code, error.message, now)
         return None
@@ -183,7 +186,7 @@ class Opener:
         else:
             # `data` is a request that arrives whole: stored, and sealed, from the start.
             version, size, changes = await self._place(handoff, data)
-            cut = handoff.on_risk != "redact" and gateway.screen.is_risky(data.findings)
+            cut = handoff.on_risk != "redact" and gateway.value_scanner.is_risky(data.findings)
             handoff = lifecycle.with_stream(
                 handoff,
                 False,
@@ -195,7 +198,7 @@ class Opener:
             )
         return (await gateway.routing.dispatch(handoff, target))._replace(changes=changes)
 
-    async def _place(self, handoff: Handoff, data: Screened) -> tuple[int, int, list[Change]]:
+    async def _place(self, handoff: Handoff, data: ScannedValue) -> tuple[int, int, list[Change]]:
         """The version and size of the data's entry, and the changes that write it."""
         board, key = self._gateway.board, handoff.pointer()
         if data.json == b"null" and (entry := await board.read(key)):
@@ -205,14 +208,14 @@ class Opener:
         )
         return version, len(data.json), changes
 
-    async def _commit(self, proposal: Proposal) -> Live:
+    async def _commit(self, proposal: Proposal) -> ActiveHandoff:
         handoff = proposal.handoff
         open_limit = self._gateway.config.limits.open_handoffs_per_agent
         capacity = self._gateway.routing.queue(handoff.route).capacity
         opened, backlog = indexes.opened_by(handoff.sender), indexes.backlog(handoff.route)
         limits = {**proposal.limits, opened: open_limit, backlog: capacity}
         try:
-            return await self._ledger.create(proposal._replace(limits=limits))
+            return await self._repository.create(proposal._replace(limits=limits))
         except Full as full:
             if full.index == opened:
                 message = f"this agent has {open_limit} handoffs open; let some end"
@@ -225,9 +228,9 @@ class Opener:
     async def _parent(self, peer: Peer, envelope: Envelope) -> Handoff | None:
         if envelope.parent is None:
             return None
-        live = await self._ledger.find(envelope.parent)
+        live = await self._repository.find(envelope.parent)
         if live:
-            await self._ledger.refresh(live)
+            await self._repository.refresh(live)
         if not live or peer.agent not in _parties(live.handoff):
             raise GatewayError(Code.UNKNOWN_ID, "`parent` is not a handoff of yours")
         if live.handoff.verdict and live.handoff.state is not State.COMPLETED:
@@ -250,7 +253,7 @@ class Opener:
         if matches_any(key, permissions.globs(agent)):
             return True
         # One child's reply may be passed to the next.
-        giver = await self._ledger.find(await permissions.handed_by(agent, key) or "")
+        giver = await self._repository.find(await permissions.handed_by(agent, key) or "")
         return giver is not None and giver.handoff.envelope.parent == parent.id
 
 

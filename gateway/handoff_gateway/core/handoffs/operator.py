@@ -7,7 +7,7 @@ import msgspec
 
 from handoff_gateway.core.handoffs import indexes, lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Peer
-from handoff_gateway.core.handoffs.repository import Live, Proposal
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import OPERATOR, State
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 _MAX_CHILDREN = 1000
 
 
-class Oversight:
+class Operator:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
-        self._ledger = gateway.ledger
+        self._repository = gateway.repository
 
     async def inspect(self, agent: str, handoff_id: str) -> events.HandoffInfo:
-        handoff = (await self._ledger.current(handoff_id)).handoff
+        handoff = (await self._repository.current(handoff_id)).handoff
         if not _may_see(handoff, agent):
             raise lifecycle.unknown_id()
         children = await self._gateway.store.members(
@@ -56,7 +56,7 @@ class Oversight:
         members = await self._gateway.store.members(index, before=before, limit=limit, reverse=True)
         found = [
             describe(handoff, [])
-            for handoff in await self._ledger.load(members)
+            for handoff in await self._repository.load(members)
             if _may_see(handoff, agent)
             and state in (None, handoff.state)
             and (handoff.waiting_for or not waiting)
@@ -68,7 +68,7 @@ class Oversight:
             raise GatewayError(Code.FORBIDDEN, "this needs the operator's token")
         if (request.action == "reroute") != (request.to is not None):
             raise GatewayError(Code.BAD_REQUEST, "`to` is required with `reroute`, and only there")
-        gateway, live = self._gateway, await self._ledger.current(request.id)
+        gateway, live = self._gateway, await self._repository.current(request.id)
         if request.to is not None:
             await gateway.routing.check_destination(
                 request.to, live.handoff.envelope.mode == "pull"
@@ -87,10 +87,10 @@ class Oversight:
             decide = lifecycle.release if request.action == "release" else lifecycle.deny
             return Proposal(decide(handoff, now), note)
 
-        handoff = await self._ledger.transact(live, propose)
+        handoff = await self._repository.transact(live, propose)
         return events.Decided(id=handoff.id, state=handoff.state)
 
-    async def _open_again(self, live: Live, to: str | None) -> Handoff:
+    async def _open_again(self, live: ActiveHandoff, to: str | None) -> Handoff:
         """A dead letter that has timed out has had its outcome, so its retry is a new handoff."""
         gateway, old = self._gateway, live.handoff
         entry = await gateway.board.read(old.pointer(), old.request.version)
@@ -103,7 +103,7 @@ class Oversight:
         }
         request = requests.Open(**fields, data=msgspec.json.decode(entry.value))
         opening = await gateway.opener.open(Peer(agent=old.sender), request)
-        await self._ledger.update(live, lambda h: msgspec.structs.replace(h, escalation=None))
+        await self._repository.update(live, lambda h: msgspec.structs.replace(h, escalation=None))
         return opening.live.handoff
 
 

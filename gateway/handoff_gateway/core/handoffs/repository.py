@@ -1,8 +1,8 @@
 """Reading and changing stored handoffs.
 
-The stored record is the truth. A node keeps a `Live` view of each handoff that it is dealing with,
-changes the record by compare-and-swap, and reads it again whenever another node may have. So any
-node can act on any handoff, and a lost notice only delays the news.
+The stored record is the truth. A node keeps an `ActiveHandoff` for each handoff that it is dealing
+with, changes the record by compare-and-swap, and reads it again whenever another node may have. So
+any node can act on any handoff, and a lost notice only delays the news.
 """
 
 import asyncio
@@ -15,9 +15,9 @@ import msgspec
 from handoff_filters import Scanner
 from handoff_gateway.core.handoffs import indexes, lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.retry import swap
+from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.streams.log import StreamLog, log_name
-from handoff_gateway.core.streams.writer import Writer
+from handoff_gateway.core.streams.writer import StreamWriter
 from handoff_gateway.core.value_scanner import ScannedJson
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import encode
@@ -52,14 +52,14 @@ class Proposal(NamedTuple):
     limits: Mapping[str, int] = {}  # The most members that an index may have.
 
 
-class Live:
+class ActiveHandoff:
     """One handoff on this node. It lasts as long as something refers to it."""
 
     def __init__(self, handoff: Handoff, version: int, logs: tuple[StreamLog, StreamLog]) -> None:
         self.handoff = handoff
         self.version = version
         self.logs = logs  # Like `writers`, indexed by `reply`.
-        self.writers: dict[bool, Writer] = {}
+        self.writers: dict[bool, StreamWriter] = {}
         self.watchers: list[Callable[[], None]] = []
         self.known: dict[bool, Scanner] = {}  # Each direction's found and declared values.
         self.reply_secrets: dict[int, Sequence[str]] = {}  # Declared by each attempt's callee.
@@ -93,7 +93,7 @@ class Live:
                 continue
             if owner != writer.owner:
                 writer.owner = owner
-                writer.doubt()
+                writer.require_seq()
             writer.attempt = attempt.number if attempt and reply else None
             writer.max_chars = attempt.max_chars if attempt and not reply else None
 
@@ -104,20 +104,22 @@ class Live:
             self.known[reply] = writer.scanner.fork()
 
 
-class Ledger:
+class HandoffRepository:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
         self._store = gateway.store
-        self._live: WeakValueDictionary[str, Live] = WeakValueDictionary()
-        self._kept: set[Live] = set()  # Those whose memory must outlast a dropped connection.
+        self._live: WeakValueDictionary[str, ActiveHandoff] = WeakValueDictionary()
+        self._kept: set[ActiveHandoff] = (
+            set()
+        )  # Those whose memory must outlast a dropped connection.
         # Called on the node that commits a change, with the records before and after it.
         self.after_commit: list[Callable[[Handoff | None, Handoff], None]] = []
         gateway.bus.on("handoff", self._hear)
 
-    def cached(self, handoff_id: str) -> Live | None:
+    def cached(self, handoff_id: str) -> ActiveHandoff | None:
         return self._live.get(handoff_id)
 
-    async def find(self, handoff_id: str) -> Live | None:
+    async def find(self, handoff_id: str) -> ActiveHandoff | None:
         if (live := self._live.get(handoff_id)) or not names.ID.fullmatch(handoff_id):
             return live
         (record,) = await self._store.get(_key(handoff_id))
@@ -128,12 +130,12 @@ class Ledger:
         live.stale = True
         return live
 
-    async def get(self, handoff_id: str) -> Live:
+    async def get(self, handoff_id: str) -> ActiveHandoff:
         if live := await self.find(handoff_id):
             return live
         raise lifecycle.unknown_id()
 
-    async def current(self, handoff_id: str) -> Live:
+    async def current(self, handoff_id: str) -> ActiveHandoff:
         """The view, brought up to date for a decision that commits nothing."""
         live = await self.get(handoff_id)
         await self.refresh(live)
@@ -151,7 +153,7 @@ class Ledger:
             yield [indexes.id_of(member) for member in members]
             after = members[-1]
 
-    async def refresh(self, live: Live) -> None:
+    async def refresh(self, live: ActiveHandoff) -> None:
         async with live.lock:
             await self._reread(live)
 
@@ -167,21 +169,21 @@ class Ledger:
                     for follower in log.followers:
                         follower.poke()
 
-    async def create(self, proposal: Proposal) -> Live:
+    async def create(self, proposal: Proposal) -> ActiveHandoff:
         """Store a new handoff, or raise `Conflict` if its id is taken."""
         await self._commit(None, 0, proposal)
         live = self._view(proposal.handoff, 1)
         self._announce(None, proposal.handoff)
         return live
 
-    async def update(self, live: Live, decide: Callable[[Handoff], Handoff]) -> Handoff:
+    async def update(self, live: ActiveHandoff, decide: Callable[[Handoff], Handoff]) -> Handoff:
         async def propose(handoff: Handoff) -> Proposal:
             return Proposal(decide(handoff))
 
         return await self.transact(live, propose)
 
     async def transact(
-        self, live: Live, propose: Callable[[Handoff], Awaitable[Proposal]]
+        self, live: ActiveHandoff, propose: Callable[[Handoff], Awaitable[Proposal]]
     ) -> Handoff:
         """Commit what `propose` makes of the latest record, asking again after a conflict."""
 
@@ -199,9 +201,9 @@ class Ledger:
             return proposal.handoff
 
         async with live.lock:
-            return await swap(attempt)
+            return await retry_on_conflict(attempt)
 
-    def keep(self, live: Live) -> None:
+    def keep(self, live: ActiveHandoff) -> None:
         remembers = live.writers or live.known or live.reply_secrets or live.reply_in_doubt
         if remembers and not live.handoff.verdict:
             self._kept.add(live)
@@ -225,15 +227,17 @@ class Ledger:
             changes += await self._gateway.board.plan_purge(key)
         await self._store.commit([*changes, Notify(f"handoff/{handoff_id}", b"0")])
 
-    def _view(self, handoff: Handoff, version: int) -> Live:
+    def _view(self, handoff: Handoff, version: int) -> ActiveHandoff:
         if (live := self._live.get(handoff.id)) is None:
             logs = self._gateway.logs
-            live = Live(handoff, version, (logs.get(handoff.id, False), logs.get(handoff.id, True)))
+            live = ActiveHandoff(
+                handoff, version, (logs.get(handoff.id, False), logs.get(handoff.id, True))
+            )
             self._live[handoff.id] = live
         self._adopt(live, handoff, version)
         return live
 
-    async def _reread(self, live: Live) -> None:
+    async def _reread(self, live: ActiveHandoff) -> None:
         if live.stale or self._store.shared:
             live.stale = False
             try:
@@ -245,11 +249,11 @@ class Ledger:
                 raise lifecycle.unknown_id()
             self._adopt_record(live, record)
 
-    def _adopt_record(self, live: Live, record: Record | None) -> None:
+    def _adopt_record(self, live: ActiveHandoff, record: Record | None) -> None:
         if record and record.version > live.version:
             self._adopt(live, _decode(record.data), record.version)
 
-    def _adopt(self, live: Live, handoff: Handoff, version: int) -> None:
+    def _adopt(self, live: ActiveHandoff, handoff: Handoff, version: int) -> None:
         if version > live.version:
             live.handoff, live.version = handoff, version
             writers = dict(live.writers)
@@ -268,7 +272,7 @@ class Ledger:
             elif version > live.version:
                 self._gateway.background.spawn(self._catch_up(live, version))
 
-    async def _catch_up(self, live: Live, version: int) -> None:
+    async def _catch_up(self, live: ActiveHandoff, version: int) -> None:
         async with live.lock:
             if version > live.version:  # Unless the notice was of this node's own commit.
                 live.stale = True

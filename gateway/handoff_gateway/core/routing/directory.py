@@ -8,9 +8,9 @@ import msgspec
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.handoffs import contracts, indexes
 from handoff_gateway.core.handoffs.schemas import Schemas
-from handoff_gateway.core.retry import swap
+from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.tokens import ACCOUNTS
-from handoff_gateway.core.value_scanner import Screen
+from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import convert
 from handoff_gateway.protocol.envelope import OPERATOR, AgentInfo, Contract, Profile
@@ -24,9 +24,11 @@ _MAX_PROFILE_BYTES = 64 * 1024
 
 
 class Directory:
-    def __init__(self, store: Store, screen: Screen, background: Background, node: str) -> None:
+    def __init__(
+        self, store: Store, value_scanner: ValueScanner, background: Background, node: str
+    ) -> None:
         self._store = store
-        self._screen = screen
+        self._value_scanner = value_scanner
         self._background = background
         self._node = node
         self.connections: Counter[str] = Counter()
@@ -35,12 +37,12 @@ class Directory:
 
     async def register(self, agent: str, profile: Profile) -> None:
         fields = {name: getattr(profile, name) for name in Profile.__struct_fields__}
-        screened = await self._screen.scan(fields)
+        screened = await self._value_scanner.scan(fields)
         if len(screened.json) > _MAX_PROFILE_BYTES:
             message = f"a registration holds up to {_MAX_PROFILE_BYTES} bytes"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
         for capability in profile.capabilities:
-            self._screen.check("a capability", capability, names.LABEL)
+            self._value_scanner.check("a capability", capability, names.LABEL)
         profile = convert(screened.value, Profile)
         if profile.contract:
             await contracts.check_schemas(Schemas(self._background), profile.contract)
@@ -59,7 +61,7 @@ class Directory:
                 ]
             )
 
-        await swap(attempt, lock=f"profile/{agent}")
+        await retry_on_conflict(attempt, lock=f"profile/{agent}")
 
     async def contract(self, agent: str) -> Contract | None:
         (record,) = await self._store.get(f"profile/{agent}")
@@ -67,7 +69,7 @@ class Directory:
 
     async def agents(self, capability: str | None = None) -> list[AgentInfo]:
         if capability is not None:
-            self._screen.check("the capability", capability, names.LABEL)
+            self._value_scanner.check("the capability", capability, names.LABEL)
             return await self.describe(await self._all(f"capability/{capability}"))
         found = {*await self._all(ACCOUNTS), *await self._all(_PROFILES), *self.connections}
         found.update(member.partition(indexes.SEPARATOR)[0] for member in await self._all(_ONLINE))

@@ -11,7 +11,7 @@ import msgspec
 from handoff_gateway.core.board.permissions import matches_any
 from handoff_gateway.core.handoffs import contracts, indexes, lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Peer
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Code, GatewayError
 
@@ -27,7 +27,7 @@ class Taker:
 
     peer: Peer
     index: str
-    on_offer: Callable[[Live, events.Offer], None]
+    on_offer: Callable[[ActiveHandoff, events.Offer], None]
     credit: int = 0
     lease_s: float | None = None
 
@@ -41,12 +41,12 @@ class Offers:
         gateway.bus.on("queue", lambda name, _: self._wake(indexes.queue(name)))
 
     def taker(
-        self, peer: Peer, queue: str | None, on_offer: Callable[[Live, events.Offer], None]
+        self, peer: Peer, queue: str | None, on_offer: Callable[[ActiveHandoff, events.Offer], None]
     ) -> Taker:
         """A taker from the agent's inbox, or from a queue that it may work on."""
         if queue is None:
             return Taker(peer, indexes.inbox(peer.agent), on_offer)
-        settings = self._gateway.routing.queue(self._gateway.screen.check("`queue`", queue))
+        settings = self._gateway.routing.queue(self._gateway.value_scanner.check("`queue`", queue))
         if not matches_any(peer.agent, settings.workers):
             raise GatewayError(Code.FORBIDDEN, "this agent is not a worker of the queue")
         return Taker(peer, indexes.queue(queue), on_offer, lease_s=settings.lease_s)
@@ -113,9 +113,11 @@ class Offers:
         self._tidy(index)
         return taker
 
-    async def _take(self, handoff_id: str, taker: Taker) -> tuple[Live, events.Offer] | None:
+    async def _take(
+        self, handoff_id: str, taker: Taker
+    ) -> tuple[ActiveHandoff, events.Offer] | None:
         gateway, peer = self._gateway, taker.peer
-        live = await gateway.ledger.get(handoff_id)
+        live = await gateway.repository.get(handoff_id)
         # A queue's worker is known only now, so this is when its contract applies.
         pulled = live.handoff.envelope.mode == "pull"
         contract = await gateway.directory.contract(peer.agent) if pulled else None
@@ -133,20 +135,24 @@ class Offers:
             return lifecycle.refuse(handoff, refusal, gateway.clock()) if refusal else handoff
 
         try:
-            handoff = await gateway.ledger.update(live, take)
+            handoff = await gateway.repository.update(live, take)
         except Exception:
             # The commit may have gone through, with nobody to be told of the offer.
-            gateway.upkeep.persist(lambda: self._put_back(live, peer))
+            gateway.maintenance.retry_in_background(lambda: self._put_back(live, peer))
             raise
         return (live, offer_of(handoff)) if taken and not refusal else None
 
     async def give_back(self, peer: Peer, handoff_id: str) -> None:
-        ledger = self._gateway.ledger
-        await ledger.update(await ledger.get(handoff_id), lambda h: lifecycle.give_back(h, peer))
+        repository = self._gateway.repository
+        await repository.update(
+            await repository.get(handoff_id), lambda h: lifecycle.give_back(h, peer)
+        )
 
-    async def _put_back(self, live: Live, peer: Peer) -> None:
+    async def _put_back(self, live: ActiveHandoff, peer: Peer) -> None:
         gateway = self._gateway
-        await gateway.ledger.update(live, lambda h: lifecycle.put_back(h, peer, gateway.clock()))
+        await gateway.repository.update(
+            live, lambda h: lifecycle.put_back(h, peer, gateway.clock())
+        )
 
 
 def offer_of(handoff: Handoff) -> events.Offer:

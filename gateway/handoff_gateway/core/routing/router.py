@@ -40,7 +40,7 @@ class Routing:
 
     async def check_destination(self, to: str, pulled: bool) -> None:
         gateway = self._gateway
-        gateway.screen.check("`to`", to)
+        gateway.value_scanner.check("`to`", to)
         # An open gateway has no list of agents, and a queue exists once it is named.
         if pulled or self._config.server.open or to in self._config.routes:
             return

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from handoff_filters import Scanner
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Peer
-from handoff_gateway.core.handoffs.repository import Live, Proposal
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
 from handoff_gateway.core.streams import sealing
 from handoff_gateway.core.streams.log import Piece, pieces_of
-from handoff_gateway.core.streams.writer import Writer, resume_required
+from handoff_gateway.core.streams.writer import StreamWriter, resume_required
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.envelope import Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -28,10 +28,10 @@ def new_scanner_name() -> str:
 class Streams:
     def __init__(self, gateway: "Gateway") -> None:
         self._gateway = gateway
-        self._ledger = gateway.ledger
+        self._repository = gateway.repository
 
-    async def write(self, peer: Peer, chunk: requests.Chunk) -> Writer:
-        live = await self._ledger.get(chunk.id)
+    async def write(self, peer: Peer, chunk: requests.Chunk) -> StreamWriter:
+        live = await self._repository.get(chunk.id)
         try:
             writer = await self._ready_writer(live, peer, chunk.reply, chunk.attempt)
             writer.write(chunk)
@@ -41,10 +41,10 @@ class Streams:
             raise
         return writer
 
-    async def end(self, peer: Peer, request: requests.End) -> Live:
-        live, reply = await self._ledger.get(request.id), request.reply
+    async def end(self, peer: Peer, request: requests.End) -> ActiveHandoff:
+        live, reply = await self._repository.get(request.id), request.reply
         if not live.writers.get(reply):
-            await self._ledger.refresh(live)
+            await self._repository.refresh(live)
         handoff = live.handoff
         stream = handoff.stream(reply)
         if stream and stream.sealed and peer.agent == (handoff.callee if reply else handoff.sender):
@@ -58,28 +58,28 @@ class Streams:
             await self._seal(live, reply, writer)
         return live
 
-    def halt(self, live: Live, peer: Peer, reply: bool | None = None) -> None:
+    def halt(self, live: ActiveHandoff, peer: Peer, reply: bool | None = None) -> None:
         """A chunk from `peer` was rejected. It may have been meant for either direction."""
         owned = {key: writer for key, writer in live.writers.items() if writer.owner == peer}
         for writer in [owned[reply]] if reply is not None and reply in owned else owned.values():
             writer.halt()
         self._doubt_unstarted_reply(live, peer)
 
-    def doubt(self, live: Live, peer: Peer) -> None:
+    def require_seq(self, live: ActiveHandoff, peer: Peer) -> None:
         """A frame from `peer` was lost, and may have been a chunk of this handoff."""
         for writer in live.writers.values():
             if writer.owner == peer:
-                writer.doubt()
+                writer.require_seq()
         self._doubt_unstarted_reply(live, peer)
 
-    def _doubt_unstarted_reply(self, live: Live, peer: Peer) -> None:
+    def _doubt_unstarted_reply(self, live: ActiveHandoff, peer: Peer) -> None:
         attempt = live.handoff.attempt
         if attempt and attempt.owner == peer and not live.handoff.reply:
             live.reply_in_doubt = True
 
     async def rejoin(
         self,
-        live: Live,
+        live: ActiveHandoff,
         peer: Peer,
         reply: bool,
         scanner: Scanner,
@@ -99,7 +99,7 @@ class Streams:
             handoff = lifecycle.with_stream(handoff, reply, scanner=name)
             return Proposal(handoff, [Assign(live.logs[reply].name, name)])
 
-        handoff = await self._ledger.transact(live, propose)
+        handoff = await self._repository.transact(live, propose)
         if (stream := handoff.stream(reply)) and stream.scanner == name:
             logged = pieces_of(await live.logs[reply].entries())
             self.start(live, peer, reply, name, scanner, logged)
@@ -112,7 +112,7 @@ class Streams:
 
     def start(
         self,
-        live: Live,
+        live: ActiveHandoff,
         peer: Peer,
         reply: bool,
         name: str,
@@ -126,7 +126,7 @@ class Streams:
         if not stream or stream.scanner != name:
             raise lifecycle.superseded()
         live.logs[reply].assign(name, len(logged))
-        live.writers[reply] = Writer(
+        live.writers[reply] = StreamWriter(
             handoff_id=live.handoff.id,
             reply=reply,
             owner=peer,
@@ -136,17 +136,17 @@ class Streams:
             logged=logged,
             was_cut=bool(stream.cut_by),
             is_informed=is_informed,
-            screen=gateway.screen,
+            value_scanner=gateway.value_scanner,
             limits=gateway.config.limits,
             quotas=gateway.quotas,
             observer=gateway.observer,
         )
         live.align_writers()
-        self._ledger.keep(live)
+        self._repository.keep(live)
 
-    async def settle(self, live: Live, reply: bool, writer: Writer) -> None:
+    async def settle(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
         """Do what the writer is waiting for."""
-        while writer.unsettled:
+        while writer.has_pending_work:
             if writer.log.needs_flush:
                 await writer.log.flush()
             elif writer.failure:
@@ -157,7 +157,7 @@ class Streams:
                 writer.write_backlog()
                 await asyncio.sleep(0)
 
-    def revise_unsealed(self, live: Live, reply: bool, writer: Writer) -> None:
+    def revise_unsealed(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
         """Give the log of a stream that will never be sealed the hindsight of its findings."""
         stream, gateway, log = live.handoff.stream(reply), self._gateway, writer.log
         if not writer.scanner.finding_count or not stream or stream.sealed:
@@ -177,33 +177,33 @@ class Streams:
                 revised = lifecycle.with_stream(handoff, reply, revised=True)
                 return Proposal(revised, [Rewrite(log.name, sealed.revised_log)])
 
-            await self._ledger.transact(live, propose)
+            await self._repository.transact(live, propose)
 
-        gateway.upkeep.persist(revise)
+        gateway.maintenance.retry_in_background(revise)
 
-    def reply_scanner(self, live: Live) -> Scanner:
+    def reply_scanner(self, live: ActiveHandoff) -> Scanner:
         """The scanner for what the callee says, which must know the values that it declared."""
         attempt = live.handoff.attempt
         if attempt and attempt.has_secrets and attempt.number not in live.reply_secrets:
             raise resume_required("this gateway does not have the `secrets` given to `accept`")
         return self.informed_scanner(live)
 
-    def informed_scanner(self, live: Live) -> Scanner:
+    def informed_scanner(self, live: ActiveHandoff) -> Scanner:
         """A scanner that knows every value found in, or declared for, the handoff so far."""
-        screen, knowledge = self._gateway.screen, live.knowledge
-        scanner = knowledge.fork() if knowledge else screen.scanner()
+        value_scanner, knowledge = self._gateway.value_scanner, live.knowledge
+        scanner = knowledge.fork() if knowledge else value_scanner.scanner()
         for declared in live.reply_secrets.values():
-            screen.declare(scanner, declared)
+            value_scanner.declare(scanner, declared)
         return scanner
 
     async def _ready_writer(
-        self, live: Live, peer: Peer, reply: bool, attempt: int | None
-    ) -> Writer:
+        self, live: ActiveHandoff, peer: Peer, reply: bool, attempt: int | None
+    ) -> StreamWriter:
         if (writer := live.writers.get(reply)) and writer.owner == peer:
             await self.settle(live, reply, writer)
             if not writer.retired and writer.is_ready_for(peer, attempt):
                 return writer
-        await self._ledger.refresh(live)
+        await self._repository.refresh(live)
         self._check_may_write(live.handoff, peer, reply, attempt)
         if live.handoff.stream(reply):
             raise resume_required("this gateway does not have the stream's scanner")
@@ -224,7 +224,7 @@ class Streams:
         if not reply and handoff.caller != peer:
             raise lifecycle.superseded()
 
-    async def _start_reply(self, live: Live, peer: Peer, attempt: int | None) -> None:
+    async def _start_reply(self, live: ActiveHandoff, peer: Peer, attempt: int | None) -> None:
         # Committed before any of the reply goes out, since it rules out another attempt.
         name, scanner = new_scanner_name(), self.reply_scanner(live)
         is_informed = live.knowledge is not None
@@ -236,18 +236,22 @@ class Streams:
             started = lifecycle.with_stream(handoff, True, scanner=name)
             return Proposal(started, [Assign(live.logs[True].name, name)])
 
-        await self._ledger.transact(live, propose)
+        await self._repository.transact(live, propose)
         self.start(live, peer, True, name, scanner, is_informed=is_informed)
         if live.reply_in_doubt and (writer := live.writers.get(True)):
-            writer.doubt()
+            writer.require_seq()
 
     async def _commit_as(
-        self, live: Live, reply: bool, writer: Writer, decide: Callable[[Handoff], Handoff]
+        self,
+        live: ActiveHandoff,
+        reply: bool,
+        writer: StreamWriter,
+        decide: Callable[[Handoff], Handoff],
     ) -> None:
         await writer.log.flush()
-        await self._ledger.update(live, lambda handoff: decide(_fenced(handoff, reply, writer)))
+        await self._repository.update(live, lambda handoff: decide(_fenced(handoff, reply, writer)))
 
-    async def _cut(self, live: Live, reply: bool, writer: Writer) -> None:
+    async def _cut(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
         def cut(handoff: Handoff) -> Handoff:
             if (stream := handoff.stream(reply)) and stream.cut_by:
                 return handoff  # A replay has come to the same cut.
@@ -263,7 +267,11 @@ class Streams:
         writer.cut_is_pending = False
 
     async def _fail(
-        self, live: Live, reply: bool, writer: Writer, failure: GatewayError | Refusal
+        self,
+        live: ActiveHandoff,
+        reply: bool,
+        writer: StreamWriter,
+        failure: GatewayError | Refusal,
     ) -> None:
         def fail(handoff: Handoff) -> Handoff:
             now = self._gateway.clock()
@@ -276,7 +284,9 @@ class Streams:
         if isinstance(failure, GatewayError) and failure.code != Code.BLOCKED:
             raise failure
 
-    async def _end_channel(self, live: Live, reply: bool, writer: Writer, channel: str) -> None:
+    async def _end_channel(
+        self, live: ActiveHandoff, reply: bool, writer: StreamWriter, channel: str
+    ) -> None:
         writer.end_channel(channel)
         await self.settle(live, reply, writer)
 
@@ -289,7 +299,7 @@ class Streams:
         if not writer.cut_by and not writer.retired:
             await self._commit_as(live, reply, writer, close)
 
-    async def _seal(self, live: Live, reply: bool, writer: Writer) -> None:
+    async def _seal(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
         if writer.retired:
             return  # The text that was held to the end has blocked the handoff.
         gateway, log, scanner = self._gateway, writer.log, writer.scanner
@@ -321,12 +331,12 @@ class Streams:
             )
             return Proposal(ended, changes)
 
-        await self._ledger.transact(live, propose)
+        await self._repository.transact(live, propose)
         for finding in sealed.new_findings:
             gateway.observer.found(finding, live.handoff.id)
 
 
-def _fenced(handoff: Handoff, reply: bool, writer: Writer) -> Handoff:
+def _fenced(handoff: Handoff, reply: bool, writer: StreamWriter) -> Handoff:
     """The record, provided that this writer may still change it."""
     if handoff.verdict:
         raise lifecycle.wrong_state(handoff, "write")

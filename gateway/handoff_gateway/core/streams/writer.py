@@ -14,7 +14,7 @@ from handoff_gateway.core.handoffs.record import Peer
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.streams.log import Piece, StreamLog
-from handoff_gateway.core.value_scanner import Screen
+from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import mend
@@ -42,7 +42,7 @@ class Replay:
     def __bool__(self) -> bool:
         return bool(self._expected)
 
-    def news(self, text: Scanned, channel: str) -> Scanned | None:
+    def unlogged_part(self, text: Scanned, channel: str) -> Scanned | None:
         """The part of `text` that is not in the log, or None if the two disagree."""
         logged, offset = self._expected.pop(channel, ("", 0))
         known = logged[offset : offset + len(text)]
@@ -53,7 +53,7 @@ class Replay:
         return Scanned(text[len(known) :])
 
 
-class Writer:
+class StreamWriter:
     def __init__(
         self,
         *,
@@ -66,7 +66,7 @@ class Writer:
         logged: Sequence[Piece],
         was_cut: bool,
         is_informed: bool,
-        screen: Screen,
+        value_scanner: ValueScanner,
         limits: Limits,
         quotas: Quotas,
         observer: Observer,
@@ -99,8 +99,8 @@ class Writer:
         self._is_informed = is_informed
         self._replay = Replay(logged) or None
         self._was_cut = was_cut
-        self._screen = screen
-        self._meter = screen.meter()
+        self._value_scanner = value_scanner
+        self._meter = value_scanner.meter()
         self._limits = limits
         self._quotas = quotas
         self._reserved = 0
@@ -111,7 +111,7 @@ class Writer:
         self._needs_seq = False
 
     @property
-    def unsettled(self) -> bool:
+    def has_pending_work(self) -> bool:
         return not self.retired and bool(
             self.log.needs_flush or self.cut_is_pending or self.failure or self._backlog
         )
@@ -121,7 +121,7 @@ class Writer:
             self.owner == peer
             and (attempt is None or attempt == self.attempt)
             and self.log.writer == self.name
-            and not self.unsettled
+            and not self.has_pending_work
         )
 
     def write(self, chunk: Chunk) -> None:
@@ -175,7 +175,7 @@ class Writer:
         """Take no more until `resume`: a lost `password=` would let its value through."""
         self._halted = True
 
-    def doubt(self) -> None:
+    def require_seq(self) -> None:
         """A chunk may have been lost, so the next one has to prove otherwise by its `seq`."""
         self._needs_seq = True
 
@@ -223,7 +223,7 @@ class Writer:
     def _open_channel(self, channel: str) -> None:
         if len(self._channels) > (limit := self._limits.channels):
             raise GatewayError(Code.TOO_MANY_CHANNELS, f"a stream has up to {limit} channels")
-        self._screen.check("`channel`", channel, names.LABEL, knowing=self.scanner)
+        self._value_scanner.check("`channel`", channel, names.LABEL, knowing=self.scanner)
         self._channels[channel] = True
 
     def _join_surrogates(self, text: str, channel: str) -> str:
@@ -281,10 +281,10 @@ class Writer:
 
     def _emit(self, text: Scanned, channel: str, *, as_sent: bool = False) -> None:
         if self._replay:
-            if (news := self._replay.news(text, channel)) is None:
+            if (unlogged_part := self._replay.unlogged_part(text, channel)) is None:
                 self._mismatch()
                 return
-            text = news
+            text = unlogged_part
         if not text or self.failure:
             return
         # A replay's scanner may know other values, and so hold other text when the cut comes.

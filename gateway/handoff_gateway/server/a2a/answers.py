@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from aiohttp import web
 
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.protocol.errors import Close, GatewayError
 from handoff_gateway.server.a2a import rpc
 from handoff_gateway.server.a2a.rpc import CallId, Json
@@ -29,7 +29,7 @@ class Waiting:
         self._dismissed = closing_error(code, reason)
         self._news.set()
 
-    async def until_ended(self, live: Live) -> None:
+    async def until_ended(self, live: ActiveHandoff) -> None:
         live.watchers.append(self._news.set)
         try:
             while not live.handoff.verdict and not self._dismissed and not has_left(self._request):

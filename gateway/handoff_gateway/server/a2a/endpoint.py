@@ -58,7 +58,7 @@ async def call(request: web.Request) -> web.StreamResponse:
 
 async def _admit(request: web.Request) -> tuple[Caller, str]:
     caller, gateway = await authenticate(request), request.app[GATEWAY]
-    name = gateway.screen.check("the agent's name", request.match_info["name"])
+    name = gateway.value_scanner.check("the agent's name", request.match_info["name"])
     await gateway.routing.check_destination(name, pulled=False)
     return caller, name
 
@@ -76,7 +76,7 @@ def _id_of(gateway: Gateway, body: Any) -> CallId:
     call_id = body.get("id") if isinstance(body, dict) else None
     if isinstance(call_id, int | float) and not isinstance(call_id, bool):
         return call_id
-    if isinstance(call_id, str) and gateway.screen.is_clean(mend(call_id), names.LABEL):
+    if isinstance(call_id, str) and gateway.value_scanner.is_clean(mend(call_id), names.LABEL):
         return mend(call_id)
     why = "send one JSON-RPC request, whose `id` is a number or a short text with no credential"
     raise RpcError(Reason.INVALID_REQUEST, why)

@@ -10,7 +10,7 @@ import msgspec
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.handoffs.record import Peer
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.streams.log import pieces_of
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import GatewayError
@@ -26,13 +26,13 @@ class _Sealed(msgspec.Struct):
     rest: str
 
 
-async def reply_text(gateway: Gateway, peer: Peer, live: Live) -> str:
+async def reply_text(gateway: Gateway, peer: Peer, live: ActiveHandoff) -> str:
     """All of the reply that the caller may have by now."""
     sealed = await _read_sealed(gateway, peer, live)
     return sealed.text if sealed else (await _read_log(live))[0]
 
 
-async def _read_log(live: Live) -> tuple[str, int]:
+async def _read_log(live: ActiveHandoff) -> tuple[str, int]:
     """The text that went out live, and its count of chunks."""
     if not live.handoff.reply:
         return "", 0
@@ -42,7 +42,7 @@ async def _read_log(live: Live) -> tuple[str, int]:
     return "".join(text for text, channel in pieces if not channel), len(pieces)
 
 
-async def _read_sealed(gateway: Gateway, peer: Peer, live: Live) -> _Sealed | None:
+async def _read_sealed(gateway: Gateway, peer: Peer, live: ActiveHandoff) -> _Sealed | None:
     handoff = live.handoff
     if not (reply := handoff.reply) or not reply.sealed or reply.in_review:
         return None
@@ -59,7 +59,7 @@ async def _read_sealed(gateway: Gateway, peer: Peer, live: Live) -> _Sealed | No
 class Following:
     """The outlet of a feed that reads the reply."""
 
-    def __init__(self, gateway: Gateway, peer: Peer, live: Live) -> None:
+    def __init__(self, gateway: Gateway, peer: Peer, live: ActiveHandoff) -> None:
         self._gateway = gateway
         self._peer = peer
         self._live = live
@@ -113,7 +113,7 @@ class Following:
             yield result
         yield shapes.status_update(live.handoff)
 
-    async def _end_reply(self, live: Live, begun: bool) -> list[Json]:
+    async def _end_reply(self, live: ActiveHandoff, begun: bool) -> list[Json]:
         handoff, sealed = live.handoff, await _read_sealed(self._gateway, self._peer, live)
         whole, rest = (sealed.text, sealed.rest) if sealed else ((await _read_log(live))[0], "")
         if not whole:
@@ -127,7 +127,7 @@ class Following:
         ]
 
     @contextmanager
-    def _watching(self, live: Live) -> Iterator[Feed]:
+    def _watching(self, live: ActiveHandoff) -> Iterator[Feed]:
         feed = Feed(self._gateway, live, self._peer, self, lambda: None)
         wake = self._news.set  # A feed says nothing of an acceptance.
         live.watchers.append(wake)
@@ -156,5 +156,5 @@ class Following:
         return found
 
 
-def _progress(live: Live) -> tuple[str, str | None]:
+def _progress(live: ActiveHandoff) -> tuple[str, str | None]:
     return shapes.state_of(live.handoff), live.handoff.waiting_for

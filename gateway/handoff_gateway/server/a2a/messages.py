@@ -15,7 +15,7 @@ from handoff_filters import Scanner
 from handoff_filters.engine.findings import MARKER_OPENING
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.record import Peer
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.protocol import names, requests
 from handoff_gateway.protocol.codec import convert, encode
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -50,11 +50,11 @@ class Message(Struct, frozen=True, rename="camel"):
     metadata: _Metadata | None = None
 
 
-async def open_handoff(gateway: Gateway, peer: Peer, to: str, message: Message) -> Live:
+async def open_handoff(gateway: Gateway, peer: Peer, to: str, message: Message) -> ActiveHandoff:
     """The same message again gives the same handoff, so that a client may retry."""
     fields = await _envelope(gateway, to, message)
 
-    async def open_as(handoff_id: str) -> Live:
+    async def open_as(handoff_id: str) -> ActiveHandoff:
         address = {"id": handoff_id, "to": to, "thread": message.context_id or handoff_id}
         request = convert({**fields, **address, "mode": "push"}, requests.Open)
         return (await gateway.opener.open(peer, request)).live
@@ -70,7 +70,7 @@ async def open_handoff(gateway: Gateway, peer: Peer, to: str, message: Message) 
 
 async def _envelope(gateway: Gateway, to: str, message: Message) -> Json:
     if message.context_id:
-        gateway.screen.check("`contextId`", message.context_id, names.LABEL)
+        gateway.value_scanner.check("`contextId`", message.context_id, names.LABEL)
     chosen = message.metadata.handoff if message.metadata else {}
     if chosen.keys() - _ENVELOPE_FIELDS:
         allowed = ", ".join(_ENVELOPE_FIELDS)
@@ -87,11 +87,13 @@ async def _envelope(gateway: Gateway, to: str, message: Message) -> Json:
     text = texts[0]
     if len(texts) > 1:
         size = sum(map(len, texts))
-        text = await gateway.background.offload(_join, gateway.screen.scanner(), texts, size=size)
+        text = await gateway.background.offload(
+            _join, gateway.value_scanner.scanner(), texts, size=size
+        )
     route = gateway.config.routes.get(to)
     # An agent sees no content before it accepts, but these routes choose one by the summary.
     needs_excerpt = route is not None and route.by in ("conditional", "model", "bids")
-    summary = _excerpt(gateway.screen.scanner(), text) if needs_excerpt else ""
+    summary = _excerpt(gateway.value_scanner.scanner(), text) if needs_excerpt else ""
     return {"summary": summary or _SUMMARY, "data": text, "facts": data or {}, **chosen}
 
 

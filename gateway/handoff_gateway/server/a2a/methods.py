@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs import indexes, lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Peer
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.codec import convert, encode
 from handoff_gateway.protocol.envelope import OPERATOR
@@ -59,7 +59,7 @@ class Tasks:
         self._peer = peer
         self._name = name
 
-    async def send(self, params: Any) -> tuple[Live, bool]:
+    async def send(self, params: Any) -> tuple[ActiveHandoff, bool]:
         """The new task, and whether the client wants to wait for its end."""
         request = convert(params, _Send)
         configuration = request.configuration or _Configuration()
@@ -72,7 +72,7 @@ class Tasks:
         live = await open_handoff(self._gateway, self._peer, self._name, request.message)
         return live, not configuration.return_immediately
 
-    async def subscribe(self, params: Any) -> Live:
+    async def subscribe(self, params: Any) -> ActiveHandoff:
         live = await self._find(convert(params, _OnTask).id)
         if live.handoff.verdict:
             raise RpcError(Reason.UNSUPPORTED_OPERATION, "the task has ended; use GetTask")
@@ -97,7 +97,7 @@ class Tasks:
         members = await gateway.store.members(index, limit=_MAX_LISTED, reverse=True)
         found = [
             handoff
-            for handoff in await gateway.ledger.load(members)
+            for handoff in await gateway.repository.load(members)
             if self._is_mine(handoff) and _is_wanted(handoff, request)
         ]
         found.sort(key=shapes.changed_at, reverse=True)
@@ -116,7 +116,7 @@ class Tasks:
             "totalSize": len(found),
         }
 
-    async def describe(self, live: Live) -> Json:
+    async def describe(self, live: ActiveHandoff) -> Json:
         # The record is taken first, so that a task is never ahead of its text.
         handoff = live.handoff
         return shapes.task(handoff, await reply_text(self._gateway, self._peer, live))
@@ -130,8 +130,8 @@ class Tasks:
                 break
         return tasks
 
-    async def _find(self, task_id: str) -> Live:
-        live = await self._gateway.ledger.current(task_id)
+    async def _find(self, task_id: str) -> ActiveHandoff:
+        live = await self._gateway.repository.current(task_id)
         if not self._is_mine(live.handoff):
             raise lifecycle.unknown_id()
         return live

@@ -10,7 +10,7 @@ from handoff_gateway.core.session import Session
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.auth.access import SUBPROTOCOL, authenticate
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
-from handoff_gateway.server.transport.frame_reader import Intake
+from handoff_gateway.server.transport.frame_reader import FastFrameReader
 from handoff_gateway.server.transport.socket import Socket
 
 routes = web.RouteTableDef()
@@ -50,7 +50,7 @@ def _generation(given: str | None) -> Generation | None:
 
 
 async def _read(socket: Socket, session: Session) -> None:
-    intake, lanes = Intake(socket, session.receive), session.lanes
+    intake, lanes = FastFrameReader(socket, session.receive), session.lanes
     turn = 0
     while not socket.closing:
         kind, payload = await intake.receive()

@@ -65,7 +65,7 @@ class Access:
         if token and hmac.compare_digest(digest, self._operator_digest):
             return Caller(OPERATOR)
         if self._settings.open and "agent" in request.query:
-            name = self._gateway.screen.check("`agent`", request.query["agent"])
+            name = self._gateway.value_scanner.check("`agent`", request.query["agent"])
             if name == OPERATOR:
                 raise GatewayError(Code.UNAUTHORIZED, "the operator needs its token here too")
             return Caller(name)

@@ -68,7 +68,9 @@ async def folders(request: web.Request) -> web.Response:
     """The prefixes one `/` longer than the given one. Each costs one read, however full it is."""
     await authenticate_operator(request)
     gateway = request.app[GATEWAY]
-    prefix = gateway.screen.check("the prefix", request.query.get("prefix", ""), names.KEY_PREFIX)
+    prefix = gateway.value_scanner.check(
+        "the prefix", request.query.get("prefix", ""), names.KEY_PREFIX
+    )
     found, after, end = [], prefix, prefix + _PAST_KEYS
     for _ in range(_MAX_FOLDER_READS):
         keys = await gateway.store.members(indexes.KEYS, after=after, before=end, limit=1)
@@ -87,5 +89,5 @@ async def play(request: web.Request) -> web.Response:
     await authenticate_operator(request)
     gateway = request.app[GATEWAY]
     trial = convert(await read_json(request), playground.Trial)
-    scanner, meter = gateway.screen.scanner(), gateway.screen.meter()
+    scanner, meter = gateway.value_scanner.scanner(), gateway.value_scanner.meter()
     return json_response(await gateway.background.offload(playground.play, trial, scanner, meter))

@@ -23,10 +23,10 @@ class Member(Struct):
 
 async def tree(gateway: Gateway, handoff_id: str) -> Member:
     """From the oldest ancestor down. The handoff's own sub-tasks get the room first."""
-    handoff = (await gateway.ledger.current(handoff_id)).handoff
+    handoff = (await gateway.repository.current(handoff_id)).handoff
     line = [_member(handoff)]
     for _ in range(len(handoff.chain)):
-        if not (parent := await gateway.ledger.find(handoff.envelope.parent or "")):
+        if not (parent := await gateway.repository.find(handoff.envelope.parent or "")):
             break
         handoff = parent.handoff
         line.append(_member(handoff))
@@ -41,7 +41,7 @@ async def tree(gateway: Gateway, handoff_id: str) -> Member:
             if size and room:
                 found = await gateway.store.members(indexes.children(member.id), limit=room)
                 room -= len(found)
-            children = {each.id: _member(each) for each in await gateway.ledger.load(found)}
+            children = {each.id: _member(each) for each in await gateway.repository.load(found)}
             known = below.get(member.id)
             pending.extend(each for each in children.values() if not known or each.id != known.id)
             if known:

@@ -10,7 +10,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from handoff_filters import Scanner
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages.guard import Cut, Guard
 from handoff_gateway.protocol.errors import GatewayError
 
@@ -91,4 +91,4 @@ async def store_cuts(cutovers: Cutovers | None, guard: Guard) -> None:
             await cutovers.store(guard.scanner, guard.cuts.pop(0))
         except GatewayError as error:
             message = f"the rest of the reply could not be stored: {error.message}"
-            raise Stop(error.code, message, 503) from None
+            raise StreamAborted(error.code, message, 503) from None

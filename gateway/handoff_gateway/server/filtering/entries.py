@@ -6,7 +6,7 @@ from handoff_filters import Scanner
 from handoff_filters.messages.guard import Cut
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.retry import swap
+from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.streams import sealing
 from handoff_gateway.core.streams.log import encode_batch
 from handoff_gateway.server.filtering.call import Cutovers
@@ -37,7 +37,7 @@ def on_board(gateway: Gateway, owner: str) -> Cutovers:
                 {"ruleset": gateway.redactor.version, "scanned_chars": cut.scanned_chars},
                 size=size,
             )
-            await swap(write)
+            await retry_on_conflict(write)
         except Exception as error:
             raise as_gateway_error(error) from None
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType
 
-from handoff_filters.dialects.spec import Message, Problem, Stop
+from handoff_filters.dialects.spec import Message, Problem, StreamAborted
 from handoff_filters.messages.events import EventFilter, Rewrite
 from handoff_filters.messages.guard import Guard
 from handoff_gateway.protocol.errors import Code
@@ -66,7 +66,7 @@ class Pump:
         self._scans, self._enforces = scans, enforces
 
     async def run(self) -> Closing | None:
-        """Forward until the source closes. None means that it vanished. May raise Stop."""
+        """Forward until the source closes. None means that it vanished. May raise StreamAborted."""
         guard, receive, send = self.guard, self._source.receive, self._sink.send_frame
         turn = 0
         while True:
@@ -125,7 +125,7 @@ class Pump:
             return None
         try:
             rewrite = self.events.feed(data) if kind is WSMsgType.TEXT else self._scan_binary(data)
-        except Stop:
+        except StreamAborted:
             if self._enforces:
                 raise
             self.guard.tally.unscanned_bytes += len(data)
@@ -149,7 +149,7 @@ class Pump:
     async def _finish(self) -> None:
         try:
             released = self.events.close()
-        except Stop:
+        except StreamAborted:
             if self._enforces:
                 raise
             return
@@ -157,11 +157,13 @@ class Pump:
         if self._enforces:
             await self.send(released)
 
-    def _protocol_error(self, error: aiohttp.WebSocketError) -> Stop:
+    def _protocol_error(self, error: aiohttp.WebSocketError) -> StreamAborted:
         if error.code == WSCloseCode.MESSAGE_TOO_BIG:
             limit = self.guard.policy.max_event_bytes
-            return Stop(Code.FRAME_TOO_LARGE, f"a message is larger than max_event_bytes ({limit})")
-        return Stop(Code.BAD_REQUEST, "a frame breaks the WebSocket protocol")
+            return StreamAborted(
+                Code.FRAME_TOO_LARGE, f"a message is larger than max_event_bytes ({limit})"
+            )
+        return StreamAborted(Code.BAD_REQUEST, "a frame breaks the WebSocket protocol")
 
 
 def _is_utf8(data: bytes, *, may_be_cut: bool) -> bool:

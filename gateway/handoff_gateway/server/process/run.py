@@ -21,7 +21,7 @@ from handoff_gateway.server.auth.operator_token import ensure_operator_token
 from handoff_gateway.server.process import address
 from handoff_gateway.server.state import CONNECTIONS
 from handoff_gateway.server.transport.listener import listening as listening
-from handoff_gateway.server.transport.unauthenticated import LOBBY, Lobby
+from handoff_gateway.server.transport.unauthenticated import LOBBY, UnauthenticatedConnections
 from handoff_gateway.store import Locked, Store, StoreError, open_store
 from handoff_gateway.store.contract import Unavailable
 
@@ -62,7 +62,9 @@ async def running(config: Config) -> AsyncIterator[Running]:
         stack.push_async_callback(gateway.close)
         operator_token = ensure_operator_token(Path(settings.data))
         app = make_app(gateway, operator_token)
-        app[LOBBY] = Lobby(config.limits.unauthenticated_connections, config.limits.authenticate_s)
+        app[LOBBY] = UnauthenticatedConnections(
+            config.limits.unauthenticated_connections, config.limits.authenticate_s
+        )
         try:
             await gateway.start()
         except Unavailable as error:

@@ -5,7 +5,7 @@ from typing import Any
 from yarl import URL
 
 from handoff_filters.dialects.paths import get
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages import codec
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call
@@ -24,7 +24,9 @@ def refuse_push(call: Call, body: bytes) -> None:
         wants_push |= request.get("method") in _PUSH_METHODS
         wants_push |= any(get(configuration, (field,)) for field in _PUSH_FIELDS)
     if wants_push:
-        raise Stop(Code.BLOCKED, "push notifications would bypass the relay; stream instead", 422)
+        raise StreamAborted(
+            Code.BLOCKED, "push notifications would bypass the relay; stream instead", 422
+        )
 
 
 def rewrite_card(call: Call, target: Target, body: bytes) -> bytes:

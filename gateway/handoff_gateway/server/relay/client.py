@@ -9,7 +9,7 @@ from aiohttp import web
 
 from handoff_filters import Finding, Redactor
 from handoff_filters.dialects.catalog import custom
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages.guard import Guard, Policy, Tally
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Upstream
@@ -55,7 +55,7 @@ class _LoggedTally(Tally):
             )
 
 
-class Link:
+class UpstreamClient:
     """Raises ConfigError for settings that cannot be applied. Use it within `async with`."""
 
     session: aiohttp.ClientSession
@@ -99,7 +99,7 @@ class Link:
         requests = replace(responses, tally=self.tallies["requests"])
         self._policies = {"requests": requests, "responses": responses}
 
-    async def __aenter__(self) -> "Link":
+    async def __aenter__(self) -> "UpstreamClient":
         if self.config.on_risk == "observe":
             log.warning(
                 '%s: REDACTION IS OFF (on_risk = "observe"). Credentials are counted, and pass '
@@ -143,7 +143,7 @@ class Link:
             policy = replace(policy, guarded=call.guarded)
         return Guard(policy, call.cutovers.new_pointer if call.cutovers else None)
 
-    def failed(self, request: web.Request, error: Exception) -> Stop:
+    def failed(self, request: web.Request, error: Exception) -> StreamAborted:
         """Explain a failure, and log it unless it only means that the client has left."""
         stop = failures.explain(error)
         if not has_left(request):

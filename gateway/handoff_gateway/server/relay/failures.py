@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError
 
 from handoff_filters.dialects.agents import MCP
-from handoff_filters.dialects.spec import Problem, Stop, common_error
+from handoff_filters.dialects.spec import Problem, StreamAborted, common_error
 from handoff_filters.messages import codec
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -19,9 +19,9 @@ from handoff_gateway.server.filtering.call import log
 _RETRYABLE = frozenset(code.value for code in Code if code.retryable)
 
 
-def explain(error: Exception) -> Stop:
+def explain(error: Exception) -> StreamAborted:
     """A failure in the relay's own words: a library's message may quote a URL or a payload."""
-    if isinstance(error, Stop):
+    if isinstance(error, StreamAborted):
         return error
     if isinstance(error, TimeoutError):
         what = "connect" if isinstance(error, aiohttp.ConnectionTimeoutError) else "read"
@@ -59,8 +59,8 @@ def refusal(error: GatewayError) -> web.Response:
     return response(Problem(error.code, error.message, Code(error.code).status))
 
 
-def _stop(code: Code, message: str) -> Stop:
-    return Stop(code, message, code.status)
+def _stop(code: Code, message: str) -> StreamAborted:
+    return StreamAborted(code, message, code.status)
 
 
 def _is_undecodable(error: BaseException | None) -> bool:

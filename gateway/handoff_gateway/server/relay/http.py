@@ -9,14 +9,14 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages.bodies import Body, Unscanned, body_for, is_event_stream
 from handoff_filters.messages.documents import MediaType, redact_document
 from handoff_filters.messages.guard import Guard
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay import a2a, failures, headers
-from handoff_gateway.server.relay.client import INLINE_BYTES, Link
+from handoff_gateway.server.relay.client import INLINE_BYTES, UpstreamClient
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.responses import has_left
 from handoff_gateway.server.transport import body_reader
@@ -26,7 +26,7 @@ _READABLE = ("identity", *headers.ENCODINGS)
 _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
-async def exchange(link: Link, call: Call) -> web.StreamResponse:
+async def exchange(link: UpstreamClient, call: Call) -> web.StreamResponse:
     request = call.request
     try:
         url = link.target.url(call.path, call.query)
@@ -45,7 +45,7 @@ async def exchange(link: Link, call: Call) -> web.StreamResponse:
 
 
 async def forward_response(
-    link: Link, call: Call, upstream: aiohttp.ClientResponse
+    link: UpstreamClient, call: Call, upstream: aiohttp.ClientResponse
 ) -> web.StreamResponse:
     try:
         return await _Reply(link, call, upstream).forward()
@@ -56,19 +56,21 @@ async def forward_response(
         upstream.close()
 
 
-async def _read_request(link: Link, request: web.Request) -> bytes:
+async def _read_request(link: UpstreamClient, request: web.Request) -> bytes:
     if not request.body_exists:
         return b""
     if request.headers.get("Content-Encoding", "identity").lower() not in _READABLE:
-        raise Stop(Code.BAD_ENCODING, "send the body as it is, or in gzip or deflate", 415)
+        raise StreamAborted(Code.BAD_ENCODING, "send the body as it is, or in gzip or deflate", 415)
     try:
         async with Watchdog(request, link.config.read_timeout_s) as watchdog:
             return await _read_all(request.content, link.config.max_body_bytes, watchdog, 413)
     except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):
-        raise Stop(Code.BAD_REQUEST, "the request's body is cut off or malformed", 400) from None
+        raise StreamAborted(
+            Code.BAD_REQUEST, "the request's body is cut off or malformed", 400
+        ) from None
 
 
-async def _scan_request(link: Link, call: Call, body: bytes) -> bytes:
+async def _scan_request(link: UpstreamClient, call: Call, body: bytes) -> bytes:
     if link.enforces("responses"):
         a2a.refuse_push(call, body)
     media = MediaType.parse(call.request.headers.get("Content-Type", ""))
@@ -76,7 +78,7 @@ async def _scan_request(link: Link, call: Call, body: bytes) -> bytes:
 
 
 async def _scan_whole(
-    link: Link, direction: str, guard: Guard, body: bytes, media: MediaType
+    link: UpstreamClient, direction: str, guard: Guard, body: bytes, media: MediaType
 ) -> bytes:
     if not (body and link.scans(direction)):
         return body
@@ -86,7 +88,7 @@ async def _scan_whole(
 
     try:
         clean = scan() if len(body) <= INLINE_BYTES else await asyncio.to_thread(scan)
-    except Stop as stop:
+    except StreamAborted as stop:
         if not link.enforces(direction):
             return body
         if direction == "requests" and stop.problem.status == HTTPStatus.BAD_GATEWAY:
@@ -95,8 +97,10 @@ async def _scan_whole(
     return clean if link.enforces(direction) else body
 
 
-def _too_large(limit: int, status: int) -> Stop:
-    return Stop(Code.STREAM_TOO_LARGE, f"the body is larger than max_body_bytes ({limit})", status)
+def _too_large(limit: int, status: int) -> StreamAborted:
+    return StreamAborted(
+        Code.STREAM_TOO_LARGE, f"the body is larger than max_body_bytes ({limit})", status
+    )
 
 
 async def _read_all(
@@ -118,7 +122,7 @@ def _drop_digests(message: CIMultiDict[str]) -> None:
 
 
 class _Reply:
-    def __init__(self, link: Link, call: Call, upstream: aiohttp.ClientResponse) -> None:
+    def __init__(self, link: UpstreamClient, call: Call, upstream: aiohttp.ClientResponse) -> None:
         self._link, self._call, self._upstream = link, call, upstream
         self._guard = link.guard("responses", call)
         self._media = MediaType.parse(upstream.headers.get("Content-Type", ""))
@@ -139,7 +143,7 @@ class _Reply:
             return web.Response(status=upstream.status, headers=self._headers)
         if self._encoding not in _READABLE:
             message = "the upstream used a Content-Encoding that the relay did not ask for"
-            raise Stop(Code.BAD_ENCODING, message)
+            raise StreamAborted(Code.BAD_ENCODING, message)
         size = upstream.content_length
         fits = size is not None and size <= link.config.max_body_bytes
         # JSON can be scanned only whole. Anything else is, if that delays no stream.
@@ -240,7 +244,7 @@ class _Reply:
     async def _store_cuts(self, out: list[bytes]) -> None:
         try:
             await self._call.store_cuts(self._guard)
-        except Stop:
+        except StreamAborted:
             out.clear()  # It holds the reply's end, which would say that all is well.
             raise
 

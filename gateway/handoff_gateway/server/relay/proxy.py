@@ -3,10 +3,10 @@
 from aiohttp import web
 
 from handoff_gateway.server.filtering.call import Call
-from handoff_gateway.server.relay.client import Link
+from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.http import exchange
 from handoff_gateway.server.relay.websocket import tunnel
 
 
-async def forward(link: Link, call: Call) -> web.StreamResponse:
+async def forward(link: UpstreamClient, call: Call) -> web.StreamResponse:
     return await (tunnel if call.is_websocket else exchange)(link, call)

@@ -19,7 +19,7 @@ from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.process.run import listening
 from handoff_gateway.server.relay import failures
-from handoff_gateway.server.relay.client import Link
+from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.proxy import forward
 from handoff_gateway.server.responses import json_response
 from handoff_gateway.store import open_store
@@ -33,7 +33,7 @@ async def relaying(
     upstream: Upstream, redactor: Redactor, host: str, port: int, data_dir: Path
 ) -> AsyncIterator[str]:
     """Serve until the block ends, and give the URL. Only a cutover needs the data directory."""
-    link, gateway = Link(_OWNER, upstream, redactor), None
+    link, gateway = UpstreamClient(_OWNER, upstream, redactor), None
     async with AsyncExitStack() as stack:
         if upstream.on_risk == "cutover":
             gateway = Gateway(Config(), await open_store(None, data_dir), redactor)
@@ -45,7 +45,7 @@ async def relaying(
         yield await stack.enter_async_context(listening(app, host, port))
 
 
-def relay_app(link: Link, gateway: Gateway | None = None) -> web.Application:
+def relay_app(link: UpstreamClient, gateway: Gateway | None = None) -> web.Application:
     cutovers = entries.on_board(gateway, _OWNER) if gateway else None
     calls: set[Call] = set()
 

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from yarl import URL
 
-from handoff_filters.dialects.spec import Stop
+from handoff_filters.dialects.spec import StreamAborted
 from handoff_gateway.protocol.errors import Code
 
 _HTTP_SCHEMES = {"ws": "http", "wss": "https"}
@@ -23,7 +23,7 @@ class Target:
     def url(self, raw_path: str, raw_query: str) -> URL:
         """The upstream's URL with this path below it. Both parts keep their percent-encoding."""
         if _CLIMBS.search(unquote(unquote(raw_path))) or raw_path[:1] not in ("", "/"):
-            raise Stop(Code.BAD_REQUEST, "the path may not leave the upstream's own", 400)
+            raise StreamAborted(Code.BAD_REQUEST, "the path may not leave the upstream's own", 400)
         base = self._base
         return URL.build(
             scheme=base.scheme,

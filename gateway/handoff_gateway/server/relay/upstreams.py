@@ -12,15 +12,15 @@ from handoff_gateway.server.auth.access import authenticate
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.relay import failures
-from handoff_gateway.server.relay.client import Link
+from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.proxy import forward
 from handoff_gateway.server.relay.vault import Vault, take_parameter, take_token
-from handoff_gateway.server.relay.vault_audit import Uses
+from handoff_gateway.server.relay.vault_audit import VaultAudit
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 
-LINKS = web.AppKey("links", dict[str, Link])
+LINKS = web.AppKey("links", dict[str, UpstreamClient])
 _VAULT = web.AppKey("vault", Vault)
-_USES = web.AppKey("uses", Uses)
+_USES = web.AppKey("uses", VaultAudit)
 
 
 def install(app: web.Application) -> None:
@@ -30,11 +30,11 @@ def install(app: web.Application) -> None:
     if not all(map(names.NAME.fullmatch, config.upstreams)):
         raise ConfigError(f"`upstreams`: a name is {names.GRAMMAR[names.NAME]}")
     app[LINKS] = {
-        name: Link(name, upstream, gateway.redactor, config.risk.low_findings)
+        name: UpstreamClient(name, upstream, gateway.redactor, config.risk.low_findings)
         for name, upstream in config.upstreams.items()
     }
     app[_VAULT] = Vault(config.vault, config.upstreams)
-    app[_USES] = Uses(gateway)
+    app[_USES] = VaultAudit(gateway)
     app.cleanup_ctx.append(_connected)
     app.router.add_route("*", r"/v1/upstreams/{name}{path:(/[\s\S]*)?}", _relay)
 

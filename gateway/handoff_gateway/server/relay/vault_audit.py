@@ -13,7 +13,7 @@ _MAX_UNWRITTEN = 10_000
 _MAX_PATH_CHARS = 200
 
 
-class Uses:
+class VaultAudit:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._unwritten: list[list[Change]] = []

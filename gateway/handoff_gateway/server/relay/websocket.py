@@ -10,12 +10,12 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from handoff_filters.dialects.catalog import UNKNOWN
-from handoff_filters.dialects.spec import Message, Problem, Stop
+from handoff_filters.dialects.spec import Message, Problem, StreamAborted
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.pump import Pump, closing_for
 from handoff_gateway.server.relay import failures, headers
-from handoff_gateway.server.relay.client import Link
+from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.http import forward_response
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.responses import has_left
@@ -34,7 +34,7 @@ class _Declined(Exception):
         self.response = response
 
 
-async def tunnel(link: Link, call: Call) -> web.StreamResponse:
+async def tunnel(link: UpstreamClient, call: Call) -> web.StreamResponse:
     request, config = call.request, link.config
     if not _is_handshake(request):
         return failures.response(Problem(Code.BAD_REQUEST, "malformed WebSocket handshake", 400))
@@ -106,13 +106,13 @@ def _offering(request: web.Request, protocol: str | None) -> web.Request:
     return request.clone(headers=kept)
 
 
-def _pump(link: Link, call: Call, direction: str, source: Socket, sink: Socket) -> Pump:
+def _pump(link: UpstreamClient, call: Call, direction: str, source: Socket, sink: Socket) -> Pump:
     guard, scans = link.guard(direction, call), link.scans(direction)
     return Pump(guard, call.cutovers, source, sink, scans=scans, enforces=link.enforces(direction))
 
 
 class _Connection:
-    def __init__(self, link: Link, call: Call, client: Socket, upstream: Socket) -> None:
+    def __init__(self, link: UpstreamClient, call: Call, client: Socket, upstream: Socket) -> None:
         self._link, self._request, self._dismissed = link, call.request, call.dismissed
         self._client, self._upstream = client, upstream
         self.sending = _pump(link, call, "requests", client, upstream)
@@ -157,7 +157,7 @@ class _Connection:
         sockets = (self._client, self._upstream)
         await asyncio.gather(*(each.close(code=closing.code, message=reason) for each in sockets))
 
-    async def _report(self, stop: Stop, pump: Pump) -> Closing:
+    async def _report(self, stop: StreamAborted, pump: Pump) -> Closing:
         problem = stop.problem
         with contextlib.suppress(ConnectionError):
             await pump.send(stop.released)

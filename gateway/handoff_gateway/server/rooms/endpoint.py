@@ -13,13 +13,13 @@ from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.auth.access import authenticate
 from handoff_gateway.server.relay.headers import subprotocols
 from handoff_gateway.server.rooms.member import Member
-from handoff_gateway.server.rooms.member_input import Speaker
-from handoff_gateway.server.rooms.registry import Hall
+from handoff_gateway.server.rooms.member_input import MemberInput
+from handoff_gateway.server.rooms.registry import RoomRegistry
 from handoff_gateway.server.rooms.scanning import Scanning
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 from handoff_gateway.server.transport.socket import Socket
 
-_HALL = web.AppKey("hall", Hall)
+_HALL = web.AppKey("hall", RoomRegistry)
 # By the room's name. On an open gateway, None stands for the rooms that the config leaves out.
 _ROOMS = web.AppKey("rooms", dict[str | None, Scanning])
 _FLUSH_S = 2.0
@@ -37,7 +37,7 @@ def install(app: web.Application) -> None:
     if config.server.open:
         rooms[None] = Scanning(gateway, "rooms", Room(members=("*",)))
     app[_ROOMS] = rooms
-    app[_HALL] = Hall(gateway)
+    app[_HALL] = RoomRegistry(gateway)
     app.on_cleanup.append(_flush)
     app.router.add_get("/v1/rooms/{name}", _join)
 
@@ -48,15 +48,15 @@ async def _flush(app: web.Application) -> None:
 
 async def _join(request: web.Request) -> web.StreamResponse:
     app, caller = request.app, await authenticate(request, _password(request))
-    gateway, hall = app[GATEWAY], app[_HALL]
-    name = gateway.screen.check("a room's name", request.match_info["name"])
+    gateway, registry = app[GATEWAY], app[_HALL]
+    name = gateway.value_scanner.check("a room's name", request.match_info["name"])
     scanning = app[_ROOMS].get(name) or app[_ROOMS].get(None)
     if scanning is None:
         raise GatewayError(Code.NOT_FOUND, f"the config has no [rooms.{name}]")
     room = scanning.room
     if not room.admits(caller.agent):
         raise GatewayError(Code.FORBIDDEN, f"{caller.agent} is not in `rooms.{name}.members`")
-    if hall.is_cut_off:
+    if registry.is_cut_off:
         raise GatewayError(Code.STORE_UNAVAILABLE, "the store is unavailable; try again")
 
     protocols = _agreeable_protocols(gateway, request)
@@ -64,13 +64,13 @@ async def _join(request: web.Request) -> web.StreamResponse:
     if not socket.response.can_prepare(request):
         raise GatewayError(Code.BAD_REQUEST, "join a room with a WebSocket")
     member = Member(gateway, caller.agent, socket, room.max_backlog_bytes)
-    speaker = Speaker(
-        gateway, name, caller.agent, socket, scanning, partial(hall.say, name, member)
+    speaker = MemberInput(
+        gateway, name, caller.agent, socket, scanning, partial(registry.say, name, member)
     )
     with app[CONNECTIONS].hold(caller, socket):
         await socket.accept()
         try:
-            with hall.seat(name, member):
+            with registry.seat(name, member):
                 closing = await speaker.run()
             if closing and not socket.closing:
                 reason = closing.fitted_reason
@@ -92,5 +92,5 @@ def _agreeable_protocols(gateway: Gateway, request: web.Request) -> list[str]:
     return [
         offer
         for offer in subprotocols(request.headers)
-        if not offer.startswith("bearer.") and gateway.screen.is_clean(offer, names.LABEL)
+        if not offer.startswith("bearer.") and gateway.value_scanner.is_clean(offer, names.LABEL)
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import WSMsgType
 
 from handoff_filters.dialects.catalog import UNKNOWN
-from handoff_filters.dialects.spec import Message, Stop
+from handoff_filters.dialects.spec import Message, StreamAborted
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering import entries
@@ -22,7 +22,7 @@ from handoff_gateway.server.transport.socket import Socket
 _FRAMES_PER_TURN = 64  # Reading frames that have already arrived never yields to other tasks.
 
 
-class Speaker:
+class MemberInput:
     def __init__(
         self,
         gateway: Gateway,
@@ -82,7 +82,7 @@ class Speaker:
                 return WSMsgType.CLOSED, None, None
             if kind is WSMsgType.TEXT or kind is WSMsgType.BINARY:
                 if not self._may_send:
-                    raise Stop(Code.FORBIDDEN, "a listener may not send", 403)
+                    raise StreamAborted(Code.FORBIDDEN, "a listener may not send", 403)
                 self._observer.chunks += 1
             elif socket.control(kind, data):
                 continue

@@ -35,7 +35,7 @@ class _Batch(Struct, frozen=True):
 _decode = msgpack.Decoder(_Batch).decode
 
 
-class Hall:
+class RoomRegistry:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._rooms: dict[str, set[Member]] = {}

@@ -29,7 +29,7 @@ def install(app: web.Application) -> None:
     recorder, settings = gateway.observer, gateway.config.telemetry
     if not isinstance(recorder, Recorder):
         return
-    gateway.ledger.after_commit.append(recorder.changed)
+    gateway.repository.after_commit.append(recorder.changed)
     if settings.metrics:
         _install_meter(app, recorder)
     if settings.traces:
@@ -64,7 +64,7 @@ def _install_tracer(app: web.Application, recorder: Recorder) -> None:
         spans = Spans(gateway.config.telemetry.otlp_endpoint, gateway.node)
         tracer = Tracer(gateway, spans.export)
         recorder.note = tracer.note
-        gateway.ledger.after_commit.append(tracer.changed)
+        gateway.repository.after_commit.append(tracer.changed)
         task = gateway.background.spawn(tracer.run())
         yield
         task.cancel()

@@ -94,7 +94,7 @@ class Tracer:
         with suppress(Unavailable):
             for _ in handoff.chain:
                 parent = lineage[-1].envelope.parent
-                if not parent or not (live := await self._gateway.ledger.find(parent)):
+                if not parent or not (live := await self._gateway.repository.find(parent)):
                     break
                 lineage.append(live.handoff)
         return lineage

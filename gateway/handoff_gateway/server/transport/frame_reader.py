@@ -28,7 +28,7 @@ _SHORT, _MEDIUM = 126, 1 << 16  # Under these sizes, a client's header has 6 and
 _MEDIUM_START = bytes([_WHOLE_TEXT, _MASKED | _SHORT])
 
 
-class Intake(Interposer):
+class FastFrameReader(Interposer):
     """Gives a text frame to `take`, which says whether it can be given another.
 
     That happens only while `receive` is waiting and aiohttp has nothing in hand, so frames keep

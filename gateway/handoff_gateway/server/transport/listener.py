@@ -20,7 +20,7 @@ from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.responses import error_response
-from handoff_gateway.server.transport.unauthenticated import LOBBY, Lobby
+from handoff_gateway.server.transport.unauthenticated import LOBBY, UnauthenticatedConnections
 
 _BACKLOG = 2048
 _ACCEPTS_PER_TURN = 64
@@ -101,7 +101,12 @@ def _bind(stack: ExitStack, host: str, port: int, share: bool) -> list[socket.so
 
 
 class _Acceptor:
-    def __init__(self, server: web.Server, tls: ssl.SSLContext | None, lobby: Lobby | None) -> None:
+    def __init__(
+        self,
+        server: web.Server,
+        tls: ssl.SSLContext | None,
+        lobby: UnauthenticatedConnections | None,
+    ) -> None:
         self._server = server
         self._tls = tls
         self._lobby = lobby
@@ -152,7 +157,9 @@ class _Acceptor:
 class _Connection(web.RequestHandler):
     __slots__ = ("_answered", "_lobby", "_peer")
 
-    def __init__(self, server: web.Server, peer: socket.socket, lobby: Lobby | None) -> None:
+    def __init__(
+        self, server: web.Server, peer: socket.socket, lobby: UnauthenticatedConnections | None
+    ) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **server._kwargs)
         self._peer = peer
         self._lobby = lobby

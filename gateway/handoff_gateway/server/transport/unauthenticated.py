@@ -11,20 +11,22 @@ from typing import Protocol
 from aiohttp import web
 
 
-class Visitor(Protocol):
+class UnauthenticatedConnection(Protocol):
     def turn_out(self, *, crowded: bool) -> None: ...
 
 
-class Lobby:
+class UnauthenticatedConnections:
     def __init__(self, capacity: int, patience_s: float) -> None:
         self._capacity = capacity
         self._patience_s = patience_s
-        self._deadlines: OrderedDict[object, tuple[Visitor, asyncio.TimerHandle]] = OrderedDict()
+        self._deadlines: OrderedDict[
+            object, tuple[UnauthenticatedConnection, asyncio.TimerHandle]
+        ] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self._deadlines)
 
-    def enter(self, visitor: Visitor) -> None:
+    def enter(self, visitor: UnauthenticatedConnection) -> None:
         if len(self._deadlines) >= self._capacity:
             oldest, _ = next(iter(self._deadlines.values()))
             self._turn_out(oldest, True)
@@ -36,12 +38,12 @@ class Lobby:
         if waiting := self._deadlines.pop(visitor, None):
             waiting[1].cancel()
 
-    def _turn_out(self, visitor: Visitor, crowded: bool) -> None:
+    def _turn_out(self, visitor: UnauthenticatedConnection, crowded: bool) -> None:
         self.leave(visitor)
         visitor.turn_out(crowded=crowded)
 
 
-LOBBY = web.AppKey("lobby", Lobby)
+LOBBY = web.AppKey("lobby", UnauthenticatedConnections)
 
 
 def admit(request: web.Request) -> None:

@@ -7,7 +7,7 @@ from aiohttp import web
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.handoffs.record import Peer
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code
@@ -56,7 +56,7 @@ class _Reader:
     """A feed's outlet, which gives each frame an id and drops those that the client has."""
 
     def __init__(
-        self, gateway: Gateway, live: Live, peer: Peer, stream: EventStream, cursor: Cursor
+        self, gateway: Gateway, live: ActiveHandoff, peer: Peer, stream: EventStream, cursor: Cursor
     ) -> None:
         self.feed = Feed(gateway, live, peer, self, stream.end)
         self._live = live

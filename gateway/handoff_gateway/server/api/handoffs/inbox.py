@@ -13,7 +13,7 @@ from aiohttp import web
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Peer
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.session import Session
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Close, GatewayError
@@ -112,7 +112,7 @@ class _Poll:
         self._closed_by = closing_error(code, reason)
         self._over.set()
 
-    def _receive(self, live: Live, offer: events.Offer) -> None:
+    def _receive(self, live: ActiveHandoff, offer: events.Offer) -> None:
         if self._over.is_set() or has_left(self._request):
             self._put_back(live, offer.attempt)
             return
@@ -121,7 +121,7 @@ class _Poll:
         if offer.queue is None:
             self._gateway.background.spawn(self._put_back_later(live, offer.attempt))
 
-    async def _put_back_later(self, live: Live, attempt: int) -> None:
+    async def _put_back_later(self, live: ActiveHandoff, attempt: int) -> None:
         answered = asyncio.Event()
 
         def check() -> None:
@@ -137,7 +137,7 @@ class _Poll:
         finally:
             live.watchers.remove(check)
 
-    def _put_back(self, live: Live, attempt: int) -> None:
+    def _put_back(self, live: ActiveHandoff, attempt: int) -> None:
         gateway = self._gateway
 
         def put_back(handoff: Handoff) -> Handoff:
@@ -145,4 +145,4 @@ class _Poll:
                 return handoff
             return lifecycle.put_back(handoff, self._peer, gateway.clock())
 
-        gateway.upkeep.persist(lambda: gateway.ledger.update(live, put_back))
+        gateway.maintenance.retry_in_background(lambda: gateway.repository.update(live, put_back))

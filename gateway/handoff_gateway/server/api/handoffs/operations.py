@@ -26,7 +26,7 @@ async def list_handoffs(request: web.Request) -> web.Response:
     caller, query = await authenticate(request), read_query(request, HandoffsQuery)
     # `agent` filters for the operator alone, whose token says who is asking. So it never clashes
     # with the `agent` by which others name themselves on an open gateway.
-    page = await request.app[GATEWAY].oversight.recent(
+    page = await request.app[GATEWAY].operator.recent(
         caller.agent,
         party=query.agent,
         state=query.state,
@@ -50,8 +50,8 @@ async def open_handoff(request: web.Request) -> web.Response:
 
 @routes.get("/v1/handoffs/{id}")
 async def inspect(request: web.Request) -> web.Response:
-    caller, oversight = await authenticate(request), request.app[GATEWAY].oversight
-    return json_response(await oversight.inspect(caller.agent, request.match_info["id"]))
+    caller, operator = await authenticate(request), request.app[GATEWAY].operator
+    return json_response(await operator.inspect(caller.agent, request.match_info["id"]))
 
 
 @routes.post("/v1/handoffs/{id}/{action:chunk|end|accept|refuse|complete|fail|cancel|renew}")
@@ -66,7 +66,9 @@ async def act(request: web.Request) -> web.Response:
         attempt = read_query(request, AttemptQuery).attempt
         frame: Any = to_request({"attempt": attempt, **fields, "type": action, "id": handoff_id})
         if frame.attempt is None and action != "cancel" and getattr(frame, "reply", True):
-            live = await (gateway.ledger.get if is_chunk else gateway.ledger.current)(handoff_id)
+            live = await (gateway.repository.get if is_chunk else gateway.repository.current)(
+                handoff_id
+            )
             if action != "fail" or peer.agent != live.handoff.sender:
                 check_sole_attempt(live.handoff, peer)
         if isinstance(frame, requests.Accept):
@@ -80,13 +82,13 @@ async def decide(request: web.Request) -> web.Response:
     peer = await _peer(request)
     async with _body(request, peer) as fields:
         frame = convert({**fields, **request.match_info, "type": "decide"}, requests.Decide)
-    return json_response(await request.app[GATEWAY].oversight.decide(peer.agent, frame))
+    return json_response(await request.app[GATEWAY].operator.decide(peer.agent, frame))
 
 
 @routes.post("/v1/handoffs/{id}/propose")
 async def propose(request: web.Request) -> web.Response:
     gateway, peer = request.app[GATEWAY], await _peer(request)
-    handoff_id = gateway.screen.check("`id`", request.match_info["id"], names.ID)
+    handoff_id = gateway.value_scanner.check("`id`", request.match_info["id"], names.ID)
     async with _body(request, peer) as fields:
         passes = fields.get("score", 0) is None
         frame = {**fields, "type": "propose", "id": handoff_id}

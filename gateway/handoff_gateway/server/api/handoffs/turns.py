@@ -58,18 +58,18 @@ class Turns:
             return await request.app[ACCESS].identify(request)
         except Unavailable:
             # Nobody can say whose chunk this was, so each writer has to prove it lost none.
-            if live := self._gateway.ledger.cached(request.match_info["id"]):
+            if live := self._gateway.repository.cached(request.match_info["id"]):
                 for agent in filter(None, (live.handoff.sender, live.handoff.callee)):
-                    self._gateway.streams.doubt(live, Peer(agent=agent))
+                    self._gateway.streams.require_seq(live, Peer(agent=agent))
             raise
 
     async def halt(self, peer: Peer, handoff_id: str) -> None:
         gateway = self._gateway
         with suppress(Unavailable):
-            if (live := await gateway.ledger.find(handoff_id)) is None:
+            if (live := await gateway.repository.find(handoff_id)) is None:
                 return
             gateway.streams.halt(live, peer)
-            gateway.ledger.keep(live)
+            gateway.repository.keep(live)
             if gateway.store.shared:  # The stream's scanner may be on another node.
                 notice = msgspec.json.encode([gateway.node, peer.agent])
                 await gateway.bus.publish(f"rejected/{handoff_id}", notice)
@@ -78,14 +78,14 @@ class Turns:
         gateway = self._gateway
         node, agent = msgspec.json.decode(payload)
 
-        async def doubt() -> None:
+        async def require_seq() -> None:
             # Not a halt, since the writer may have resumed before this notice came.
-            live = await gateway.ledger.get(handoff_id)
-            gateway.streams.doubt(live, Peer(agent=agent))
-            gateway.ledger.keep(live)
+            live = await gateway.repository.get(handoff_id)
+            gateway.streams.require_seq(live, Peer(agent=agent))
+            gateway.repository.keep(live)
 
         if node != gateway.node:
-            gateway.background.spawn(doubt())
+            gateway.background.spawn(require_seq())
 
 
 TURNS = web.AppKey("turns", Turns)

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Peer
-from handoff_gateway.core.handoffs.repository import Live
+from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.server.api.handoffs.operations import check_sole_attempt
@@ -70,7 +70,7 @@ async def upload(request: web.Request) -> web.Response:
 class _Body:
     """A request's body as text. A wait for more lasts no longer than the handoff does."""
 
-    def __init__(self, request: web.Request, live: Live) -> None:
+    def __init__(self, request: web.Request, live: ActiveHandoff) -> None:
         self._content = request.content
         self._live = live
         self._decoder = codecs.getincrementaldecoder("utf-8")()
