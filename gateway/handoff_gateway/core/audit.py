@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from handoff_gateway.core.handoffs.indexes import SEPARATOR, stamp
+from handoff_gateway.core.indexes import SEPARATOR, stamp
 from handoff_gateway.store.contract import Add, Change, Remove, Store
 
 _ALL = "audit"

@@ -7,8 +7,9 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
@@ -25,6 +26,8 @@ logger = logging.getLogger("handoff_gateway")
 # A thread shares the interpreter lock with the event loop, so every token would wait on a long
 # scan. From this many characters on, that costs more than copying the text to a process.
 _PROCESS_FROM = 256 * 1024
+_TRIES = 600
+_RETRY_S = 1.0
 
 
 class Background:
@@ -40,6 +43,18 @@ class Background:
         self._tasks.add(task)
         task.add_done_callback(self._reap)
         return task
+
+    def retry(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Do work in the background, trying again while the store is unavailable."""
+
+        async def run() -> None:
+            for _ in range(_TRIES):
+                with suppress(Unavailable):
+                    await work()
+                    return
+                await asyncio.sleep(_RETRY_S)
+
+        self.spawn(run())
 
     def _reap(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)

@@ -15,10 +15,9 @@ from msgspec.structs import replace
 from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.handoffs.feed import Feed
-from handoff_gateway.core.handoffs.record import Generation, Peer
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.ordering import HandoffOrder
-from handoff_gateway.core.outlet import Outlet
+from handoff_gateway.core.peer import Generation, Outlet, Peer
 from handoff_gateway.core.rejected_frame import salvage
 from handoff_gateway.core.routing.offers import Taker
 from handoff_gateway.protocol import events, names, requests

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from handoff_gateway.config.routes import Step
-from handoff_gateway.core.handoffs import indexes, lifecycle
+from handoff_gateway.core import indexes
+from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.lifecycle import MOVES, Move
-from handoff_gateway.core.handoffs.record import Handoff, Peer, Plan
+from handoff_gateway.core.handoffs.record import Handoff, Plan
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.envelope import Envelope, Refusal, State
 from handoff_gateway.protocol.errors import GatewayError
 
@@ -82,7 +84,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule(peer=peers, then_accept=st.booleans())
     def take(self, peer, then_accept):
-        if index := indexes.offered_in(self.handoff):
+        if index := listings.offered_in(self.handoff):
             lease_s = 10 if index.startswith("queue") else None
             if lease_s or index == indexes.inbox(peer.agent):
                 self.apply(lambda h: lifecycle.take(h, peer, lease_s, self.now))

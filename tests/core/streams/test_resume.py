@@ -161,7 +161,7 @@ async def test_a_malformed_generation_is_refused(gateway, generation):
 
 
 async def test_a_reader_whose_notices_are_lost_still_ends(start_gateway, redis_url, monkeypatch):
-    monkeypatch.setattr("handoff_gateway.core.handoffs.maintenance._RECHECK_S", 0.05)
+    monkeypatch.setattr("handoff_gateway.core.operations.maintenance._RECHECK_S", 0.05)
     near, far = [await start_gateway(server={"store": redis_url}) for _ in range(2)]
     callee, caller = await far.wire("writer"), await near.wire("researcher")
     await caller.send("open", **ENVELOPE)

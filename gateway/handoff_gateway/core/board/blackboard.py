@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 
 from handoff_gateway.config import Retention
+from handoff_gateway.core import indexes
 from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.board.permissions import Permissions, literal_prefix, matches_any
-from handoff_gateway.core.handoffs import indexes
-from handoff_gateway.core.handoffs.indexes import PAST_SEPARATOR, SEPARATOR, stamp
+from handoff_gateway.core.indexes import PAST_SEPARATOR, SEPARATOR, stamp
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.value_scanner import ScannedJson, ValueScanner
 from handoff_gateway.protocol import events, names, requests

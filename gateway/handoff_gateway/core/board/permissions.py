@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from handoff_gateway.config import Config
-from handoff_gateway.core.handoffs import indexes
-from handoff_gateway.core.handoffs.indexes import PAST_SEPARATOR, SEPARATOR
+from handoff_gateway.core import indexes
+from handoff_gateway.core.indexes import PAST_SEPARATOR, SEPARATOR
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.store.contract import Store
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from handoff_gateway.core.outlet import Outlet
+from handoff_gateway.core.peer import Outlet
 from handoff_gateway.protocol import events, names
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import RESYNC, Unavailable

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from handoff_gateway.core.handoffs import contracts, indexes, lifecycle
+from handoff_gateway.core import indexes
+from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.lifecycle import Move
-from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.peer import Peer
+from handoff_gateway.core.routing import contracts
 from handoff_gateway.core.streams.writer import blocked
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import OPERATOR, Failure, State, Turn
@@ -176,7 +179,7 @@ class Handoffs:
 
     def _after_commit(self, old: Handoff | None, new: Handoff) -> None:
         if old and not old.verdict and new.verdict and new.state is not State.COMPLETED:
-            self._gateway.maintenance.retry_in_background(lambda: self.pass_down(new))
+            self._gateway.background.retry(lambda: self.pass_down(new))
 
     async def _flush_and_update(
         self, live: ActiveHandoff, decide: Callable[[Handoff], Handoff]
@@ -212,7 +215,7 @@ class Handoffs:
         """The thread's latest turns, as many as fit in one frame."""
         limits = self._gateway.config.limits
         members = await self._gateway.store.members(
-            indexes.thread(handoff), limit=limits.thread_turns, reverse=True
+            listings.thread(handoff), limit=limits.thread_turns, reverse=True
         )
         turns: list[Turn] = []
         room = limits.frame_bytes

@@ -12,9 +12,9 @@ import msgspec
 
 from handoff_filters import Scanned
 from handoff_gateway.core.handoffs import lifecycle
-from handoff_gateway.core.handoffs.record import Handoff, Peer, Stream
+from handoff_gateway.core.handoffs.record import Handoff, Stream
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
-from handoff_gateway.core.outlet import Outlet
+from handoff_gateway.core.peer import Outlet, Peer
 from handoff_gateway.core.streams.log import Follower
 from handoff_gateway.core.streams.writer import resume_required
 from handoff_gateway.protocol import events
@@ -212,9 +212,7 @@ class Feed:
         self.sync()
         handoff, repository = self.live.handoff, self._gateway.repository
         if self._stay(handoff) is not handoff:
-            self._gateway.maintenance.retry_in_background(
-                lambda: repository.update(self.live, self._stay)
-            )
+            self._gateway.background.retry(lambda: repository.update(self.live, self._stay))
 
     def _stay(self, handoff: Handoff) -> Handoff:
         return handoff if self._closed else lifecycle.stay(handoff, self._peer)

@@ -9,7 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from handoff_gateway.core.handoffs.record import Attempt, Ending, Handoff, Peer, Stream, Verdict
+from handoff_gateway.core.handoffs.record import Attempt, Ending, Handoff, Stream, Verdict
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.envelope import Failure, Refusal, State
 from handoff_gateway.protocol.errors import Code, GatewayError
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from handoff_gateway.config.routes import Step
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.envelope import Envelope, Failure, OnRisk, Refusal, State
 from handoff_gateway.protocol.events import AttemptInfo
 
@@ -27,27 +28,6 @@ Ending: TypeAlias = Literal[
 
 class _Value(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pass
-
-
-class Generation(_Value, frozen=True, kw_only=True):
-    """A connection's place among those that one client has made, one after another."""
-
-    client: int
-    count: int
-
-
-class Peer(_Value, frozen=True, kw_only=True):
-    """An agent on one connection. Without a node it has no socket, and so is never away."""
-
-    agent: str
-    connection: str = ""
-    node: str = ""
-    generation: Generation | None = None
-
-    def is_replaced_by(self, other: "Peer | None") -> bool:
-        """Whether this connection's client has given it up, and made `other` since."""
-        mine, theirs = self.generation, other.generation if other else None
-        return bool(mine and theirs and mine.client == theirs.client and mine.count < theirs.count)
 
 
 class Stream(_Value, frozen=True, kw_only=True):

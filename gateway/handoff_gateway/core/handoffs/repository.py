@@ -13,7 +13,8 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from handoff_filters import Scanner
-from handoff_gateway.core.handoffs import indexes, lifecycle
+from handoff_gateway.core import indexes
+from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.streams.log import StreamLog, log_name
@@ -217,7 +218,7 @@ class HandoffRepository:
             return
         handoff = _decode(record.data)
         changes: list[Change] = [Expect(_key(handoff_id), record.version), Delete(_key(handoff_id))]
-        changes += [Remove(*listing) for listing in indexes.listings(handoff)]
+        changes += [Remove(*listing) for listing in listings.entries(handoff)]
         keys = [handoff.failure_pointer] if handoff.failures_recorded else []
         for reply in (False, True):
             changes.append(Rewrite(log_name(handoff_id, reply)))
@@ -284,7 +285,7 @@ class HandoffRepository:
 
     async def _commit(self, old: Handoff | None, version: int, proposal: Proposal) -> None:
         new, key = proposal.handoff, _key(proposal.handoff.id)
-        before, after = indexes.listings(old), indexes.listings(new)
+        before, after = listings.entries(old), listings.entries(new)
         changes: list[Change] = [
             Expect(key, version),
             Put(key, encode(new)),
@@ -300,7 +301,7 @@ class HandoffRepository:
                 new.failure_pointer, ScannedJson(encode(report)), GATEWAY, handoff=new.id
             )
             changes += writes
-        if waits_in := indexes.offered_in(new):
+        if waits_in := listings.offered_in(new):
             changes.append(Notify(waits_in))
         await self._store.commit(changes)
 

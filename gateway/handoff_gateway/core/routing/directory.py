@@ -5,10 +5,11 @@ from collections import Counter
 
 import msgspec
 
+from handoff_gateway.core import indexes
 from handoff_gateway.core.background import Background
-from handoff_gateway.core.handoffs import contracts, indexes
-from handoff_gateway.core.handoffs.schemas import Schemas
 from handoff_gateway.core.retry import retry_on_conflict
+from handoff_gateway.core.routing import contracts
+from handoff_gateway.core.routing.schemas import Schemas
 from handoff_gateway.core.tokens import ACCOUNTS
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import names

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from handoff_gateway.core import indexes
 from handoff_gateway.core.board.permissions import matches_any
-from handoff_gateway.core.handoffs import contracts, indexes, lifecycle
-from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs import lifecycle, listings
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.peer import Peer
+from handoff_gateway.core.routing import contracts
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Code, GatewayError
 
@@ -128,7 +131,7 @@ class Offers:
 
         def take(handoff: Handoff) -> Handoff:
             nonlocal taken
-            taken = indexes.offered_in(handoff) == taker.index and taker.credit >= 0
+            taken = listings.offered_in(handoff) == taker.index and taker.credit >= 0
             if not taken:
                 return handoff
             handoff = lifecycle.take(handoff, peer, taker.lease_s, gateway.clock())
@@ -138,7 +141,7 @@ class Offers:
             handoff = await gateway.repository.update(live, take)
         except Exception:
             # The commit may have gone through, with nobody to be told of the offer.
-            gateway.maintenance.retry_in_background(lambda: self._put_back(live, peer))
+            gateway.background.retry(lambda: self._put_back(live, peer))
             raise
         return (live, offer_of(handoff)) if taken and not refusal else None
 

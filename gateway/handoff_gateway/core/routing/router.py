@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 import msgspec
 
 from handoff_gateway.config.routes import Model, Queue, RiskChoice, Route, Step
-from handoff_gateway.core.handoffs import contracts, indexes, lifecycle
+from handoff_gateway.core import indexes
+from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Plan
 from handoff_gateway.core.handoffs.repository import Proposal
+from handoff_gateway.core.routing import contracts
 from handoff_gateway.protocol.envelope import AgentInfo, Envelope, OnRisk, Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
 

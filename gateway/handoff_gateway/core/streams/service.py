@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from handoff_filters import Scanner
 from handoff_gateway.core.handoffs import lifecycle
-from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.streams import sealing
 from handoff_gateway.core.streams.log import Piece, pieces_of
 from handoff_gateway.core.streams.writer import StreamWriter, resume_required
@@ -179,7 +180,7 @@ class Streams:
 
             await self._repository.transact(live, propose)
 
-        gateway.maintenance.retry_in_background(revise)
+        gateway.background.retry(revise)
 
     def reply_scanner(self, live: ActiveHandoff) -> Scanner:
         """The scanner for what the callee says, which must know the values that it declared."""

@@ -6,7 +6,7 @@ from aiohttp import web
 from yarl import URL
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.handoffs.record import Peer
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import convert, mend
 from handoff_gateway.protocol.envelope import Profile

@@ -14,8 +14,8 @@ from msgspec import UNSET, Meta, Struct
 from handoff_filters import Scanner
 from handoff_filters.engine.findings import MARKER_OPENING
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.handoffs.record import Peer
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import names, requests
 from handoff_gateway.protocol.codec import convert, encode
 from handoff_gateway.protocol.errors import Code, GatewayError

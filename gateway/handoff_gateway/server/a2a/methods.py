@@ -6,10 +6,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from handoff_gateway.core import indexes
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.handoffs import indexes, lifecycle
-from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.codec import convert, encode
 from handoff_gateway.protocol.envelope import OPERATOR

@@ -5,7 +5,7 @@ import re
 
 from aiohttp import WSMsgType, web
 
-from handoff_gateway.core.handoffs.record import Generation
+from handoff_gateway.core.peer import Generation
 from handoff_gateway.core.session import Session
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.auth.access import SUBPROTOCOL, authenticate

@@ -4,7 +4,7 @@ import msgspec
 from aiohttp import web
 
 from handoff_gateway import __version__
-from handoff_gateway.core.handoffs import indexes
+from handoff_gateway.core import indexes
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import convert
 from handoff_gateway.server.api.queries import read_query

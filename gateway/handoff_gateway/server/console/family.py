@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from msgspec import Struct
 
+from handoff_gateway.core import indexes
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.handoffs import indexes
 from handoff_gateway.core.handoffs.record import Handoff
 
 _MAX_MEMBERS = 100

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from handoff_gateway.core import indexes
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.handoffs import indexes
 from handoff_gateway.protocol.envelope import State
 
 _MAX_UNNAMED_QUEUES = 100

@@ -8,7 +8,8 @@ from typing import Any
 
 from aiohttp import web
 
-from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.record import Handoff
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import convert, decode_json, to_request
 from handoff_gateway.protocol.errors import Code, GatewayError

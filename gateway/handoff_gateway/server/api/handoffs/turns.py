@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.handoffs.record import Peer
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.auth.access import Caller
 from handoff_gateway.server.state import ACCESS

@@ -7,8 +7,8 @@ from contextlib import suppress
 from aiohttp import web
 
 from handoff_gateway.core.handoffs import lifecycle
-from handoff_gateway.core.handoffs.record import Peer
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.server.api.handoffs.operations import check_sole_attempt

@@ -9,9 +9,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from handoff_gateway.core.handoffs import indexes, lifecycle
-from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core import indexes
+from handoff_gateway.core.handoffs import lifecycle, listings
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol.errors import GatewayError
@@ -36,7 +38,6 @@ _RECHECK_S = 5.0  # The longest that a lost notice goes unnoticed.
 _SILENT_TICKS = 10  # A node whose heartbeat stands still for this many of ours is dead.
 _RETENTION_S = 10.0
 _MAX_FIRING = 64
-_PERSIST_TRIES = 600
 
 
 class Maintenance:
@@ -46,11 +47,12 @@ class Maintenance:
         self._repository = gateway.repository
         self._clock = gateway.clock
         self._wake = asyncio.Event()
+        self.retry_in_background = gateway.background.retry
         self._next_due = 0.0
         self._firing: set[str] = set()
         self._heartbeats: dict[str, tuple[int, int]] = {}  # Version, and ticks since it changed.
         self._repository.after_commit.append(self._note_due)
-        gateway.bus.on(RESYNC, lambda *_: self.retry_in_background(self._recheck))
+        gateway.bus.on(RESYNC, lambda *_: self._gateway.background.retry(self._recheck))
 
     async def start(self) -> None:
         await self._beat()
@@ -61,18 +63,6 @@ class Maintenance:
         spawn(self._every(_RETENTION_S, self.apply_retention))
         if self._store.shared:
             spawn(self._every(_TICK_S, self._beat))
-
-    def retry_in_background(self, work: Callable[[], Awaitable[object]]) -> None:
-        """Do work in the background, trying again while the store is unavailable."""
-
-        async def run() -> None:
-            for _ in range(_PERSIST_TRIES):
-                with suppress(Unavailable):
-                    await work()
-                    return
-                await asyncio.sleep(_TICK_S)
-
-        self._gateway.background.spawn(run())
 
     async def leave(self, lives: Iterable[ActiveHandoff], peer: Peer) -> None:
         """Start the grace time of each handoff that a closed connection had a hand in."""
@@ -86,7 +76,7 @@ class Maintenance:
             try:
                 await mark()
             except Unavailable:
-                self.retry_in_background(mark)
+                self._gateway.background.retry(mark)
             except GatewayError:
                 pass  # The handoff is gone, or its deadline will see to it.
 
@@ -98,7 +88,7 @@ class Maintenance:
         async def leave_one(handoff_id: str) -> None:
             await self._repository.update(
                 await self._repository.get(handoff_id),
-                lambda h: self._leave(h, {p for p in indexes.connected(h) if p.node == node}),
+                lambda h: self._leave(h, {p for p in listings.connected(h) if p.node == node}),
             )
 
         async for ids in self._repository.pages(indexes.on_node(node)):

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from handoff_gateway.core.handoffs import indexes, lifecycle
-from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core import indexes
+from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import OPERATOR, State
 from handoff_gateway.protocol.errors import Code, GatewayError

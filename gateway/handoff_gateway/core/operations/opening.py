@@ -8,10 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from handoff_filters import Finding, Scanner
+from handoff_gateway.core import indexes
 from handoff_gateway.core.board.permissions import matches_any
-from handoff_gateway.core.handoffs import indexes, lifecycle
-from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.streams.log import log_name
 from handoff_gateway.core.streams.service import new_scanner_name

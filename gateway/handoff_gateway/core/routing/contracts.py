@@ -4,7 +4,7 @@ from typing import Any
 
 from handoff_gateway.core.board.permissions import matches_any
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.handoffs.schemas import Schemas
+from handoff_gateway.core.routing.schemas import Schemas
 from handoff_gateway.core.streams.writer import over_budget
 from handoff_gateway.protocol.envelope import Contract, Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
