@@ -33,7 +33,7 @@ class Child(NamedTuple):
         return BenchError(f"{self.name} {what}" + (f": {lines[-1]}" if lines else ""))
 
 
-class Nursery:
+class ProcessGroup:
     """A process group and a scratch directory, both gone when the benchmark is."""
 
     def __init__(self) -> None:

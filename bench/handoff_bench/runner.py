@@ -11,7 +11,7 @@ from pathlib import Path
 
 from handoff_bench.corpus import load_corpus
 from handoff_bench.errors import BenchError, Skipped
-from handoff_bench.lab import Lab
+from handoff_bench.harness import Harness
 from handoff_bench.load.agent import check_access
 from handoff_bench.processes import allow_many_files
 from handoff_bench.results import FORMAT, Report, Section
@@ -35,15 +35,15 @@ def run(
         raise BenchError(f"each stream takes two open files, and `ulimit -n` is {limit:,}")
     sections: dict[str, Section] = {}
 
-    def say(doing: str) -> None:
+    def show_progress(doing: str) -> None:
         progress(len(sections), f"{names[len(sections)]}: {doing}")
 
-    with closing(Lab(settings, corpus, token, say)) as lab:
+    with closing(Harness(settings, corpus, token, show_progress)) as harness:
         if settings.url:
-            lab.generator.call(check_access, lab.gateway.endpoint)
+            harness.generator.call(check_access, harness.gateway.endpoint)
         for name in names:
-            say("starting")
-            sections[name] = _run_suite(name, lab)
+            show_progress("starting")
+            sections[name] = _run_suite(name, harness)
             finished(name, sections[name])
     return Report(
         format=FORMAT,
@@ -56,15 +56,15 @@ def run(
     )
 
 
-def _run_suite(name: str, lab: Lab) -> Section:
+def _run_suite(name: str, harness: Harness) -> Section:
     began = time.monotonic()
     try:
-        section = SUITES[name].run(lab)
+        section = SUITES[name].run(harness)
     except Skipped as reason:
         section = Section(skipped=str(reason))
     except BenchError as error:
         section = Section(error=str(error))
-        lab.start_over()
+        harness.reset()
     section.title = SUITES[name].title
     section.took_s = round(time.monotonic() - began, 1)
     return section

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from handoff_bench.load.wire import Endpoint
-from handoff_bench.processes import Child, Nursery, python_module
+from handoff_bench.processes import Child, ProcessGroup, python_module
 
 COMMAND = python_module("handoff_gateway")
 
@@ -53,40 +53,44 @@ def redis_program() -> str | None:
 
 
 @contextmanager
-def gateway(nursery: Nursery, *, store: str = "sqlite", config: str = "") -> Iterator[Gateway]:
+def gateway(
+    processes: ProcessGroup, *, store: str = "sqlite", config: str = ""
+) -> Iterator[Gateway]:
     """`handoff-gateway serve` as it comes, plus any `config`, with one agent."""
     with ExitStack() as stack:
-        folder = stack.enter_context(nursery.folder())
+        folder = stack.enter_context(processes.folder())
         place: list[str | Path] = ["--data", folder / "data"]
         helpers: tuple[int, ...] = ()
         if store == "redis":
-            redis = stack.enter_context(_redis(nursery))
+            redis = stack.enter_context(_redis(processes))
             place, helpers = [*place, "--store", redis.url], redis.pids
-        token = nursery.output("agents add", [*COMMAND, "agents", "add", "bench", *place]).strip()
+        token = processes.output("agents add", [*COMMAND, "agents", "add", "bench", *place]).strip()
         (folder / "gateway.toml").write_text(config, encoding="utf-8")
         serve = [*COMMAND, "serve", "--port", "0", "--config", folder / "gateway.toml", *place]
-        url, _, pids = stack.enter_context(_announced(nursery, "the gateway", serve))
+        url, _, pids = stack.enter_context(_announced(processes, "the gateway", serve))
         operator_token = (folder / "data" / "operator.token").read_text().strip()
         yield Gateway(Endpoint(url, token, pids + helpers), Endpoint(url, operator_token))
 
 
 @contextmanager
-def relay(nursery: Nursery, upstream: str) -> Iterator[Endpoint]:
-    with _announced(nursery, "the relay", [*COMMAND, "relay", upstream, "--port", "0"]) as started:
+def relay(processes: ProcessGroup, upstream: str) -> Iterator[Endpoint]:
+    with _announced(
+        processes, "the relay", [*COMMAND, "relay", upstream, "--port", "0"]
+    ) as started:
         yield started
 
 
 @contextmanager
-def bare(nursery: Nursery, kind: str, *arguments: str) -> Iterator[Endpoint]:
+def bare(processes: ProcessGroup, kind: str, *arguments: str) -> Iterator[Endpoint]:
     command = [*python_module("handoff_bench.baselines.relays"), kind, *arguments]
-    with _announced(nursery, f"the bare {kind} relay", command) as started:
+    with _announced(processes, f"the bare {kind} relay", command) as started:
         yield started
 
 
 @contextmanager
-def nginx(nursery: Nursery, upstream: str, streams: int) -> Iterator[Endpoint]:
+def nginx(processes: ProcessGroup, upstream: str, streams: int) -> Iterator[Endpoint]:
     port = _free_port()
-    with nursery.folder() as folder:
+    with processes.folder() as folder:
         # Started by root, it would look for a `nobody` group, which not every system has.
         account = f"user root {grp.getgrgid(0).gr_name};" if os.geteuid() == 0 else ""
         (folder / "nginx.conf").write_text(
@@ -95,27 +99,29 @@ def nginx(nursery: Nursery, upstream: str, streams: int) -> Iterator[Endpoint]:
             )
         )
         command: list[str | Path] = ["nginx", "-p", folder, "-c", folder / "nginx.conf"]
-        with nursery.child("nginx", command) as child:
+        with processes.child("nginx", command) as child:
             _wait_for_port(child, port)
             yield Endpoint(f"http://127.0.0.1:{port}", pids=(child.process.pid,))
 
 
 @contextmanager
-def _redis(nursery: Nursery) -> Iterator[Endpoint]:
+def _redis(processes: ProcessGroup) -> Iterator[Endpoint]:
     """Every write is synced, so that an acknowledgement means what it does with SQLite."""
     program, port = redis_program(), _free_port()
     assert program
-    with nursery.folder() as folder:
+    with processes.folder() as folder:
         command = [program, "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder)]
         command += ["--save", "", "--appendonly", "yes", "--appendfsync", "always"]
-        with nursery.child("Redis", command) as child:
+        with processes.child("Redis", command) as child:
             _wait_for_port(child, port)
             yield Endpoint(f"redis://127.0.0.1:{port}", pids=(child.process.pid,))
 
 
 @contextmanager
-def _announced(nursery: Nursery, name: str, command: Sequence[str | Path]) -> Iterator[Endpoint]:
-    with nursery.child(name, command) as child:
+def _announced(
+    processes: ProcessGroup, name: str, command: Sequence[str | Path]
+) -> Iterator[Endpoint]:
+    with processes.child(name, command) as child:
         for _ in _while_starting(child):
             if found := _URL.search(child.log.read_text(errors="replace")):
                 break

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from handoff_bench.latency import Latencies
-from handoff_bench.load.pacing import Paced
+from handoff_bench.load.pacing import PacedRun
 from handoff_bench.settings import Settings
 from handoff_bench.suites import streaming
 
@@ -14,7 +14,7 @@ def lab_with(limit, *, generator_limit=float("inf")):
     def pace(route, rate):
         latency = Latencies([0.001 if rate <= min(limit, generator_limit) else 0.5] * 100)
         lateness = latency if rate > generator_limit else Latencies([0])
-        return Paced(latency, lateness, Latencies(), 20.0, 0.5, 0, 1.0)
+        return PacedRun(latency, lateness, Latencies(), 20.0, 0.5, 0, 1.0)
 
     return SimpleNamespace(
         settings=Settings(thorough=True),
@@ -23,11 +23,11 @@ def lab_with(limit, *, generator_limit=float("inf")):
         bare_aiohttp="aiohttp",
         bare_websockets="websockets",
         highest_rate=None,
-        say=lambda doing: None,
+        show_progress=lambda doing: None,
         require_own_servers=lambda: None,
         load=lambda total_rate, seconds: total_rate,
         pace=pace,
-        race=lambda routes, rate: {name: [pace(each, rate)] for name, each in routes.items()},
+        pace_all=lambda routes, rate: {name: [pace(each, rate)] for name, each in routes.items()},
     )
 
 

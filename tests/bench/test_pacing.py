@@ -8,15 +8,15 @@ from contextlib import contextmanager
 
 from handoff_bench.latency import Latencies
 from handoff_bench.load import wire
-from handoff_bench.load.lanes import Lane
 from handoff_bench.load.pacing import Load, arrival_times, pace
+from handoff_bench.load.pairs import SocketPair
 from handoff_bench.load.wire import Endpoint, WebSocket
 
 LOAD = Load([[f"{number} " for number in range(40)]], rate=200, warm_up=0)
 
 
 def through(relay):
-    """An opener of one lane, whose bytes `relay(source, sink)` carries in a thread."""
+    """An opener of one socket pair, whose bytes `relay(source, sink)` carries in a thread."""
 
     @contextmanager
     def opener(endpoint, count):
@@ -25,7 +25,7 @@ def through(relay):
         thread.start()
         with source, sink, reader:
             with writer:
-                yield [Lane(writer, reader, lambda _, text: text.encode(), bytes.decode)]
+                yield [SocketPair(writer, reader, lambda _, text: text.encode(), bytes.decode)]
             thread.join()
 
     return opener
@@ -50,17 +50,17 @@ def test_a_stall_is_charged_to_every_token_that_it_delays():
 
 def test_a_generator_that_falls_behind_says_so_and_keeps_the_schedule():
     class SlowWriter:
-        def __init__(self, link):
-            self._link = link
+        def __init__(self, sock):
+            self._sock = sock
 
         def sendall(self, data):
             time.sleep(0.015)
-            self._link.sendall(data)
+            self._sock.sendall(data)
 
     @contextmanager
     def opener(endpoint, count):
-        with through(copy)(endpoint, count) as (lane,):
-            yield [lane._replace(writer=SlowWriter(lane.writer))]
+        with through(copy)(endpoint, count) as (pair,):
+            yield [pair._replace(writer=SlowWriter(pair.writer))]
 
     run = pace(opener, Endpoint(""), LOAD)
     assert run.generator_limited

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from handoff_bench.report import page, svg, wording
+from handoff_bench.report import formatting, page, svg
 from handoff_bench.results import FORMAT, Column, Plot, Report, Section
 from handoff_bench.settings import Settings
 from handoff_gateway.cli import main
@@ -97,7 +97,7 @@ def test_a_target_is_judged_by_the_median():
 def test_a_near_miss_does_not_read_as_its_bound(value, shown):
     section = Section()
     section.add_target("cost", [value], "at most", 1.05)
-    assert wording.measured(section.targets[0]) == shown
+    assert formatting.measured(section.targets[0]) == shown
 
 
 def test_a_column_with_no_figure_is_left_out():
@@ -121,4 +121,4 @@ def test_every_point_is_inside_its_plot(scale, points):
 
 def test_numbers_keep_three_digits():
     values = 0, 0.01234, 1.5, 0.99996, -12.34, 12345.6
-    assert [*map(wording.number, values)] == ["0", "0.0123", "1.50", "1.00", "-12.3", "12,346"]
+    assert [*map(formatting.number, values)] == ["0", "0.0123", "1.50", "1.00", "-12.3", "12,346"]

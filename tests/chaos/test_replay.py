@@ -91,7 +91,7 @@ async def test_outcome_that_overtakes_a_resume_does_not_shorten_the_reply(
 
 
 def cut(agent):
-    agent._link.current._socket.transport.abort()
+    agent._transport.current._socket.transport.abort()
 
 
 async def test_late_resume_of_a_dead_connection_leaves_the_task_with_its_successor(

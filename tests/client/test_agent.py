@@ -217,7 +217,7 @@ async def test_an_unread_stream_is_dropped_past_a_bound_and_resumed(gateway, res
     handoff = await (await gateway.agent("researcher")).hand_off("writer", "Go", mode="push")
 
     async def is_paused():
-        return handoff._side._inbound.is_paused
+        return handoff._participant._inbound.is_paused
 
     await (handoff.result() if result_first else eventually(is_paused))
     assert await is_paused()

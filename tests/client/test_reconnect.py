@@ -13,7 +13,7 @@ CHUNKS = [TEXT[at : at + 7] for at in range(0, len(TEXT), 7)]
 
 
 def cut(agent):
-    agent._link.current._socket.transport.abort()
+    agent._transport.current._socket.transport.abort()
 
 
 @pytest.mark.parametrize("on_risk", ["redact", "cutover"])

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from handoff_gateway.integrations._seams import join_parts
 from handoff_gateway.integrations._shared import Message, Remote, Scrubber
+from handoff_gateway.integrations._split_secrets import join_parts
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
 
 ROOT = Path(__file__).parents[2]

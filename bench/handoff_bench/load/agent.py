@@ -26,7 +26,7 @@ class Agent(WebSocket):
 
     @classmethod
     def connect(cls, gateway: Endpoint) -> Self:
-        agent = cls.call(gateway, _PATH).established()
+        agent = cls.dial(gateway, _PATH).established()
         agent.name = agent.until("hello")["agent"]
         return agent
 

@@ -9,10 +9,10 @@ from itertools import cycle, islice
 
 from handoff_bench.errors import BenchError
 from handoff_bench.latency import Latencies
-from handoff_bench.load import lanes, wire
+from handoff_bench.load import pairs, wire
 from handoff_bench.load.agent import Agent, new_id
-from handoff_bench.load.lanes import chunk_frame
-from handoff_bench.load.pacing import Load, Paced, pace
+from handoff_bench.load.pacing import Load, PacedRun, pace
+from handoff_bench.load.pairs import chunk_frame
 from handoff_bench.load.wire import Endpoint
 from handoff_bench.processes import resident_bytes
 
@@ -60,7 +60,7 @@ def stream_memory(gateway: Endpoint, count: int, tokens: list[str]) -> float:
             for done in range(0, count, _IN_FLIGHT):
                 for each in _start(caller, callee, min(_IN_FLIGHT, count - done)):
                     numbered = enumerate([*tokens, "\n~fin~\n"], 1)
-                    caller.link.sendall(b"".join(chunk_frame(each, *pair) for pair in numbered))
+                    caller.sock.sendall(b"".join(chunk_frame(each, *pair) for pair in numbered))
                     while "~fin~" not in callee.until("chunk", id=each)["text"]:
                         pass
 
@@ -80,12 +80,12 @@ def idle_memory(gateway: Endpoint, count: int) -> float:
             if time.monotonic() - heartbeat > 10:
                 heartbeat = time.monotonic()
                 for agent in agents:
-                    agent.link.sendall(wire.PONG)
+                    agent.sock.sendall(wire.PONG)
         grown = resident_bytes(gateway.pids[0]) - before
         for agent in agents:  # One that had been dropped would have cost nothing.
-            agent.link.sendall(wire.PING)
+            agent.sock.sendall(wire.PING)
         for agent in agents:
-            agent.parse(wire.read(agent.link))
+            agent.parse(wire.read(agent.sock))
         return grown / count
 
 
@@ -95,14 +95,14 @@ def stream_flat_out(gateway: Endpoint, tokens: list[str]) -> float:
         (handoff_id,) = _start(caller, callee)
         frames = b"".join(chunk_frame(handoff_id, *pair) for pair in enumerate(tokens, 1))
         began = time.perf_counter()
-        sender.submit(caller.link.sendall, frames + wire.frame({"type": "end", "id": handoff_id}))
+        sender.submit(caller.sock.sendall, frames + wire.frame({"type": "end", "id": handoff_id}))
         callee.until("end")
         took = time.perf_counter() - began
         callee.complete(handoff_id)
         return took
 
 
-def pace_while_sealing(gateway: Endpoint, load: Load, text: str) -> Paced:
+def pace_while_sealing(gateway: Endpoint, load: Load, text: str) -> PacedRun:
     """Stream the text first. Then end it under the load, which is measured until it is sealed."""
     with _pair(gateway) as (caller, callee):
         (handoff_id,) = _start(caller, callee)
@@ -114,9 +114,9 @@ def pace_while_sealing(gateway: Endpoint, load: Load, text: str) -> Paced:
 
         def seal() -> socket.socket:
             caller.send("end", id=handoff_id)
-            return caller.link
+            return caller.sock
 
-        paced = pace(lanes.handoffs, gateway, load, seal)
+        paced = pace(pairs.handoffs, gateway, load, seal)
         caller.until("end")
         caller.send("cancel", id=handoff_id)
         caller.until("outcome")
@@ -169,9 +169,9 @@ def soak(
         began = time.monotonic()
         while (elapsed := time.monotonic() - began) < seconds:
             batch = list(islice(numbered, int(elapsed * rate) - sent))
-            caller.link.sendall(b"".join(chunk_frame(handoff_id, *pair) for pair in batch))
+            caller.sock.sendall(b"".join(chunk_frame(handoff_id, *pair) for pair in batch))
             sent += len(batch)
-            callee.link.sendall(wire.PONG)
+            callee.sock.sendall(wire.PONG)
             if elapsed >= len(samples) * seconds / _SOAK_SAMPLES:
                 samples.append((round(elapsed, 2), resident_bytes(gateway.pids[0])))
             time.sleep(_SOAK_TICK_S)

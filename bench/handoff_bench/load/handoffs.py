@@ -8,7 +8,7 @@ from typing import NamedTuple
 from handoff_bench.errors import BenchError
 from handoff_bench.latency import Latencies
 from handoff_bench.load.agent import Agent, new_id
-from handoff_bench.load.lanes import chunk_frame
+from handoff_bench.load.pairs import chunk_frame
 from handoff_bench.load.wire import Endpoint
 from handoff_bench.planting import Planted
 from handoff_bench.processes import cpu_seconds
@@ -90,7 +90,7 @@ def cut_over(gateway: Endpoint, replies: list[Planted]) -> CutOver:
             chunks, seen = _chunks(handoff_id, reply.tokens), ""
 
             began = time.perf_counter()
-            caller.link.sendall(chunks)
+            caller.sock.sendall(chunks)
             caller.send("end", id=handoff_id)
             while (message := callee.receive())["type"] != "cutover":
                 if message["type"] in ("end", "outcome"):

@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 from handoff_bench.errors import BenchError
 from handoff_bench.latency import Latencies
-from handoff_bench.load.lanes import Lane, Opener
+from handoff_bench.load.pairs import Opener, SocketPair
 from handoff_bench.load.wire import READ_BYTES, Endpoint
 from handoff_bench.processes import cpu_seconds
 
@@ -41,7 +41,7 @@ class Load(NamedTuple):
     warm_up: int  # How many of each stream's tokens are not measured.
 
 
-class Paced(NamedTuple):
+class PacedRun(NamedTuple):
     latency: Latencies
     lateness: Latencies  # How long after they were due the generator sent its tokens.
     first_token: Latencies
@@ -62,15 +62,15 @@ def pace(
     endpoint: Endpoint,
     load: Load,
     errand: Callable[[], socket.socket] | None = None,
-) -> Paced:
-    """Run the load over new lanes.
+) -> PacedRun:
+    """Run the load over new socket pairs.
 
     An `errand` is started after the warm-up, and the run ends early once its socket has something
     to read.
     """
     # The selector comes first, since select() takes only low descriptors.
-    with selectors.DefaultSelector() as selector, opener(endpoint, len(load.tokens)) as lanes:
-        run = _Run(selector, lanes, load)
+    with selectors.DefaultSelector() as selector, opener(endpoint, len(load.tokens)) as pairs:
+        run = _Run(selector, pairs, load)
         run.send_turns(load.warm_up)
         if errand:
             run.stop_when_readable(errand())
@@ -80,14 +80,14 @@ def pace(
         share = (time.process_time() - own) / window
         run.finish()
         spent = cpu_seconds(endpoint.pids) - spent
-        lateness = run.lateness[load.warm_up * len(lanes) :]
+        lateness = run.lateness[load.warm_up * len(pairs) :]
         latencies, unmatched = run.latencies()
         if not latencies:
             raise BenchError("no token arrived as it was sent; does the gateway redact this text?")
-        return Paced(
+        return PacedRun(
             latency=Latencies(latencies),
             lateness=Latencies(lateness),
-            first_token=Latencies(filter(None, (lane.first_token_s for lane in lanes))),
+            first_token=Latencies(filter(None, (pair.first_token_s for pair in pairs))),
             cpu_per_token_us=spent * 1e6 / len(lateness) if endpoint.pids else None,
             generator_share=share,
             unmatched=unmatched,
@@ -98,37 +98,39 @@ def pace(
 class _Run:
     """Streams take turns, evenly spaced: token n of the run is due n intervals after its start."""
 
-    def __init__(self, selector: selectors.DefaultSelector, lanes: list[Lane], load: Load) -> None:
+    def __init__(
+        self, selector: selectors.DefaultSelector, pairs: list[SocketPair], load: Load
+    ) -> None:
         self._selector = selector
-        self._lanes = lanes
+        self._pairs = pairs
         self._load = load
-        self._interval = 1 / (load.rate * len(lanes))
+        self._interval = 1 / (load.rate * len(pairs))
         self._frames = [
-            (lane.writer.sendall, lane.encode(seq, token))
+            (pair.writer.sendall, pair.encode(seq, token))
             for seq, tokens in enumerate(zip(*load.tokens, strict=True), 1)
-            for lane, token in zip(lanes, tokens, strict=True)
+            for pair, token in zip(pairs, tokens, strict=True)
         ]
         self._turns = 0  # How many tokens each stream has sent.
         self._stopped = False
         self.lateness: list[float] = []
-        self._arrivals: list[Arrivals] = [[] for _ in lanes]
-        for lane, arrivals in zip(lanes, self._arrivals, strict=True):
-            selector.register(lane.reader, selectors.EVENT_READ, (lane.reader.recv, arrivals))
+        self._arrivals: list[Arrivals] = [[] for _ in pairs]
+        for pair, arrivals in zip(pairs, self._arrivals, strict=True):
+            selector.register(pair.reader, selectors.EVENT_READ, (pair.reader.recv, arrivals))
         self._start = time.perf_counter()
         self._next_keepalive = self._start + _KEEPALIVE_S
 
-    def stop_when_readable(self, link: socket.socket) -> None:
+    def stop_when_readable(self, sock: socket.socket) -> None:
         def stop(_: int) -> bytes:
             self._stopped = True
-            self._selector.unregister(link)
+            self._selector.unregister(sock)
             return b"-"
 
-        self._selector.register(link, selectors.EVENT_READ, (stop, []))
+        self._selector.register(sock, selectors.EVENT_READ, (stop, []))
 
     def send_turns(self, count: int) -> None:
         for _ in range(count):
             self._turns += 1
-            self._send_until(self._turns * len(self._lanes))
+            self._send_until(self._turns * len(self._pairs))
             if self._stopped:
                 return
 
@@ -149,7 +151,7 @@ class _Run:
 
     def finish(self) -> None:
         last = [
-            (each.writer.sendall, each.encode(self._turns + 1, _LAST_TOKEN)) for each in self._lanes
+            (each.writer.sendall, each.encode(self._turns + 1, _LAST_TOKEN)) for each in self._pairs
         ]
         sent = len(self.lateness)
         self._frames[sent : sent + len(last)] = last  # Freeing the unsent frames would take time.
@@ -172,18 +174,18 @@ class _Run:
             arrivals.append((time.perf_counter(), data))
         if time.perf_counter() > self._next_keepalive:
             self._next_keepalive += _KEEPALIVE_S
-            for lane in self._lanes:
-                if lane.keepalive:
-                    lane.reader.sendall(lane.keepalive)
+            for pair in self._pairs:
+                if pair.keepalive:
+                    pair.reader.sendall(pair.keepalive)
         return bool(ready)
 
     def latencies(self) -> tuple[list[float], int]:
         """Of the measured tokens, and how many of those have none."""
         latencies, unmatched = [], 0
-        for number, (lane, tokens) in enumerate(zip(self._lanes, self._load.tokens, strict=True)):
-            texts = [(when, lane.decode(data)) for when, data in self._arrivals[number]]
+        for number, (pair, tokens) in enumerate(zip(self._pairs, self._load.tokens, strict=True)):
+            texts = [(when, pair.decode(data)) for when, data in self._arrivals[number]]
             for turn, arrived in enumerate(arrival_times(tokens[: self._turns], texts)):
-                due = self._start + (turn * len(self._lanes) + number) * self._interval
+                due = self._start + (turn * len(self._pairs) + number) * self._interval
                 if turn < self._load.warm_up:
                     continue
                 if arrived is None:

@@ -20,7 +20,7 @@ from websockets.utils import accept_key
 from handoff_bench.errors import BenchError
 
 READ_BYTES = 1 << 16
-PATIENCE_S = 60
+TIMEOUT_S = 60
 
 _TEXT, _CLOSE, _PING = 0x1, 0x8, 0x9
 _ADVICE = {
@@ -44,12 +44,12 @@ def dial(url: str) -> socket.socket:
     secure = parts.scheme in ("https", "wss")
     address = parts.hostname, parts.port or (443 if secure else 80)
     try:
-        link = socket.create_connection(address, PATIENCE_S)
+        sock = socket.create_connection(address, TIMEOUT_S)
         if secure:
-            link = _tls().wrap_socket(link, server_hostname=parts.hostname)
+            sock = _tls().wrap_socket(sock, server_hostname=parts.hostname)
     except OSError as error:
         raise BenchError(f"cannot reach {parts.netloc}: {error.strerror or error}") from None
-    return _tuned(link)
+    return _tuned(sock)
 
 
 @cache
@@ -57,19 +57,19 @@ def _tls() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _tuned(link: socket.socket) -> socket.socket:
+def _tuned(sock: socket.socket) -> socket.socket:
     # Python's own timeouts would add a poll to every call, so the kernel keeps the time.
-    link.settimeout(None)
+    sock.settimeout(None)
     for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-        link.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", PATIENCE_S, 0))
-    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return link
+        sock.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", TIMEOUT_S, 0))
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
 
 
 @cache
 def _listener() -> socket.socket:
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
-    listener.settimeout(PATIENCE_S)
+    listener.settimeout(TIMEOUT_S)
     return listener
 
 
@@ -78,23 +78,23 @@ def own_url() -> str:
     return f"http://127.0.0.1:{_listener().getsockname()[1]}"
 
 
-def answer_call() -> socket.socket:
+def accept_connection() -> socket.socket:
     return _tuned(_listener().accept()[0])
 
 
-def read(link: socket.socket) -> bytes:
-    if not (data := link.recv(READ_BYTES)):
+def read(sock: socket.socket) -> bytes:
+    if not (data := sock.recv(READ_BYTES)):
         raise BenchError("the server under test closed a connection")
     return data
 
 
-def read_until(link: socket.socket, mark: bytes) -> tuple[bytes, bytes]:
+def read_until(sock: socket.socket, mark: bytes) -> tuple[bytes, bytes]:
     """What came before the mark, and what came after it."""
     data = b""
     while mark not in data:
         if len(data) > READ_BYTES:
             raise BenchError("the server does not speak HTTP")
-        data += read(link)
+        data += read(sock)
     before, _, after = data.partition(mark)
     return before, after
 
@@ -107,9 +107,9 @@ def request(endpoint: Endpoint, method: str, path: str, *headers: str) -> bytes:
     return "\r\n".join([*lines, "", ""]).encode()
 
 
-def expect_status(link: socket.socket, wanted: int) -> bytes:
+def expect_status(sock: socket.socket, wanted: int) -> bytes:
     """Read a response's head, and return what followed it."""
-    head, rest = read_until(link, b"\r\n\r\n")
+    head, rest = read_until(sock, b"\r\n\r\n")
     status = head[9:12].decode() if head[9:12].isdigit() else "something other than HTTP"
     if status != str(wanted):
         raise BenchError(f"the server answered with {status}{_ADVICE.get(status, '')}")
@@ -130,45 +130,45 @@ def frame(message: dict[str, Any]) -> bytes:
 class WebSocket:
     """Exchanges JSON in unfragmented text frames."""
 
-    def __init__(self, link: socket.socket) -> None:
-        self.link = link
+    def __init__(self, sock: socket.socket) -> None:
+        self.sock = sock
         self._unparsed = b""
         self._unread: deque[dict[str, Any]] = deque()
 
     @classmethod
-    def call(cls, endpoint: Endpoint, path: str) -> Self:
+    def dial(cls, endpoint: Endpoint, path: str) -> Self:
         """Begin the handshake, which `established` completes."""
-        link = dial(endpoint.url)
+        sock = dial(endpoint.url)
         key = f"Sec-WebSocket-Key: {base64.b64encode(os.urandom(16)).decode()}"
         upgrade = "Upgrade: websocket", "Connection: Upgrade", "Sec-WebSocket-Version: 13"
-        link.sendall(request(endpoint, "GET", path, *upgrade, key))
-        return cls(link)
+        sock.sendall(request(endpoint, "GET", path, *upgrade, key))
+        return cls(sock)
 
     def established(self) -> Self:
-        self._unread.extend(self.parse(expect_status(self.link, 101)))
+        self._unread.extend(self.parse(expect_status(self.sock, 101)))
         return self
 
     @classmethod
-    def answer(cls) -> Self:
-        link = answer_call()
-        head, _ = read_until(link, b"\r\n\r\n")
+    def accept(cls) -> Self:
+        sock = accept_connection()
+        head, _ = read_until(sock, b"\r\n\r\n")
         fields = (line.partition(":") for line in head.decode().splitlines())
         key = next(value for name, _, value in fields if name.lower() == "sec-websocket-key")
-        link.sendall(
+        sock.sendall(
             b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
             b"Sec-WebSocket-Accept: %s\r\n\r\n" % accept_key(key.strip()).encode()
         )
-        return cls(link)
+        return cls(sock)
 
     def close(self) -> None:
-        self.link.close()
+        self.sock.close()
 
     def send(self, type: str, **fields: Any) -> None:
-        self.link.sendall(frame({"type": type, **fields}))
+        self.sock.sendall(frame({"type": type, **fields}))
 
     def receive(self) -> dict[str, Any]:
         while not self._unread:
-            self._unread.extend(self.parse(read(self.link)))
+            self._unread.extend(self.parse(read(self.sock)))
         return self._unread.popleft()
 
     def until(self, type: str, **fields: Any) -> dict[str, Any]:
@@ -194,7 +194,7 @@ class WebSocket:
             if opcode == _TEXT:
                 messages.append(_checked(data[start:at]))
             elif opcode == _PING:
-                self.link.sendall(PONG)
+                self.sock.sendall(PONG)
             elif opcode == _CLOSE:
                 code = int.from_bytes(data[start:at][:2])
                 raise BenchError(f"the server closed a connection with code {code}")

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from handoff_bench.errors import BenchError
-from handoff_bench.report import terminal, wording
+from handoff_bench.report import formatting, terminal
 from handoff_bench.results import FORMAT, Column, Figure, Report
 from handoff_filters.text import read_text
 
@@ -53,7 +53,7 @@ def compare(before: Report, after: Report) -> Comparison:
             earlier = old[place][1]
             shift = later.value - earlier.value
             percent = round(100 * shift / abs(earlier.value), 1) if earlier.value else None
-            label, verdict = wording.heading(column), _judge(earlier, later, column)
+            label, verdict = formatting.heading(column), _judge(earlier, later, column)
             changes.append(Change(*place, label, earlier.value, later.value, percent, verdict))
     if not changes:
         raise BenchError("the two results have no figure in common; run the same suites")
@@ -102,8 +102,8 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
             if change.suite == suite:
                 table.add_row(
                     terminal.plain(f"{change.row}: {change.label}"),
-                    wording.number(change.before),
-                    wording.number(change.after),
+                    formatting.number(change.before),
+                    formatting.number(change.after),
                     "-" if change.percent is None else f"{change.percent:+.1f}%",
                     Text(change.verdict, _STYLES.get(change.verdict, "dim")),
                 )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from html import escape
 
-from handoff_bench.report import svg, wording
+from handoff_bench.report import formatting, svg
 from handoff_bench.results import Figure, Report, Section
 
 _HEAD = """<!doctype html>
@@ -42,12 +42,15 @@ svg { max-width: 100%; height: auto; margin-top: 1rem }
 
 
 def render(report: Report) -> str:
-    parts = [_HEAD, _paragraph(f"{wording.circumstances(report)} {wording.SPREAD_NOTE}", "faint")]
-    if targets := wording.targets(report):
+    parts = [
+        _HEAD,
+        _paragraph(f"{formatting.conditions(report)} {formatting.SPREAD_NOTE}", "faint"),
+    ]
+    if targets := formatting.targets(report):
         rows = {
             each.label: [
-                _cell(each.figure, wording.measured(each)),
-                wording.goal(each),
+                _cell(each.figure, formatting.measured(each)),
+                formatting.goal(each),
                 '<span class="good">met</span>' if each.met else '<span class="bad">missed</span>',
             ]
             for each in targets
@@ -65,12 +68,12 @@ def _section(name: str, section: Section) -> list[str]:
     if section.error:
         parts.append(_paragraph(f"Failed: {section.error}", "bad"))
     if section.rows:
-        columns = wording.filled_columns(section)
+        columns = formatting.filled_columns(section)
         rows = {
             contender: [_cell(row.get(column)) for column in columns]
             for contender, row in section.rows.items()
         }
-        headings = map(wording.heading, columns.values())
+        headings = map(formatting.heading, columns.values())
         parts += [_paragraph(section.method), _table(headings, rows)]
     if section.contenders:
         setups = (f"<li>{_prose(f'{who}: {how}')}</li>" for who, how in section.contenders.items())
@@ -90,7 +93,7 @@ def _paragraph(text: str, style: str = "") -> str:
 def _cell(figure: Figure | None, shown: str = "") -> str:
     if figure is None:
         return "&ndash;"
-    return f"{escape(shown or wording.number(figure.value))}<small>{wording.spread(figure)}</small>"
+    return f"{escape(shown or formatting.number(figure.value))}<small>{formatting.spread(figure)}</small>"
 
 
 def _table(headings: Iterable[str], rows: dict[str, list[str]]) -> str:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from handoff_bench.report import wording
+from handoff_bench.report import formatting
 from handoff_bench.results import Figure, Report, Section
 
 _LAYOUTS = (" {both}", "\n{both}", "\n({low} to\n{high})")  # Of a spread, the widest first.
@@ -46,8 +46,8 @@ def print_section(console: Console, name: str, section: Section) -> None:
 
 def _figures(section: Section, width: int) -> Table:
     """In the first layout that fits, so that no number is ever broken."""
-    columns = wording.filled_columns(section)
-    headings = [wording.heading(column) for column in columns.values()]
+    columns = formatting.filled_columns(section)
+    headings = [formatting.heading(column) for column in columns.values()]
     name_width = min(max(map(len, section.rows)), _NAME_WIDTH)
     for layout in _LAYOUTS:
         rows = {
@@ -72,22 +72,22 @@ def _figures(section: Section, width: int) -> Table:
 def _cell(figure: Figure | None, layout: str) -> Text:
     if figure is None:
         return Text("-", "dim")
-    cell = Text(wording.number(figure.value))
-    if spread := wording.spread(figure):
-        low, high = wording.number(figure.low), wording.number(figure.high)
+    cell = Text(formatting.number(figure.value))
+    if spread := formatting.spread(figure):
+        low, high = formatting.number(figure.low), formatting.number(figure.high)
         cell.append(layout.format(both=spread, low=low, high=high), "dim")
     return cell
 
 
 def print_summary(console: Console, report: Report) -> None:
-    if targets := wording.targets(report):
+    if targets := formatting.targets(report):
         console.print(Text("\nTargets", "bold"))
         summary = table("", ("measured", "target", ""))
         for each in targets:
-            measured = Text(wording.measured(each))
-            measured.append(f" {wording.spread(each.figure)}".rstrip(), "dim")
+            measured = Text(formatting.measured(each))
+            measured.append(f" {formatting.spread(each.figure)}".rstrip(), "dim")
             verdict = Text("met", "green") if each.met else Text("MISSED", "bold red")
-            summary.add_row(plain(each.label), measured, wording.goal(each), verdict)
+            summary.add_row(plain(each.label), measured, formatting.goal(each), verdict)
         console.print(summary)
     console.print()
-    console.print(plain(f"{wording.SPREAD_NOTE} {wording.circumstances(report)}", "dim"))
+    console.print(plain(f"{formatting.SPREAD_NOTE} {formatting.conditions(report)}", "dim"))

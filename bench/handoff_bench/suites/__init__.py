@@ -1,16 +1,16 @@
-"""Each suite is a function from a lab to one section of the report."""
+"""Each suite is a function from the harness to one section of the report."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from handoff_bench.lab import Lab
+from handoff_bench.harness import Harness
 from handoff_bench.results import Section
 from handoff_bench.suites import filtering, growth, handoffs, interference, streaming
 
 
 class Suite(NamedTuple):
     title: str
-    run: Callable[[Lab], Section]
+    run: Callable[[Harness], Section]
 
 
 _DEFAULT = {

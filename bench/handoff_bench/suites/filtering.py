@@ -15,7 +15,7 @@ from handoff_bench.baselines import filters as baselines
 from handoff_bench.baselines import litellm_filter
 from handoff_bench.baselines.filters import Filter
 from handoff_bench.corpus import Reply
-from handoff_bench.lab import Lab
+from handoff_bench.harness import Harness
 from handoff_bench.load.agent import new_id
 from handoff_bench.planting import FORMATS, plant
 from handoff_bench.results import Column, Section, ratios
@@ -55,9 +55,9 @@ def _percent_delayed(held: Sequence[int]) -> list[float]:
     return [100 * sum(map(bool, held)) / len(held)] if held else []
 
 
-def scanner(lab: Lab) -> Section:
+def scanner(harness: Harness) -> Section:
     ours, handoff_id = baselines.scanner(Redactor()), new_id()
-    replies = _sample(cycle(lab.corpus.clean), lab.settings.scaled(50_000, least=100))
+    replies = _sample(cycle(harness.corpus.clean), harness.settings.scaled(50_000, least=100))
     frames = [
         encode(requests.Chunk(id=handoff_id, seq=seq, text=token)).decode()
         for reply in replies
@@ -70,12 +70,12 @@ def scanner(lab: Lab) -> Section:
             json.loads(frame)
         return (time.thread_time() - began) * 1e6 / len(frames)
 
-    delayed = _percent_delayed(_held(ours, lab.corpus.clean))  # This warms it up, too.
+    delayed = _percent_delayed(_held(ours, harness.corpus.clean))  # This warms it up, too.
     contenders: dict[str, Callable[[int], float]] = {
         "scanner": partial(_cpu_per_token_us, ours, replies),
         "json.loads": parse,
     }
-    costs = lab.interleave(contenders, rounds=2 * lab.settings.repeats + 1)
+    costs = harness.interleave(contenders, rounds=2 * harness.settings.repeats + 1)
     section = Section(
         method=f"CPU time over {len(frames):,} clean tokens, with a new stream for each reply. A "
         "token is delayed if any of it is still held after it was fed.",
@@ -94,18 +94,21 @@ def scanner(lab: Lab) -> Section:
     return section
 
 
-def filters(lab: Lab) -> Section:
+def filters(harness: Harness) -> Section:
     redactor = Redactor()
     ours = baselines.scanner(redactor)
     # LiteLLM takes about a second for every 3,000 tokens, and all must get the same ones.
-    tokens = lab.settings.scaled(5000 if lab.settings.thorough else 2000, least=100)
-    timed, clean = _sample(lab.corpus.clean, tokens), _sample(lab.corpus.replies, 3 * tokens)
-    planted = [plant(lab.corpus.stream(seed, 60), seed) for seed in range(_PLANTED_KEYS)]
+    tokens = harness.settings.scaled(5000 if harness.settings.thorough else 2000, least=100)
+    timed, clean = (
+        _sample(harness.corpus.clean, tokens),
+        _sample(harness.corpus.replies, 3 * tokens),
+    )
+    planted = [plant(harness.corpus.stream(seed, 60), seed) for seed in range(_PLANTED_KEYS)]
     section = Section(
         method=f"Leaked characters are of {len(planted)} planted keys with "
         f"{sum(len(each.value) for each in planted):,} in all. The corpus is taken to be clean: "
         f"altered counts those of its first {len(clean):,} replies that a filter changed, and "
-        f"false cutovers those of all {len(lab.corpus.replies):,} that the gateway would cut.",
+        f"false cutovers those of all {len(harness.corpus.replies):,} that the gateway would cut.",
         columns={
             "cpu_per_token": Column("CPU per token", "µs"),
             "delayed": Column("delayed", "%", exact=True),
@@ -117,14 +120,14 @@ def filters(lab: Lab) -> Section:
     )
     contenders = [ours, *baselines.PEERS]
     if find_spec("litellm"):
-        lab.say("loading LiteLLM")
+        harness.show_progress("loading LiteLLM")
         try:
             contenders.append(litellm_filter.content_filter())
         except (ImportError, AttributeError) as error:
             section.warnings.append(f"LiteLLM is left out, since its filter does not load: {error}")
 
     for each in contenders:
-        lab.say(each.name)
+        harness.show_progress(each.name)
         section.contenders[each.name] = each.setup
         held = _held(each, timed)
         section.add_row(
@@ -134,14 +137,14 @@ def filters(lab: Lab) -> Section:
             leaked=[sum(key.leaked("".join(each.run(key.tokens).outputs)) for key in planted)],
             altered=[sum("".join(each.run(reply).outputs) != "".join(reply) for reply in clean)],
         )
-    cut = sum(_cuts_over(redactor, reply) for reply in lab.corpus.replies)
+    cut = sum(_cuts_over(redactor, reply) for reply in harness.corpus.replies)
     section.add_row(ours.name, false_cutovers=[cut])
 
     def steady_cost(each: Filter, _: int) -> float:
         each.run(timed[0][:500])  # The contender before it has emptied the processor's caches.
         return _cpu_per_token_us(each, timed)
 
-    costs = lab.interleave({each.name: partial(steady_cost, each) for each in contenders})
+    costs = harness.interleave({each.name: partial(steady_cost, each) for each in contenders})
     for name, samples in costs.items():
         section.add_row(name, cpu_per_token=samples)
     slower = ratios(costs.get(litellm_filter.NAME, []), costs[ours.name])
@@ -156,9 +159,9 @@ def _cuts_over(redactor: Redactor, reply: Reply) -> bool:
     return any(map(RiskMeter().add, stream.findings))
 
 
-def chunks(lab: Lab) -> Section:
+def chunks(harness: Harness) -> Section:
     ours = baselines.scanner(Redactor())
-    text = lab.corpus.text(lab.settings.scaled(4_000_000, least=max(_CHUNK_SIZES.values())))
+    text = harness.corpus.text(harness.settings.scaled(4_000_000, least=max(_CHUNK_SIZES.values())))
     megabytes = len(text.encode()) / 1e6
 
     def speed(size: int, _: int) -> float:
@@ -166,7 +169,7 @@ def chunks(lab: Lab) -> Section:
             megabytes / ours.run([text[at : at + size] for at in range(0, len(text), size)]).cpu_s
         )
 
-    speeds = lab.interleave({name: partial(speed, size) for name, size in _CHUNK_SIZES.items()})
+    speeds = harness.interleave({name: partial(speed, size) for name, size in _CHUNK_SIZES.items()})
     section = Section(
         method=f"CPU time over {megabytes:.1f} MB of the corpus, repeated as needed.",
         columns={"speed": Column("speed", "MB/s", "higher")},
@@ -179,23 +182,23 @@ def chunks(lab: Lab) -> Section:
     return section
 
 
-def startup(lab: Lab) -> Section:
+def startup(harness: Harness) -> Section:
     script = shutil.which("handoff-gateway", path=Path(sys.executable).parent)
     commands = {
         "redact": [*([script] if script else servers.COMMAND), "redact"],
         "import regex": [sys.executable, "-c", "import regex"],
     }
-    line = "".join(chain(lab.corpus.stream(0, 20), "\n")).encode()
+    line = "".join(chain(harness.corpus.stream(0, 20), "\n")).encode()
 
     def time_ms(name: str, _: int = 0) -> float:
         began = time.perf_counter()
-        lab.nursery.output(name, commands[name], line)
+        harness.processes.output(name, commands[name], line)
         return (time.perf_counter() - began) * 1000
 
     for name in commands:
         time_ms(name)  # Fills the caches of the disk and of Python.
     contenders: dict[str, Callable[[int], float]] = {n: partial(time_ms, n) for n in commands}
-    times = lab.interleave(contenders, rounds=3 * lab.settings.repeats)
+    times = harness.interleave(contenders, rounds=3 * harness.settings.repeats)
     section = Section(
         method="From starting the process until it has exited, with one line to redact.",
         columns={"time": Column("time", "ms")},

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from handoff_bench.errors import Skipped
-from handoff_bench.lab import Lab
+from handoff_bench.harness import Harness
 from handoff_bench.latency import Latencies
 from handoff_bench.load import bulk
 from handoff_bench.load.wire import Endpoint
@@ -20,12 +20,12 @@ _PROBES = 100
 _NO_RATE_LIMIT = "[limits]\nrequests_per_second_per_agent = 10_000_000\n"
 
 
-def memory(lab: Lab) -> Section:
-    count = lab.settings.scaled(2000 if lab.settings.thorough else 500)
-    tokens = lab.corpus.stream(0, _TOKENS_IN_A_STREAM)
-    with lab.own_gateway(config=_NO_RATE_LIMIT) as gateway:
-        lab.say(f"opening {count:,} streams")
-        each = lab.generator.call(bulk.stream_memory, gateway.agent, count, tokens)
+def memory(harness: Harness) -> Section:
+    count = harness.settings.scaled(2000 if harness.settings.thorough else 500)
+    tokens = harness.corpus.stream(0, _TOKENS_IN_A_STREAM)
+    with harness.own_gateway(config=_NO_RATE_LIMIT) as gateway:
+        harness.show_progress(f"opening {count:,} streams")
+        each = harness.generator.call(bulk.stream_memory, gateway.agent, count, tokens)
     section = Section(
         method=f"Growth in a fresh gateway's resident memory over {count:,} open streams that have "
         f"carried {len(tokens)} tokens each. They share two connections.",
@@ -35,13 +35,13 @@ def memory(lab: Lab) -> Section:
     return section
 
 
-def idle(lab: Lab) -> Section:
-    count = lab.settings.scaled(10_000)
+def idle(harness: Harness) -> Section:
+    count = harness.settings.scaled(10_000)
     if (limit := allow_many_files()) < count + _SPARE_FILES:
         raise Skipped(f"it needs {count + _SPARE_FILES:,} open files, and `ulimit -n` is {limit:,}")
-    with lab.own_gateway(config=_NO_RATE_LIMIT) as gateway:
-        lab.say(f"opening {count:,} connections")
-        kilobytes = lab.generator.call(bulk.idle_memory, gateway.agent, count) / 1000
+    with harness.own_gateway(config=_NO_RATE_LIMIT) as gateway:
+        harness.show_progress(f"opening {count:,} connections")
+        kilobytes = harness.generator.call(bulk.idle_memory, gateway.agent, count) / 1000
     section = Section(
         method=f"Growth in a fresh gateway's resident memory over {count:,} authenticated "
         "connections, each of which then answered a ping. The kernel's buffers are not counted.",
@@ -52,16 +52,16 @@ def idle(lab: Lab) -> Section:
     return section
 
 
-def length(lab: Lab) -> Section:
-    gateway, short = lab.gateway.endpoint, lab.settings.scaled(20_000)
-    lab.warm(lab.gateway)
+def length(harness: Harness) -> Section:
+    gateway, short = harness.gateway.endpoint, harness.settings.scaled(20_000)
+    harness.warm(harness.gateway)
 
     def time_ms(tokens: int, _: int) -> float:
-        return 1000 * lab.generator.call(
-            bulk.stream_flat_out, gateway, lab.corpus.stream(0, tokens)
+        return 1000 * harness.generator.call(
+            bulk.stream_flat_out, gateway, harness.corpus.stream(0, tokens)
         )
 
-    times = lab.interleave({f"{n:,} tokens": partial(time_ms, n) for n in (short, 10 * short)})
+    times = harness.interleave({f"{n:,} tokens": partial(time_ms, n) for n in (short, 10 * short)})
     section = Section(
         method="One stream, as fast as it goes, from its first token until it is read and sealed.",
         columns={"time": Column("time", "ms")},
@@ -73,8 +73,8 @@ def length(lab: Lab) -> Section:
     return section
 
 
-def storage(lab: Lab) -> Section:
-    few = lab.settings.scaled(1000, least=2)
+def storage(harness: Harness) -> Section:
+    few = harness.settings.scaled(1000, least=2)
     section = Section(
         method="Tasks wait in one queue, and each one's data is a key on the blackboard. A claim "
         "is timed until its offer comes, and keys are read at random. Both are medians.",
@@ -83,14 +83,14 @@ def storage(lab: Lab) -> Section:
 
     def probe(gateway: Endpoint, keys: list[str], number: int) -> tuple[Latencies, Latencies]:
         chosen = random.Random(number).sample(keys, min(_PROBES, few))
-        return lab.generator.call(bulk.claim_and_read, gateway, chosen)
+        return harness.generator.call(bulk.claim_and_read, gateway, chosen)
 
     with ExitStack() as stack:
         contenders = {}
         for size in (few, 100 * few):
-            gateway = stack.enter_context(lab.own_gateway(config=_NO_RATE_LIMIT)).agent
-            contenders[f"{size:,} stored"] = partial(probe, gateway, _fill(lab, gateway, size))
-        results = lab.interleave(contenders)
+            gateway = stack.enter_context(harness.own_gateway(config=_NO_RATE_LIMIT)).agent
+            contenders[f"{size:,} stored"] = partial(probe, gateway, _fill(harness, gateway, size))
+        results = harness.interleave(contenders)
     for position, (column, heading) in enumerate(section.columns.items()):
         medians = {name: [run[position].at(50) for run in runs] for name, runs in results.items()}
         for name, samples in medians.items():
@@ -101,20 +101,20 @@ def storage(lab: Lab) -> Section:
     return section
 
 
-def _fill(lab: Lab, gateway: Endpoint, size: int) -> list[str]:
+def _fill(harness: Harness, gateway: Endpoint, size: int) -> list[str]:
     keys: list[str] = []
     while len(keys) < size:
-        lab.say(f"storing tasks: {len(keys):,} of {size:,}")
-        keys += lab.generator.call(bulk.fill_queue, gateway, min(_FILL_BATCH, size - len(keys)))
+        harness.show_progress(f"storing tasks: {len(keys):,} of {size:,}")
+        keys += harness.generator.call(bulk.fill_queue, gateway, min(_FILL_BATCH, size - len(keys)))
     return keys
 
 
-def soak(lab: Lab) -> Section:
-    rate, seconds = lab.settings.total_rate, lab.settings.soak_seconds
-    tokens = lab.corpus.stream(0, 100_000)
-    with lab.own_gateway(config=f"[limits]\nstream_chars = {2**40}\n") as gateway:
-        lab.say(f"writing for {seconds:g} s")
-        samples = lab.generator.call(bulk.soak, gateway.agent, tokens, rate, seconds)
+def soak(harness: Harness) -> Section:
+    rate, seconds = harness.settings.total_rate, harness.settings.soak_seconds
+    tokens = harness.corpus.stream(0, 100_000)
+    with harness.own_gateway(config=f"[limits]\nstream_chars = {2**40}\n") as gateway:
+        harness.show_progress(f"writing for {seconds:g} s")
+        samples = harness.generator.call(bulk.soak, gateway.agent, tokens, rate, seconds)
     curve = [(when, size / 1e6) for when, size in samples]
     start, halfway, end = (curve[at][1] for at in (0, len(curve) // 2, -1))
     section = Section(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import get_args
 
-from handoff_bench.lab import Lab
+from handoff_bench.harness import Harness
 from handoff_bench.latency import Latencies
 from handoff_bench.load.handoffs import HANDOFFS_PER_S, CutOver, Delivered, cut_over, deliver
 from handoff_bench.load.wire import Endpoint
@@ -16,22 +16,22 @@ _TOKENS = 250
 _TOKENS_AROUND_A_KEY = 20
 
 
-def _count(lab: Lab) -> int:
+def _count(harness: Harness) -> int:
     """Handoffs in a round. There are many contenders, so each round is shorter than usual."""
-    return max(2, round(HANDOFFS_PER_S * lab.settings.seconds / 3))
+    return max(2, round(HANDOFFS_PER_S * harness.settings.seconds / 3))
 
 
-def modes(lab: Lab) -> Section:
-    texts = ["".join(lab.corpus.stream(number, _TOKENS)) for number in range(_count(lab))]
+def modes(harness: Harness) -> Section:
+    texts = ["".join(harness.corpus.stream(number, _TOKENS)) for number in range(_count(harness))]
 
     def run(gateway: Endpoint, mode: str, _: int) -> Delivered:
-        return lab.generator.call(deliver, gateway, mode, texts)
+        return harness.generator.call(deliver, gateway, mode, texts)
 
-    for route in lab.gateways.values():
-        lab.warm(route)
+    for route in harness.gateways.values():
+        harness.warm(route)
     contenders: dict[str, Callable[[int], Delivered]] = {
         name.replace("gateway", mode): partial(run, route.endpoint, mode)
-        for name, route in lab.gateways.items()
+        for name, route in harness.gateways.items()
         for mode in get_args(Mode)
     }
     section = Section(
@@ -45,7 +45,7 @@ def modes(lab: Lab) -> Section:
             "cpu_per_handoff": Column("CPU per handoff", "µs"),
         },
     )
-    for name, runs in lab.interleave(contenders).items():
+    for name, runs in harness.interleave(contenders).items():
         section.add_row(
             name,
             first_token_p50=[run.first_text.at(50) for run in runs],
@@ -55,14 +55,14 @@ def modes(lab: Lab) -> Section:
     return section
 
 
-def cutover(lab: Lab) -> Section:
-    count = 2 * _count(lab)
+def cutover(harness: Harness) -> Section:
+    count = 2 * _count(harness)
 
     def run(gateway: Endpoint, number: int) -> CutOver:
         # Always the first format: a key of low confidence is only redacted in line.
         seeds = [len(FORMATS) * each for each in range(number * count, (number + 1) * count)]
-        replies = [plant(lab.corpus.stream(seed, _TOKENS_AROUND_A_KEY), seed) for seed in seeds]
-        return lab.generator.call(cut_over, gateway, replies)
+        replies = [plant(harness.corpus.stream(seed, _TOKENS_AROUND_A_KEY), seed) for seed in seeds]
+        return harness.generator.call(cut_over, gateway, replies)
 
     section = Section(
         method="A short reply with a key in it is sent and ended at once. The notice is the time "
@@ -75,10 +75,10 @@ def cutover(lab: Lab) -> Section:
             "leaked": Column("leaked", "chars", exact=True),
         },
     )
-    for route in lab.gateways.values():
-        lab.warm(route)
-    contenders = {name: partial(run, route.endpoint) for name, route in lab.gateways.items()}
-    for name, runs in lab.interleave(contenders).items():
+    for route in harness.gateways.values():
+        harness.warm(route)
+    contenders = {name: partial(run, route.endpoint) for name, route in harness.gateways.items()}
+    for name, runs in harness.interleave(contenders).items():
         section.add_row(
             name,
             notice=[run.notice.at(50) for run in runs],

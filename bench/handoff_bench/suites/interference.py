@@ -9,10 +9,10 @@ from http.client import HTTPConnection, HTTPException
 from urllib.parse import urlsplit
 
 from handoff_bench.errors import BenchError
-from handoff_bench.lab import Lab, Route
-from handoff_bench.load import bulk, lanes
-from handoff_bench.load.pacing import MOST_TOKENS, Paced
-from handoff_bench.load.wire import PATIENCE_S, Endpoint
+from handoff_bench.harness import Harness, Route
+from handoff_bench.load import bulk, pairs
+from handoff_bench.load.pacing import MOST_TOKENS, PacedRun
+from handoff_bench.load.wire import TIMEOUT_S, Endpoint
 from handoff_bench.results import Column, Section, ratios
 from handoff_bench.suites import paced
 from handoff_bench.suites.paced import CPU, LATENCY, at, cpu, describe_load
@@ -21,20 +21,20 @@ _LONGEST_SEAL_S = 30.0
 _POLL_S = 2.0  # The console's own interval.
 
 
-def sealing(lab: Lab) -> Section:
-    gateway, text = lab.gateway, lab.corpus.text(lab.settings.scaled(10_000_000))
-    longest = min(_LONGEST_SEAL_S, MOST_TOKENS / lab.settings.total_rate)
-    lab.warm(gateway)
+def sealing(harness: Harness) -> Section:
+    gateway, text = harness.gateway, harness.corpus.text(harness.settings.scaled(10_000_000))
+    longest = min(_LONGEST_SEAL_S, MOST_TOKENS / harness.settings.total_rate)
+    harness.warm(gateway)
 
-    def while_sealing(_: int) -> Paced:
-        load = lab.load(seconds=longest)
-        return lab.generator.call(bulk.pace_while_sealing, gateway.endpoint, load, text)
+    def while_sealing(_: int) -> PacedRun:
+        load = harness.load(seconds=longest)
+        return harness.generator.call(bulk.pace_while_sealing, gateway.endpoint, load, text)
 
-    results = lab.interleave(
-        {"quiet": lambda _: lab.pace(gateway, lab.load()), "while sealing": while_sealing}
+    results = harness.interleave(
+        {"quiet": lambda _: harness.pace(gateway, harness.load()), "while sealing": while_sealing}
     )
     section = Section(
-        method=f"{describe_load(lab)} Another stream, of {len(text) / 1e6:g} million characters, "
+        method=f"{describe_load(harness)} Another stream, of {len(text) / 1e6:g} million characters, "
         "is ended as the round begins. That round lasts until it is sealed.",
         columns=LATENCY | {"window": Column("measured for", "s")},
         plots=[paced.percentile_plot("sealing", "Latency while a large stream is sealed", results)],
@@ -49,25 +49,25 @@ def sealing(lab: Lab) -> Section:
     return section
 
 
-def metrics(lab: Lab) -> Section:
+def metrics(harness: Harness) -> Section:
     with (
-        lab.own_gateway(config="[telemetry]\nmetrics = false\n") as plain,
-        lab.own_gateway() as watched,
+        harness.own_gateway(config="[telemetry]\nmetrics = false\n") as plain,
+        harness.own_gateway() as watched,
         _console_open(watched.operator),
     ):
         routes = {
-            "metrics off": Route(lanes.handoffs, plain.agent, "`metrics = false` in `[telemetry]`"),
+            "metrics off": Route(pairs.handoffs, plain.agent, "`metrics = false` in `[telemetry]`"),
             "metrics and console": Route(
-                lanes.handoffs,
+                pairs.handoffs,
                 watched.agent,
                 f"the console's requests and a scrape of `/metrics`, every {_POLL_S:g} s",
             ),
         }
         # The difference is small beside the noise, and a round should span a poll.
-        seconds = 2 * lab.settings.seconds
-        results = lab.race(routes, seconds=seconds, rounds=2 * lab.settings.repeats)
+        seconds = 2 * harness.settings.seconds
+        results = harness.pace_all(routes, seconds=seconds, rounds=2 * harness.settings.repeats)
     section = Section(
-        method=describe_load(lab, seconds=seconds),
+        method=describe_load(harness, seconds=seconds),
         columns=LATENCY | CPU,
         contenders={name: route.setup for name, route in routes.items()},
     )
@@ -94,7 +94,7 @@ def _console_open(operator: Endpoint) -> Iterator[None]:
 
 def _poll(operator: Endpoint, stop: threading.Event) -> None:
     headers = {"Authorization": f"Bearer {operator.token}"}
-    with closing(HTTPConnection(urlsplit(operator.url).netloc, timeout=PATIENCE_S)) as connection:
+    with closing(HTTPConnection(urlsplit(operator.url).netloc, timeout=TIMEOUT_S)) as connection:
         while not stop.is_set():
             overview = f"/console/api/overview?after={time.time() - _POLL_S:.0f}"
             for path in (overview, "/v1/handoffs?limit=50", "/metrics"):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from handoff_bench import servers
 from handoff_bench.errors import Skipped
-from handoff_bench.lab import Lab, Route
-from handoff_bench.load import lanes
-from handoff_bench.load.pacing import MOST_TOKENS, Paced
+from handoff_bench.harness import Harness, Route
+from handoff_bench.load import pairs
+from handoff_bench.load.pacing import MOST_TOKENS, PacedRun
 from handoff_bench.load.wire import Endpoint
 from handoff_bench.planting import make_key
 from handoff_bench.results import Column, Plot, Section, ratios
@@ -25,21 +25,23 @@ _MOST_HALVINGS = 3
 _BISECTIONS = 3
 
 
-def transport(lab: Lab) -> Section:
+def transport(harness: Harness) -> Section:
     with ExitStack() as stack:
-        own = lab.generator_url
-        routes = {"direct": Route(lanes.piped, Endpoint(own), "the generator's own two sockets")}
-        if not lab.settings.url:
+        own = harness.generator_url
+        routes = {"direct": Route(pairs.piped, Endpoint(own), "the generator's own two sockets")}
+        if not harness.settings.url:
             if shutil.which("nginx"):
-                proxy = stack.enter_context(servers.nginx(lab.nursery, own, lab.settings.streams))
+                proxy = stack.enter_context(
+                    servers.nginx(harness.processes, own, harness.settings.streams)
+                )
                 setup = "one process, unbuffered, no log; copies bytes, and routes no frame"
-                routes["nginx"] = Route(lanes.piped, proxy, setup)
-            routes |= {_AIOHTTP: lab.bare_aiohttp, _WEBSOCKETS: lab.bare_websockets}
-        routes |= lab.gateways
-        results = lab.race(routes)
+                routes["nginx"] = Route(pairs.piped, proxy, setup)
+            routes |= {_AIOHTTP: harness.bare_aiohttp, _WEBSOCKETS: harness.bare_websockets}
+        routes |= harness.gateways
+        results = harness.pace_all(routes)
 
     section = Section(
-        method=f"{describe_load(lab)} Latency runs from when a token was due until the reader has "
+        method=f"{describe_load(harness)} Latency runs from when a token was due until the reader has "
         "all of it, so it includes hold time. Added latency is that less a direct connection's.",
         columns={"p50": LATENCY["p50"]} | ADDED | CPU,
         contenders={name: route.setup for name, route in routes.items()},
@@ -55,7 +57,7 @@ def transport(lab: Lab) -> Section:
 
 class Step(NamedTuple):
     rate: float
-    run: Paced
+    run: PacedRun
     held: bool
 
 
@@ -74,16 +76,18 @@ def search(attempt: Callable[[float], Step], start: float, bisections: int) -> l
     return steps
 
 
-def _search(lab: Lab, name: str, route: Route) -> list[Step]:
-    settings = lab.settings
+def _search(harness: Harness, name: str, route: Route) -> list[Step]:
+    settings = harness.settings
     bound_us = settings.p99_bound_ms * 1000
 
     def attempt(rate: float) -> Step:
-        lab.say(f"{name} at {rate:,.0f} tokens a second")
-        load = lab.load(total_rate=rate, seconds=min(settings.seconds, MOST_TOKENS / rate))
-        run = lab.pace(route, load)
+        harness.show_progress(f"{name} at {rate:,.0f} tokens a second")
+        load = harness.load(total_rate=rate, seconds=min(settings.seconds, MOST_TOKENS / rate))
+        run = harness.pace(route, load)
         if bound_us < run.latency.at(99) and run.latency.at(50) < bound_us / 10:
-            run = lab.pace(route, load)  # It kept up but for a stall, which may be the machine's.
+            run = harness.pace(
+                route, load
+            )  # It kept up but for a stall, which may be the machine's.
         return Step(rate, run, run.latency.at(99) <= bound_us)
 
     return search(attempt, settings.total_rate, _BISECTIONS if settings.thorough else 1)
@@ -93,11 +97,15 @@ def _best(steps: list[Step]) -> Step | None:
     return max((step for step in steps if step.held), key=lambda step: step.rate, default=None)
 
 
-def capacity(lab: Lab) -> Section:
-    settings = lab.settings
-    routes = {"gateway": lab.gateway}
+def capacity(harness: Harness) -> Section:
+    settings = harness.settings
+    routes = {"gateway": harness.gateway}
     if settings.thorough and not settings.url:
-        routes = {_AIOHTTP: lab.bare_aiohttp, _WEBSOCKETS: lab.bare_websockets, **lab.gateways}
+        routes = {
+            _AIOHTTP: harness.bare_aiohttp,
+            _WEBSOCKETS: harness.bare_websockets,
+            **harness.gateways,
+        }
     section = Section(
         method=f"The highest total rate over {settings.streams:,} streams that kept p99 within "
         f"{settings.p99_bound_ms:g} ms for {settings.seconds:g} s, by doubling and bisection.",
@@ -105,7 +113,7 @@ def capacity(lab: Lab) -> Section:
     )
     curves = {}
     for name, route in routes.items():
-        steps = sorted(_search(lab, name, route), key=lambda step: step.rate)
+        steps = sorted(_search(harness, name, route), key=lambda step: step.rate)
         curves[name] = [(round(step.rate, 1), step.run.latency.at(99)) for step in steps]
         if not (best := _best(steps)):
             section.warnings.append(f"{name}: no rate down to {steps[0].rate:,.0f} kept the bound.")
@@ -117,8 +125,8 @@ def capacity(lab: Lab) -> Section:
             section.warnings.append(
                 f"{name}: the generator could go no faster, so the highest rate may be higher."
             )
-        if route is lab.gateway:
-            lab.highest_rate = best.rate
+        if route is harness.gateway:
+            harness.highest_rate = best.rate
     section.plots = [
         Plot(
             name="load",
@@ -132,16 +140,16 @@ def capacity(lab: Lab) -> Section:
     return section
 
 
-def half_rate(lab: Lab) -> Section:
-    lab.require_own_servers()
-    if lab.highest_rate is None:
-        if not (best := _best(_search(lab, "gateway", lab.gateway))):
+def half_rate(harness: Harness) -> Section:
+    harness.require_own_servers()
+    if harness.highest_rate is None:
+        if not (best := _best(_search(harness, "gateway", harness.gateway))):
             raise Skipped("no rate kept p99 within the bound; see --p99-bound")
-        lab.highest_rate = best.rate
-    rate = lab.highest_rate / 2
-    results = lab.race({_AIOHTTP: lab.bare_aiohttp, "gateway": lab.gateway}, rate)
+        harness.highest_rate = best.rate
+    rate = harness.highest_rate / 2
+    results = harness.pace_all({_AIOHTTP: harness.bare_aiohttp, "gateway": harness.gateway}, rate)
     section = Section(
-        method=describe_load(lab, rate),
+        method=describe_load(harness, rate),
         columns=LATENCY | CPU,
         plots=[paced.percentile_plot("half-rate", "Latency at half of the highest rate", results)],
     )
@@ -163,34 +171,34 @@ file = '{file}'
 """
 
 
-def relay(lab: Lab) -> Section:
-    lab.require_own_servers()
-    model, route = lab.generator_url, partial(Route, lanes.completions)
+def relay(harness: Harness) -> Section:
+    harness.require_own_servers()
+    model, route = harness.generator_url, partial(Route, pairs.completions)
     with ExitStack() as stack:
         routes = {
             "direct": route(Endpoint(model), "the generator is both the model and the client"),
             "bare aiohttp proxy": route(
-                stack.enter_context(servers.bare(lab.nursery, "proxy", model)),
+                stack.enter_context(servers.bare(harness.processes, "proxy", model)),
                 "on uvloop; copies the response's bytes as they come, and parses none",
             ),
             "relay": route(
-                stack.enter_context(servers.relay(lab.nursery, model)),
+                stack.enter_context(servers.relay(harness.processes, model)),
                 "`handoff-gateway relay`, scanning both ways with all rules",
             ),
         }
-        if lab.settings.thorough:
-            key_file = stack.enter_context(lab.nursery.folder()) / "key"
+        if harness.settings.thorough:
+            key_file = stack.enter_context(harness.processes.folder()) / "key"
             key_file.write_text("".join(make_key(0)))
             config = _VAULT.format(url=model, file=key_file)
-            agent = stack.enter_context(lab.own_gateway(config=config)).agent
+            agent = stack.enter_context(harness.own_gateway(config=config)).agent
             routes["relay with vault"] = route(
                 agent._replace(url=f"{agent.url}/v1/upstreams/model"),
                 "a gateway's named upstream; guarding the vault's key holds each unfinished word",
             )
-        results = lab.race(routes)
+        results = harness.pace_all(routes)
 
     section = Section(
-        method=f"OpenAI Chat Completions over SSE, a token an event. {describe_load(lab)} The "
+        method=f"OpenAI Chat Completions over SSE, a token an event. {describe_load(harness)} The "
         "first token's time is the median from connecting; the model answers at once.",
         columns={
             "first_token": Column("first token", "µs"),

@@ -19,29 +19,29 @@ _MAX_FAILURES = 60
 
 async def changes(api: Api) -> AsyncGenerator[HandoffInfo, None]:
     """Those of the newest that are unfinished, and from then on each that is new or changed."""
-    activity, failures = Activity(api), 0
-    changed = [info for info in await activity.look() if _is_unsettled(info)]
+    poller, failures = _Poller(api), 0
+    changed = [info for info in await poller.poll() if _is_unsettled(info)]
     note("Watching handoffs until Ctrl-C. Give an id to read one's text.")
     while True:
         for info in changed:
             yield info
         await asyncio.sleep(_INTERVAL_S)
         try:
-            changed, failures = await activity.look(), 0
+            changed, failures = await poller.poll(), 0
         except GatewayError as error:
             if not error.retryable or failures >= _MAX_FAILURES:
                 raise
             changed, failures = [], failures + 1
 
 
-class Activity:
+class _Poller:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._window: dict[str, HandoffInfo] = {}
         self._stragglers: dict[str, HandoffInfo] = {}  # The longest unchecked first.
 
-    async def look(self) -> list[HandoffInfo]:
-        """What differs from the last look, oldest first. One that fails leaves no trace."""
+    async def poll(self) -> list[HandoffInfo]:
+        """What differs from the last poll, oldest first. One that fails leaves no trace."""
         newest = await self._api.newest(route("handoffs"), "handoffs", HandoffInfo, _WINDOW)
         window = {info.id: info for info in reversed(newest)}
         known = self._stragglers | self._window

@@ -55,7 +55,7 @@ def exit_code(error: GatewayError | HandoffError) -> Exit:
     return Exit.FAILED if isinstance(error, HandoffError) else _BY_CODE.get(error.code, Exit.ERROR)
 
 
-class Stop(click.ClickException):
+class CommandError(click.ClickException):
     def __init__(self, message: str, code: Exit = Exit.ERROR) -> None:
         super().__init__(inert_line(message))  # It may quote an agent's refusal.
         self.exit_code = code  # type: ignore[misc]
@@ -69,7 +69,7 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
         try:
             asyncio.run(command(*args, **kwargs))
         except (GatewayError, HandoffError) as error:
-            raise Stop(str(error), exit_code(error)) from None
+            raise CommandError(str(error), exit_code(error)) from None
         except KeyboardInterrupt:
             sys.exit(Exit.INTERRUPTED)
         except BrokenPipeError:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from handoff_filters.text import WIDE_ENCODINGS, encoding_of
-from handoff_gateway.cli.exits import Stop
+from handoff_gateway.cli.exits import CommandError
 
 _READ_BYTES = 64 * 1024
 
@@ -31,7 +31,7 @@ async def read_text() -> AsyncIterator[str]:
             yield decode(block)
         yield decode(b"", True)
     except UnicodeError:
-        raise Stop(f"standard input is not valid {encoding.upper()}") from None
+        raise CommandError(f"standard input is not valid {encoding.upper()}") from None
 
 
 async def read_all(max_chars: int) -> str:
@@ -39,13 +39,15 @@ async def read_all(max_chars: int) -> str:
     async for text in read_text():
         parts.append(text)
         if (size := size + len(text)) > max_chars:
-            raise Stop(f"standard input is over the {max_chars:,} bytes that one frame holds")
+            raise CommandError(
+                f"standard input is over the {max_chars:,} bytes that one frame holds"
+            )
     return "".join(parts)
 
 
 async def _blocks() -> AsyncIterator[bytes]:
     if sys.stdin is None:  # Then descriptor 0 is some other file of this process.
-        raise Stop("standard input is closed")
+        raise CommandError("standard input is closed")
     # A thread can read any kind of file, and as a daemon does not keep the command from ending.
     loop, queue = asyncio.get_running_loop(), asyncio.Queue[bytes | OSError]()
     wanted = threading.Semaphore()
@@ -63,6 +65,6 @@ async def _blocks() -> AsyncIterator[bytes]:
     threading.Thread(target=read, daemon=True).start()
     while block := await queue.get():
         if isinstance(block, OSError):
-            raise Stop(f"cannot read standard input: {block.strerror}")
+            raise CommandError(f"cannot read standard input: {block.strerror}")
         yield block
         wanted.release()

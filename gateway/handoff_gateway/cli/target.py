@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from handoff_gateway.cli.exits import Exit, Stop
+from handoff_gateway.cli.exits import CommandError, Exit
 from handoff_gateway.cli.options import data_option
 from handoff_gateway.client import Agent, connect
 from handoff_gateway.config import ConfigError, Server
@@ -95,7 +95,7 @@ def _with_target(
             how = (
                 "set HANDOFF_TOKEN to a token from `agents add`, or use --name with `serve --open`"
             )
-            raise Stop(f"say who you are: {how}", Exit.DENIED)
+            raise CommandError(f"say who you are: {how}", Exit.DENIED)
         command(target=find_target(data_dir, url, token, own_name, ca_file), **others)
 
     return callback
@@ -135,7 +135,7 @@ def _operator_token(data_dir: Path) -> str:
     try:
         return operator_token.read_operator_token(data_dir)
     except ConfigError as error:
-        raise Stop(f"{error}; give --data DIR or --token", Exit.DENIED) from None
+        raise CommandError(f"{error}; give --data DIR or --token", Exit.DENIED) from None
 
 
 def _trusting(ca_file: str | None, own_certificate: str | None) -> ssl.SSLContext:
@@ -147,7 +147,7 @@ def _trusting(ca_file: str | None, own_certificate: str | None) -> ssl.SSLContex
         context.load_verify_locations(cadata=own_certificate)
     except OSError as error:
         reason = "not PEM" if isinstance(error, ssl.SSLError) else error.strerror
-        raise Stop(f"cannot load the certificates to trust: {reason}") from None
+        raise CommandError(f"cannot load the certificates to trust: {reason}") from None
     context.check_hostname = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context

@@ -55,33 +55,35 @@ async def connect(
     def dial() -> Awaitable[Connection]:
         return Connection.open(next(urls), token, ssl)
 
-    link = ReconnectingConnection(await dial(), dial, reconnect_s)
-    agent = Agent(link, replay_bytes)
+    transport = ReconnectingConnection(await dial(), dial, reconnect_s)
+    agent = Agent(transport, replay_bytes)
     try:
         yield agent
         while agent._pumps:
             await asyncio.wait(agent._pumps)
     finally:
-        await link.close()
+        await transport.close()
 
 
 class Agent(Delegator):
     """Made by `connect`."""
 
-    def __init__(self, link: ReconnectingConnection, replay_bytes: int) -> None:
-        self.name = link.hello.agent
-        self.limits = link.hello.limits
-        self.board = Board(link)
-        self._link = link
+    def __init__(self, transport: ReconnectingConnection, replay_bytes: int) -> None:
+        self.name = transport.hello.agent
+        self.limits = transport.hello.limits
+        self.board = Board(transport)
+        self._transport = transport
         self._replay_bytes = replay_bytes
         # By id, and whether this is the caller. A side that is over lasts while the program
         # holds it, since there may be text left to read.
-        self._sides: WeakValueDictionary[tuple[str, bool], Participant] = WeakValueDictionary()
+        self._participants: WeakValueDictionary[tuple[str, bool], Participant] = (
+            WeakValueDictionary()
+        )
         self._unfinished: set[Participant] = set()
         self._pumps: set[asyncio.Task[None]] = set()
         self._mailboxes: dict[str | None, Mailbox] = {}
         self._bidder: Bidder | None = None
-        link.start(self._on_event, self._on_reconnect, self._on_close)
+        transport.start(self._on_event, self._on_reconnect, self._on_close)
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
@@ -91,7 +93,7 @@ class Agent(Delegator):
     ) -> AsyncIterator[Task]:
         """The tasks sent to this agent, or those of a queue, whose leases renew themselves."""
         if queue not in self._mailboxes:
-            self._mailboxes[queue] = Mailbox(self._link, queue)
+            self._mailboxes[queue] = Mailbox(self._transport, queue)
         while True:
             task = await self._mailboxes[queue].next(lease_s)
             task._hold_lease()
@@ -139,18 +141,20 @@ class Agent(Delegator):
         On a route by bids, `bid` sees a task's `summary` and gives a score, or None to decline.
         """
         self._bidder = bid
-        await self._link.call(
+        await self._transport.call(
             requests.Register(
                 description=description, capabilities=list(capabilities), contract=contract
             )
         )
 
     async def agents(self, capability: str | None = None) -> list[AgentInfo]:
-        answer: events.Agents = await self._link.call(requests.ListAgents(capability=capability))
+        answer: events.Agents = await self._transport.call(
+            requests.ListAgents(capability=capability)
+        )
         return answer.agents
 
     async def inspect(self, handoff_id: str) -> events.HandoffInfo:
-        info: events.HandoffInfo = await self._link.call(requests.Inspect(id=handoff_id))
+        info: events.HandoffInfo = await self._transport.call(requests.Inspect(id=handoff_id))
         return info
 
     async def decide(
@@ -162,7 +166,7 @@ class Agent(Delegator):
     ) -> events.Decided:
         """As the operator, settle a review, an escalation or a dead letter."""
         request = requests.Decide(id=handoff_id, action=action, to=to)
-        decided: events.Decided = await self._link.call_once(request)
+        decided: events.Decided = await self._transport.call_once(request)
         return decided
 
     def _parentage(self) -> tuple["Agent", Task | None]:
@@ -184,63 +188,63 @@ class Agent(Delegator):
         if stream is not None and fields["mode"] != "stream":
             raise ValueError('`stream` goes with mode "stream", and `data` with the others')
         request = requests.Open(to=to, summary=summary, **fields)
-        if (earlier := self._sides.get((request.id, True))) and not earlier.over.is_set():
+        if (earlier := self._participants.get((request.id, True))) and not earlier.over.is_set():
             if not earlier.repeats(request):
                 raise GatewayError(Code.ID_CONFLICT, "another handoff is open under this id")
             await earlier.join()
             return Handoff(earlier, to)
-        side = self._add_side(request)
-        side.may_have_joined = "id" in options
+        participant = self._add_participant(request)
+        participant.may_have_joined = "id" in options
         try:
-            await side.join()
+            await participant.join()
         except BaseException:
-            side.lose(None)
+            participant.leave(None)
             raise
-        if stream is not None and not side.over.is_set():
-            pump = self._link.spawn(_pump(side, stream))
+        if stream is not None and not participant.over.is_set():
+            pump = self._transport.spawn(_pump(participant, stream))
             self._pumps.add(pump)
             pump.add_done_callback(self._pumps.discard)
-            side.on_over.append(pump.cancel)
-        return Handoff(side, to)
+            participant.on_over.append(pump.cancel)
+        return Handoff(participant, to)
 
-    def _add_side(self, join: requests.Open | requests.Accept) -> Participant:
-        side = Participant(self._link, join, self._replay_bytes)
-        self._sides[side.id, side.attempt is None] = side
-        self._unfinished.add(side)
-        side.on_over.append(partial(self._unfinished.discard, side))
-        return side
+    def _add_participant(self, join: requests.Open | requests.Accept) -> Participant:
+        participant = Participant(self._transport, join, self._replay_bytes)
+        self._participants[participant.id, participant.attempt is None] = participant
+        self._unfinished.add(participant)
+        participant.on_over.append(partial(self._unfinished.discard, participant))
+        return participant
 
     def _on_event(self, event: events.Event) -> None:
         match event:
             case events.Chunk() | events.Cutover() | events.End():
-                if side := self._sides.get((event.id, event.reply)):
-                    side.on_event(event)
+                if participant := self._participants.get((event.id, event.reply)):
+                    participant.on_event(event)
                 is_seal = isinstance(event, events.End) and event.pointer
-                if is_seal and (writer := self._sides.get((event.id, not event.reply))):
+                if is_seal and (writer := self._participants.get((event.id, not event.reply))):
                     writer.on_sealed()
             case events.Outcome():
                 for is_caller in (False, True):
-                    if side := self._sides.get((event.id, is_caller)):
-                        side.on_event(event)
+                    if participant := self._participants.get((event.id, is_caller)):
+                        participant.on_event(event)
             case events.Error(code=Code.WATCH_GAP):
                 self.board._end_watches(gap())
             case events.Error(id=str(handoff_id)):
-                side = self._sides.get((handoff_id, event.attempt is None))
-                if side and side.attempt == event.attempt:
-                    side.on_event(event)
+                participant = self._participants.get((handoff_id, event.attempt is None))
+                if participant and participant.attempt == event.attempt:
+                    participant.on_event(event)
             case events.Offer():
                 self._on_offer(event)
             case events.Changed():
                 self.board._on_change(event)
             case events.BidRequest() if self._bidder:
-                self._link.spawn(self._bid(self._bidder, event))
+                self._transport.spawn(self._bid(self._bidder, event))
 
     def _on_offer(self, offer: events.Offer) -> None:
-        if earlier := self._sides.get((offer.id, False)):
-            earlier.lose(GatewayError(Code.SUPERSEDED, "the task has been offered again"))
-        side = self._add_side(requests.Accept(id=offer.id, attempt=offer.attempt))
+        if earlier := self._participants.get((offer.id, False)):
+            earlier.leave(GatewayError(Code.SUPERSEDED, "the task has been offered again"))
+        participant = self._add_participant(requests.Accept(id=offer.id, attempt=offer.attempt))
         if mailbox := self._mailboxes.get(offer.queue):
-            mailbox.put(Task(self, side, offer))
+            mailbox.put(Task(self, participant, offer))
 
     async def _bid(self, bidder: Bidder, call: events.BidRequest) -> None:
         try:
@@ -251,30 +255,30 @@ class Agent(Delegator):
             log_exception(logger, "the bid function failed", error)
             score = None
         if score is None:
-            self._link.notify(requests.Refuse(id=call.id, refusal=Refusal("scope")))
+            self._transport.notify(requests.Refuse(id=call.id, refusal=Refusal("scope")))
         else:
-            self._link.notify(requests.Propose(id=call.id, score=score))
+            self._transport.notify(requests.Propose(id=call.id, score=score))
 
     def _on_reconnect(self) -> None:
-        for side in list(self._sides.values()):
-            side.on_reconnect()
+        for participant in list(self._participants.values()):
+            participant.on_reconnect()
         for mailbox in self._mailboxes.values():
             mailbox.reset()
         self.board._end_watches(gap())
 
     def _on_close(self, error: GatewayError) -> None:
-        for side in list(self._sides.values()):
-            side.lose(error)
+        for participant in list(self._participants.values()):
+            participant.leave(error)
         for mailbox in self._mailboxes.values():
             mailbox.reset()
         self.board._end_watches(error)
 
 
-async def _pump(side: Participant, stream: Source) -> None:
+async def _pump(participant: Participant, stream: Source) -> None:
     try:
-        await side.pump(stream)
-        await side.end(None)
+        await participant.pump(stream)
+        await participant.end(None)
     except Exception as error:
-        if not side.over.is_set():
+        if not participant.over.is_set():
             with suppress(GatewayError):
-                await side.fail(f"{type(error).__name__}: {error}")
+                await participant.fail(f"{type(error).__name__}: {error}")

@@ -20,9 +20,9 @@ from handoff_gateway import client
 from handoff_gateway.client import board, delegation
 from handoff_gateway.client.delegation import Options
 from handoff_gateway.client.errors import Unreachable
-from handoff_gateway.client.portal import CallQueue, Portal, from_thread, helper_thread
 from handoff_gateway.client.stream_events import Source, StreamEvent
 from handoff_gateway.client.subtasks import Subtask, SubtaskResult
+from handoff_gateway.client.threads import CallQueue, LoopThread, from_thread, helper_thread
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.envelope import Contract, Mode, OnRisk, Turn
 from handoff_gateway.protocol.limits import Limits
@@ -33,8 +33,8 @@ D = TypeVar("D", bound=delegation.Delegator)
 
 
 class _Wrapper(Generic[T]):
-    def __init__(self, portal: Portal, inner: T) -> None:
-        self._portal = portal
+    def __init__(self, loop: LoopThread, inner: T) -> None:
+        self._loop = loop
         self._inner = inner
 
     def __repr__(self) -> str:
@@ -60,7 +60,7 @@ def _waits(
 ) -> Callable[Concatenate[Any, P], T]:
     @wraps(method)
     def blocking(self: _Wrapper[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._portal.run(method(self._inner, *args, **kwargs))
+        return self._loop.run(method(self._inner, *args, **kwargs))
 
     return blocking
 
@@ -70,7 +70,7 @@ def _iterates(
 ) -> Callable[Concatenate[Any, P], Iterator[T]]:
     @wraps(method)
     def blocking(self: _Wrapper[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        return self._portal.iterate(method(self._inner, *args, **kwargs))
+        return self._loop.iterate(method(self._inner, *args, **kwargs))
 
     return blocking
 
@@ -112,12 +112,12 @@ class Board(_Wrapper[board.Board]):
     def watch(self, prefix: str = "") -> Iterator[Iterator[events.Changed]]:
         """Changes from the start of the block on. If some were missed, `watch_gap` is raised."""
         stack = AsyncExitStack()
-        changes = self._portal.run(stack.enter_async_context(self._inner.watch(prefix)))
+        changes = self._loop.run(stack.enter_async_context(self._inner.watch(prefix)))
         try:
-            yield self._portal.iterate(changes)
+            yield self._loop.iterate(changes)
         finally:
             with suppress(Unreachable):
-                self._portal.run(stack.aclose())
+                self._loop.run(stack.aclose())
 
 
 class _Delegator(_Wrapper[D]):
@@ -130,7 +130,7 @@ class _Delegator(_Wrapper[D]):
         neither `stream` nor `data`, write the request with `send` and `end`.
         """
         opening = self._inner.hand_off(to, summary, stream=_off_loop(stream), **options)
-        return Handoff(self._portal, self._portal.run(opening))
+        return Handoff(self._loop, self._loop.run(opening))
 
     def run_subtask(
         self,
@@ -142,12 +142,12 @@ class _Delegator(_Wrapper[D]):
         **options: Unpack[Options],
     ) -> SubtaskResult:
         """Hand off and wait, raising as `Handoff.result` does. Ctrl-C cancels the sub-task."""
-        errands = CallQueue()
-        show = partial(errands.call, on_text) if on_text else None
+        calls = CallQueue()
+        show = partial(calls.call, on_text) if on_text else None
         work = self._inner.run_subtask(
             to, summary, stream=_off_loop(stream), on_text=show, **options
         )
-        return self._portal.run(work, errands)
+        return self._loop.run(work, calls)
 
     def run_subtasks(
         self,
@@ -160,14 +160,14 @@ class _Delegator(_Wrapper[D]):
 
         `on_text` gets each child's index and reply text as it arrives, in the calling thread.
         """
-        errands = CallQueue()
-        show = partial(errands.call, on_text) if on_text else None
+        calls = CallQueue()
+        show = partial(calls.call, on_text) if on_text else None
         children = [
             Subtask(each.to, each.summary, stream=_off_loop(each.stream), **each.options)
             for each in subtasks
         ]
         work = self._inner.run_subtasks(children, parallel=parallel, on_text=show)
-        return self._portal.run(work, errands)
+        return self._loop.run(work, calls)
 
     def as_tool(
         self,
@@ -179,7 +179,7 @@ class _Delegator(_Wrapper[D]):
     ) -> Tool:
         """Another agent, as a tool that a model can call."""
         tool = self._inner.as_tool(to, name=name, description=description, **options)
-        return Tool(self._portal, tool)
+        return Tool(self._loop, tool)
 
 
 class Task(_Delegator[client.Task]):
@@ -218,9 +218,9 @@ class Task(_Delegator[client.Task]):
         self, stream: str | Iterable[str | StreamEvent], *, channel: str | None = None
     ) -> None:
         """Write all of the reply, or of one of its channels, and end that."""
-        errands = CallQueue()
-        source = stream if isinstance(stream, str) else errands.each(stream)
-        self._portal.run(self._inner.reply(source, channel=channel), errands)
+        calls = CallQueue()
+        source = stream if isinstance(stream, str) else calls.each(stream)
+        self._loop.run(self._inner.reply(source, channel=channel), calls)
 
 
 class Agent(_Delegator[client.Agent]):
@@ -229,10 +229,10 @@ class Agent(_Delegator[client.Agent]):
     name: str
     limits: Limits
 
-    def __init__(self, portal: Portal, inner: client.Agent, connection: AsyncExitStack) -> None:
-        super().__init__(portal, inner)
-        self.board = Board(portal, inner.board)
-        self._connection = connection
+    def __init__(self, loop: LoopThread, inner: client.Agent, exit_stack: AsyncExitStack) -> None:
+        super().__init__(loop, inner)
+        self.board = Board(loop, inner.board)
+        self._exit_stack = exit_stack
         self._is_closing = False
 
     def __enter__(self) -> Self:
@@ -250,12 +250,12 @@ class Agent(_Delegator[client.Agent]):
 
     def close(self) -> None:
         """Wait for the streams given to `hand_off`, and disconnect."""
-        self._disconnect(self._connection.aclose())
+        self._disconnect(self._exit_stack.aclose())
 
     def inbox(self, *, queue: str | None = None, lease_s: float | None = None) -> Iterator[Task]:
         """The tasks sent to this agent, or those of a queue, whose leases renew themselves."""
-        for task in self._portal.iterate(self._inner.inbox(queue=queue, lease_s=lease_s)):
-            yield Task(self._portal, task)
+        for task in self._loop.iterate(self._inner.inbox(queue=queue, lease_s=lease_s)):
+            yield Task(self._loop, task)
 
     def serve(
         self,
@@ -275,7 +275,7 @@ class Agent(_Delegator[client.Agent]):
 
         async def handle(task: client.Task) -> Any:
             with helper_thread() as thread:
-                running = thread.call(handler, Task(self._portal, task))
+                running = thread.call(handler, Task(self._loop, task))
                 try:
                     return await asyncio.shield(running)
                 except asyncio.CancelledError:
@@ -299,7 +299,7 @@ class Agent(_Delegator[client.Agent]):
                 await serving
 
         try:
-            self._portal.run(serve())
+            self._loop.run(serve())
         except client.GatewayError:
             if not self._is_closing:
                 raise
@@ -322,7 +322,7 @@ class Agent(_Delegator[client.Agent]):
             with helper_thread() as thread:
                 return await thread.call(bid, call) if bid else None
 
-        self._portal.run(
+        self._loop.run(
             self._inner.register(
                 description=description,
                 capabilities=capabilities,
@@ -333,15 +333,15 @@ class Agent(_Delegator[client.Agent]):
 
     def _abandon(self) -> None:
         # Any exception has the async `connect` skip its wait. The real one stays in this thread.
-        self._disconnect(self._connection.__aexit__(Exception, Exception(), None))
+        self._disconnect(self._exit_stack.__aexit__(Exception, Exception(), None))
 
     def _disconnect(self, leaving: Coroutine[Any, Any, object]) -> None:
         self._is_closing = True
         try:
             with suppress(Unreachable):  # It was closed before.
-                self._portal.run(leaving)
+                self._loop.run(leaving)
         finally:
-            self._portal.close()
+            self._loop.close()
 
 
 def connect(
@@ -358,14 +358,14 @@ def connect(
     Use it in a `with` block, or call the agent's `close`. The arguments are those of the async
     `handoff_gateway.connect`.
     """
-    portal, connection = Portal(), AsyncExitStack()
+    loop, exit_stack = LoopThread(), AsyncExitStack()
     opening = client.connect(
         url, token=token, name=name, ssl=ssl, reconnect_s=reconnect_s, replay_bytes=replay_bytes
     )
     try:
-        return Agent(portal, portal.run(connection.enter_async_context(opening)), connection)
+        return Agent(loop, loop.run(exit_stack.enter_async_context(opening)), exit_stack)
     except BaseException:
-        portal.close()
+        loop.close()
         raise
 
 

@@ -46,8 +46,8 @@ class Changes:
 
 
 class Board:
-    def __init__(self, link: ReconnectingConnection) -> None:
-        self._link = link
+    def __init__(self, transport: ReconnectingConnection) -> None:
+        self._transport = transport
         self._watches: set[Changes] = set()
         self._prefixes: Counter[str] = Counter()
 
@@ -57,7 +57,7 @@ class Board:
         """The entry, with `value` and `version`. `field` is a key or dotted path, or several."""
         fields = field if field is None or isinstance(field, str) else [*field]
         request = requests.Get(key=key, version=version, field=fields)
-        entry: events.Entry = await self._link.call(request)
+        entry: events.Entry = await self._transport.call(request)
         return entry
 
     async def put(
@@ -68,15 +68,15 @@ class Board:
         A write is not retried, as it may have been applied before its answer was lost.
         """
         request = requests.Put(key=key, value=value, if_version=if_version, ttl_s=ttl_s)
-        written: events.Written = await self._link.call_once(request)
+        written: events.Written = await self._transport.call_once(request)
         return written
 
     async def delete(self, key: str, *, if_version: int | None = None) -> None:
-        await self._link.call_once(requests.Delete(key=key, if_version=if_version))
+        await self._transport.call_once(requests.Delete(key=key, if_version=if_version))
 
     async def history(self, key: str) -> Sequence[events.Version]:
         """Each version's author and time, oldest first."""
-        answer: events.Versions = await self._link.call(requests.History(key=key))
+        answer: events.Versions = await self._transport.call(requests.History(key=key))
         return answer.versions
 
     async def list(
@@ -86,7 +86,7 @@ class Board:
         after = None
         while True:
             request = requests.ListKeys(prefix=prefix, after=after, limit=page_size)
-            page: events.Page = await self._link.call(request)
+            page: events.Page = await self._transport.call(request)
             for entry in page.entries:
                 yield entry
             if (after := page.next) is None:
@@ -99,14 +99,14 @@ class Board:
         self._prefixes[prefix] += 1
         try:
             self._watches.add(changes)
-            await self._link.call(requests.Watch(prefix=prefix))
+            await self._transport.call(requests.Watch(prefix=prefix))
             yield changes
         finally:
             self._watches.discard(changes)
             self._prefixes[prefix] -= 1
             if not self._prefixes[prefix]:
                 del self._prefixes[prefix]
-                self._link.notify(requests.Unwatch(prefix=prefix))
+                self._transport.notify(requests.Unwatch(prefix=prefix))
 
     def _on_change(self, change: events.Changed) -> None:
         for changes in self._watches:

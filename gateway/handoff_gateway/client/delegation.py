@@ -49,7 +49,7 @@ class Delegator(ABC):
         """
         agent, parent = self._parentage()
         if parent:
-            if not parent._side.over.is_set():
+            if not parent._participant.over.is_set():
                 await parent.accept()
             options = {"parent": parent.id, "traceparent": parent.traceparent, **options}
         return await agent._open(to, summary, stream, options)

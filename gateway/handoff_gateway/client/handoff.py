@@ -12,48 +12,48 @@ from handoff_gateway.protocol.events import HandoffInfo
 class Handoff:
     """Made by `Agent.hand_off`."""
 
-    def __init__(self, side: Participant, to: str) -> None:
-        self.id = side.id
+    def __init__(self, participant: Participant, to: str) -> None:
+        self.id = participant.id
         self.to = to
-        self._side = side
+        self._participant = participant
 
     def __repr__(self) -> str:
         return f"<Handoff {self.id} to {self.to}>"
 
     async def send(self, text: str, *, channel: str | None = None) -> None:
         """Write more of the request. Text sent after the callee has completed is dropped."""
-        await self._side.send(text, channel)
+        await self._participant.send(text, channel)
 
     async def end(self, *, channel: str | None = None) -> None:
         """End one channel, or the whole request, which returns once it is sealed."""
-        await self._side.end(channel)
+        await self._participant.end(channel)
 
     async def reply(self) -> AsyncIterator[str]:
         """The reply's default channel as it arrives, and after a cutover the rest."""
-        async for event in self._side.read():
+        async for event in self._participant.read():
             if isinstance(event, Text) and event.channel is None:
                 yield event.text
 
     def events(self) -> AsyncIterator[StreamEvent]:
         """The reply with its channels and its cutover."""
-        return self._side.read()
+        return self._participant.read()
 
     async def result(self) -> Any:
         """Wait for the outcome. Raises `Refused`, `Failed`, `Cancelled` or `TimedOut`."""
-        side = self._side
-        await side.over.wait()
-        side.check()
-        assert side.outcome is not None
-        return side.outcome.result
+        participant = self._participant
+        await participant.over.wait()
+        participant.check()
+        assert participant.outcome is not None
+        return participant.outcome.result
 
     async def cancel(self) -> None:
         """Cancel the handoff and all of its sub-tasks, unless it has ended."""
-        await self._side.call_unjoined(requests.Cancel(id=self.id))
+        await self._participant.call_unjoined(requests.Cancel(id=self.id))
 
     async def fail(self, message: str = "") -> None:
-        await self._side.fail(message)
+        await self._participant.fail(message)
 
     async def info(self) -> HandoffInfo:
         """Its state now, and every attempt with the reason that it ended."""
-        info: HandoffInfo = await self._side.link.call(requests.Inspect(id=self.id))
+        info: HandoffInfo = await self._participant.transport.call(requests.Inspect(id=self.id))
         return info

@@ -9,12 +9,12 @@ from handoff_gateway.client.transport.reconnecting import ReconnectingConnection
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.errors import GatewayError
 
-_UNWANTED_S = 0.5  # Long enough for a program that polls to come by again.
+_GIVE_BACK_S = 0.5  # Long enough for a program that polls to come by again.
 
 
 class Mailbox:
-    def __init__(self, link: ReconnectingConnection, queue: str | None) -> None:
-        self._link = link
+    def __init__(self, transport: ReconnectingConnection, queue: str | None) -> None:
+        self._transport = transport
         self._queue = queue
         self._tasks: deque[Task] = deque()
         self._waiting = 0
@@ -26,33 +26,33 @@ class Mailbox:
         self._waiting += 1
         try:
             while True:
-                if self._link.error:
-                    raise self._link.error
+                if self._transport.error:
+                    raise self._transport.error
                 if self._tasks:
-                    if not (task := self._tasks.popleft())._side.over.is_set():
+                    if not (task := self._tasks.popleft())._participant.over.is_set():
                         return task
                 elif self._claimed < self._waiting:
-                    await self._link.retry(lambda: self._claim(claim))
+                    await self._transport.retry(lambda: self._claim(claim))
                 else:
                     self._changed.clear()
                     await self._changed.wait()
         finally:
             self._waiting -= 1
-            if self._claimed and not self._waiting and not self._link.error:
+            if self._claimed and not self._waiting and not self._transport.error:
                 self._claimed = 0
-                self._link.notify(requests.Unclaim(queue=self._queue))
+                self._transport.notify(requests.Unclaim(queue=self._queue))
 
     def put(self, task: Task) -> None:
         self._claimed = max(0, self._claimed - 1)
         self._tasks.append(task)
         self._changed.set()
-        asyncio.get_running_loop().call_later(_UNWANTED_S, self._give_back, weakref.ref(task))
+        asyncio.get_running_loop().call_later(_GIVE_BACK_S, self._give_back, weakref.ref(task))
 
     def _give_back(self, offered: "weakref.ref[Task]") -> None:
         """An offer can cross with the end of the wait for it, and is then another's to take."""
         if (task := offered()) and task in self._tasks:
             self._tasks.remove(task)
-            task._side.hand_back(requests.Unclaim(id=task.id))
+            task._participant.hand_back(requests.Unclaim(id=task.id))
 
     def reset(self) -> None:
         """The connection has gone, and its claims with it."""
@@ -60,12 +60,12 @@ class Mailbox:
         self._changed.set()
 
     async def _claim(self, claim: requests.Claim) -> None:
-        line = await self._link.line()
+        connection = await self._transport.connected()
         if self._claimed < self._waiting:
             self._claimed += 1
             try:
-                await line.call(claim)
+                await connection.call(claim)
             except GatewayError:
-                if line is self._link.current:
+                if connection is self._transport.current:
                     self._claimed = max(0, self._claimed - 1)
                 raise

@@ -16,8 +16,8 @@ import msgspec
 from handoff_gateway.client.errors import HandoffError, error_of
 from handoff_gateway.client.stream_events import ChannelEnd, Cutover, End, Source, StreamEvent, Text
 from handoff_gateway.client.transport.connection import Connection
-from handoff_gateway.client.transport.inbound import Inbound
-from handoff_gateway.client.transport.outbound import Outbound
+from handoff_gateway.client.transport.inbound import ReadBuffer
+from handoff_gateway.client.transport.outbound import ReplayBuffer
 from handoff_gateway.client.transport.reconnecting import ReconnectingConnection, backoff
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -27,7 +27,7 @@ _MAX_MESSAGE_CHARS = 2000
 _FRAME_RESERVE = 512
 _MAX_BYTES_PER_CHAR = 6  # As a JSON escape.
 _SENDS_PER_TURN = 64  # Sending never waits on a fast socket, and the reader needs its turns.
-_CALM_S = 5.0  # Setbacks that are this far apart do not add to the backoff.
+_BACKOFF_RESET_S = 5.0  # Setbacks that are this far apart do not add to the backoff.
 _REST = ["rest", "channels"]
 
 # After these the side has no say in the handoff; after the others it can still fail it.
@@ -36,11 +36,14 @@ _LOST = (Code.SUPERSEDED, Code.UNKNOWN_ID)
 
 class Participant:
     def __init__(
-        self, link: ReconnectingConnection, join: requests.Open | requests.Accept, replay_bytes: int
+        self,
+        transport: ReconnectingConnection,
+        join: requests.Open | requests.Accept,
+        replay_bytes: int,
     ) -> None:
         self.id = join.id
         self.attempt = join.attempt if isinstance(join, requests.Accept) else None
-        self.link = link
+        self.transport = transport
         self.joined: Any = None  # The first `opened` or `accepted`.
         self.outcome: events.Outcome | None = None
         self.error: GatewayError | HandoffError | None = None
@@ -48,23 +51,23 @@ class Participant:
         self.on_over: list[Callable[[], object]] = []
         self._join: requests.Open | requests.Accept | None = join
         self._reads_reply = self.attempt is None
-        self._outbound = Outbound(self.id, self.attempt, replay_bytes)
+        self._outbound = ReplayBuffer(self.id, self.attempt, replay_bytes)
         self._outbound.is_ending = isinstance(join, requests.Open) and join.mode != "stream"
-        self._inbound = Inbound()
-        self._line: Connection | None = None  # Where this side is attached.
+        self._inbound = ReadBuffer()
+        self._connection: Connection | None = None  # Where this side is attached.
         self._lock = asyncio.Lock()
         self._joins = 0
         self.may_have_joined = False  # Under an id that the program chose, in an earlier run.
         self._attaching = False
         self._sends = 0
-        self._setbacks, self._last_setback = 0, 0.0
+        self._failures, self._last_failure = 0, 0.0
 
     # What the program does
 
     async def join(self) -> None:
         if self.joined is None:
             try:
-                await self.link.retry(self._sync)
+                await self.transport.retry(self._sync)
             except GatewayError:
                 self.check()
                 raise
@@ -76,19 +79,22 @@ class Participant:
         self.check()
         if self._join:
             declared = [*self._join.secrets, *secrets]
-            self._join, self._line = msgspec.structs.replace(self._join, secrets=declared), None
+            self._join, self._connection = (
+                msgspec.structs.replace(self._join, secrets=declared),
+                None,
+            )
             if self.joined:
-                await self.link.retry(self._sync)
+                await self.transport.retry(self._sync)
 
     async def send(self, text: str, channel: str | None) -> None:
         if not isinstance(text, str):
             raise TypeError(f"a stream's text must be str, not {type(text).__name__}")
         self._check_writable(channel)
-        room = (self.link.hello.limits.frame_bytes - _FRAME_RESERVE) // _MAX_BYTES_PER_CHAR
+        room = (self.transport.hello.limits.frame_bytes - _FRAME_RESERVE) // _MAX_BYTES_PER_CHAR
         step = max(1, min(room, _MAX_CHUNK_CHARS))
         for start in range(0, len(text), step):
             self._outbound.add_text(text[start : start + step], channel)
-        await self.link.retry(self._sync)
+        await self.transport.retry(self._sync)
 
     async def end(self, channel: str | None) -> None:
         outbound = self._outbound
@@ -97,7 +103,7 @@ class Participant:
                 self._check_writable(channel)
                 outbound.ended_channels.add(channel)
                 outbound.unsent.append(outbound.end_frame(channel))
-                await self.link.retry(self._sync)
+                await self.transport.retry(self._sync)
         elif not outbound.is_sealed:
             outbound.is_ending = True
             try:
@@ -127,30 +133,30 @@ class Participant:
 
         async def attempt() -> None:
             self.check()
-            line = await self._sync()
+            connection = await self._sync()
             try:
-                await line.call(request)
+                await connection.call(request)
             except GatewayError as error:
                 if error.retryable:
-                    self._line = None
+                    self._connection = None
                 elif error.code == Code.WRONG_STATE:
                     await self._expect_outcome()
                 self.check()
                 raise
 
-        await self.link.retry(attempt)
+        await self.transport.retry(attempt)
 
     async def call_unjoined(self, request: requests.Request) -> None:
         """Send a request that ends the side, whatever has become of its stream."""
 
         async def attempt() -> None:
-            line = await self.link.line()
-            if self.attempt and self._joins and self._line is not line:
-                await line.call(self._resume_frame())  # Takes the attempt over.
-            await line.call(request)
+            connection = await self.transport.connected()
+            if self.attempt and self._joins and self._connection is not connection:
+                await connection.call(self._resume_frame())  # Takes the attempt over.
+            await connection.call(request)
 
         try:
-            await self.link.retry(attempt)
+            await self.transport.retry(attempt)
         except GatewayError as error:
             if error.code not in (Code.WRONG_STATE, *_LOST):  # Else it has ended already.
                 raise
@@ -171,14 +177,14 @@ class Participant:
                     return
             elif end := inbound.rest_at:
                 get = requests.Get(key=str(end.pointer), version=end.version, field=_REST)
-                inbound.add_rest(**(await self.link.call(get)).value)
-            elif inbound.is_whole:
+                inbound.add_rest(**(await self.transport.call(get)).value)
+            elif inbound.is_finished:
                 if (error := inbound.error or self.error) and not inbound.has_ended:
                     raise error
                 return
             elif inbound.is_paused or (self.outcome and not inbound.is_following):
                 inbound.is_paused = False
-                await self.link.retry(self._read_on)
+                await self.transport.retry(self._resume_reading)
             else:
                 inbound.arrived.clear()
                 await inbound.arrived.wait()
@@ -189,8 +195,8 @@ class Participant:
     def hand_back(self, request: requests.Request) -> None:
         """Leave at once, where there is no waiting for an answer."""
         if not self.over.is_set():
-            self.link.notify(request)
-            self.lose(GatewayError(Code.SUPERSEDED, "the task was given up"))
+            self.transport.notify(request)
+            self.leave(GatewayError(Code.SUPERSEDED, "the task was given up"))
 
     def check(self) -> None:
         """Raise if the handoff has ended badly, or this side is out of it."""
@@ -203,9 +209,9 @@ class Participant:
         match event:
             case events.Chunk():
                 if not self._inbound.add_chunk(event):
-                    self.link.notify(requests.Pause(id=self.id, reply=self._reads_reply))
+                    self.transport.notify(requests.Pause(id=self.id, reply=self._reads_reply))
             case events.Cutover() | events.End():
-                self._inbound.add_mark(event)
+                self._inbound.add_boundary(event)
             case events.Outcome():
                 self.outcome = event
                 if self._inbound.is_following:
@@ -225,14 +231,14 @@ class Participant:
         if self.over.is_set():
             return
         if self._joins:
-            self.link.spawn(self._recover())
+            self.transport.spawn(self._recover())
         elif self.attempt:
-            self.lose(GatewayError(Code.SUPERSEDED, "the connection dropped; a new offer follows"))
+            self.leave(GatewayError(Code.SUPERSEDED, "the connection dropped; a new offer follows"))
 
-    def lose(self, error: GatewayError | None) -> None:
+    def leave(self, error: GatewayError | None) -> None:
         """Stop taking part, though the handoff may go on without this side."""
         inbound = self._inbound
-        if self.outcome and not inbound.is_whole:
+        if self.outcome and not inbound.is_finished:
             inbound.error = error
         inbound.finish()
         self._conclude(error)
@@ -254,18 +260,22 @@ class Participant:
             # before the next resume does not mean that all the text has.
             self._inbound.is_following = False
             # Errors for chunks that were in flight come before the answer to a new join.
-            if self._line and not self._attaching:
+            if self._connection and not self._attaching:
                 now = time.monotonic()
-                self._setbacks = self._setbacks + 1 if now - self._last_setback < _CALM_S else 1
-                self._line, self._last_setback = None, now
-                self.link.spawn(self._recover())
+                self._failures = (
+                    self._failures + 1 if now - self._last_failure < _BACKOFF_RESET_S else 1
+                )
+                self._connection, self._last_failure = None, now
+                self.transport.spawn(self._recover())
         elif error.code != Code.WRONG_STATE:  # For that, the outcome is on its way.
             self._abandon(error)
 
     def _abandon(self, error: GatewayError) -> None:
         if not self.over.is_set() and error.code not in _LOST:
-            self.link.notify(requests.Fail(id=self.id, attempt=self.attempt, message=str(error)))
-        self.lose(error)
+            self.transport.notify(
+                requests.Fail(id=self.id, attempt=self.attempt, message=str(error))
+            )
+        self.leave(error)
 
     async def _expect_outcome(self) -> None:
         with suppress(TimeoutError):
@@ -275,42 +285,42 @@ class Participant:
 
     async def _recover(self) -> None:
         try:
-            await self.link.retry(self._sync)
+            await self.transport.retry(self._sync)
         except GatewayError as error:
             self._abandon(error)
 
     async def _sync(self) -> Connection:
         """Attach to the present connection if need be, and send all that is unsent."""
         async with self._lock:
-            line, outbound = await self.link.line(), self._outbound
+            connection, outbound = await self.transport.connected(), self._outbound
             while not self.over.is_set():
-                if self._line is not line:
-                    await self._attach(line)
+                if self._connection is not connection:
+                    await self._attach(connection)
                 elif outbound.unsent:
-                    await line.send(outbound.take())
+                    await connection.send(outbound.take())
                     self._sends += 1
                     if self._sends % _SENDS_PER_TURN == 0:
                         await asyncio.sleep(0)
                 else:
                     break
-            return line
+            return connection
 
-    async def _attach(self, line: Connection) -> None:
-        if time.monotonic() - self._last_setback < _CALM_S:
-            await asyncio.sleep(backoff(self._setbacks))
+    async def _attach(self, connection: Connection) -> None:
+        if time.monotonic() - self._last_failure < _BACKOFF_RESET_S:
+            await asyncio.sleep(backoff(self._failures))
         self._attaching = True
         try:
             if self.joined is None:
                 self._joins += 1
                 is_first = self._joins == 1 and not self.may_have_joined
-                await self._send_join(line, self._inbound.follow if is_first else None)
+                await self._send_join(connection, self._inbound.follow if is_first else None)
                 if not is_first:  # An earlier try may have got through unanswered.
-                    await self._resume(line)
+                    await self._resume(connection)
             else:
-                await self._resume(line)
+                await self._resume(connection)
                 # A gateway that has restarted needs declared values again, for the result too.
                 if not self._outbound.is_sealed or (self._join and self._join.secrets):
-                    await self._send_join(line, None)
+                    await self._send_join(connection, None)
         except GatewayError as error:
             if self.joined is None or error.code != Code.WRONG_STATE:
                 if (self.joined and not error.retryable) or (self.attempt and error.code in _LOST):
@@ -321,22 +331,26 @@ class Participant:
                 return  # The reading was stopped again meanwhile, so `_sync` attaches once more.
         finally:
             self._attaching = False
-        self._line = line
+        self._connection = connection
 
-    async def _send_join(self, line: Connection, on_answer: Callable[[], None] | None) -> None:
+    async def _send_join(
+        self, connection: Connection, on_answer: Callable[[], None] | None
+    ) -> None:
         if self._join:
-            answer = await line.call(self._join, on_answer)
+            answer = await connection.call(self._join, on_answer)
             self.joined = self.joined or answer
             if not self._outbound.is_sealed:
                 self._outbound.rewind(answer.next_seq)
 
-    async def _read_on(self) -> None:
-        await self._resume(await self.link.line())
+    async def _resume_reading(self) -> None:
+        await self._resume(await self.transport.connected())
 
-    async def _resume(self, line: Connection) -> None:
+    async def _resume(self, connection: Connection) -> None:
         inbound = self._inbound
         inbound.is_paused = inbound.is_following = False
-        await line.call(self._resume_frame(verify=self._line is not line), inbound.follow)
+        await connection.call(
+            self._resume_frame(verify=self._connection is not connection), inbound.follow
+        )
 
     def _resume_frame(self, verify: bool = False) -> requests.Resume:
         return requests.Resume(

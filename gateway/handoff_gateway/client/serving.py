@@ -32,28 +32,28 @@ async def run_handler(handler: Handler, task: Task) -> None:
         if not task._finishing:
             running.cancel()
 
-    side = task._side
-    side.on_over.append(stop_unless_finishing)
+    participant = task._participant
+    participant.on_over.append(stop_unless_finishing)
     try:
         await asyncio.wait([running])
-        side.hand_back(requests.Fail(id=task.id, attempt=task.attempt, message=_STOPPED))
+        participant.hand_back(requests.Fail(id=task.id, attempt=task.attempt, message=_STOPPED))
     finally:
         # Serving has been cancelled, unless the task is over: let another worker have it now.
-        side.hand_back(requests.Refuse(id=task.id, attempt=task.attempt, refusal=_LEAVING))
+        participant.hand_back(requests.Refuse(id=task.id, attempt=task.attempt, refusal=_LEAVING))
         running.cancel()
         await asyncio.gather(running, return_exceptions=True)
 
 
 async def _handle(handler: Handler, task: Task) -> None:
     current_task.set(task)
-    side = task._side
+    participant = task._participant
     try:
         await task.accept()  # A mere offer has no `data`, and would not survive a reconnect.
         result = await handler(task)
-        if not side.over.is_set():
+        if not participant.over.is_set():
             await task.complete(result)
     except Exception as error:
-        if error is side.error:
+        if error is participant.error:
             return
         with suppress(GatewayError, HandoffError):
             if isinstance(error, Refused):

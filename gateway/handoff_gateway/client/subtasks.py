@@ -68,6 +68,6 @@ async def run_one(
         agent, _ = parent._parentage()
         with suppress(GatewayError, TimeoutError):
             async with asyncio.timeout(_CANCEL_S):
-                await agent._link.call(requests.Cancel(id=options["id"]))
+                await agent._transport.call(requests.Cancel(id=options["id"]))
         raise
     return SubtaskResult(options["id"], subtask.to, result, "".join(parts))

@@ -23,7 +23,7 @@ class Task(Delegator):
     What it hands off becomes its child: bounded by its deadline, and cancelled with it.
     """
 
-    def __init__(self, agent: "Agent", side: Participant, offer: events.Offer) -> None:
+    def __init__(self, agent: "Agent", participant: Participant, offer: events.Offer) -> None:
         self.id = offer.id
         self.attempt = offer.attempt
         self.sender = offer.sender
@@ -44,7 +44,7 @@ class Task(Delegator):
         self._data: Any = None
         self._history: list[Turn] = []
         self._agent = agent
-        self._side = side
+        self._participant = participant
         self._lease_s = offer.lease_s
         self._loaded = False
         self._finishing = False
@@ -68,13 +68,16 @@ class Task(Delegator):
     async def accept(self, *, secrets: Sequence[str] = ()) -> None:
         """Take the task on. `secrets` are values that must not get into the reply or result."""
         if secrets:
-            await self._side.declare(secrets)
-        await self._side.join()
+            await self._participant.declare(secrets)
+        await self._participant.join()
         if not self._loaded:
-            accepted: events.Accepted = self._side.joined
+            accepted: events.Accepted = self._participant.joined
             if accepted.pointer:
                 get = requests.Get(key=accepted.pointer, version=accepted.version)
-                self.pointer, self._data = accepted.pointer, (await self._side.link.call(get)).value
+                self.pointer, self._data = (
+                    accepted.pointer,
+                    (await self._participant.transport.call(get)).value,
+                )
             elif self.mode == "push":
                 self._data = accepted.data
             self._history, self._loaded = accepted.history, True
@@ -89,7 +92,7 @@ class Task(Delegator):
         """The request with its channels and its cutover. `data` comes as one text."""
         await self.accept()
         if self.mode == "stream":
-            async for event in self._side.read():
+            async for event in self._participant.read():
                 yield event
             return
         if self.data is not None:
@@ -100,26 +103,26 @@ class Task(Delegator):
     async def send(self, text: str, *, channel: str | None = None) -> None:
         """Write more of the reply."""
         await self.accept()
-        await self._side.send(text, channel)
+        await self._participant.send(text, channel)
 
     async def end(self, *, channel: str | None = None) -> None:
         """End one channel, or the whole reply, which returns once it is sealed."""
         await self.accept()
-        await self._side.end(channel)
+        await self._participant.end(channel)
 
     async def reply(self, stream: Source, *, channel: str | None = None) -> None:
         """Write all of the reply, or of one of its channels, and end that."""
         await self.accept()
-        await self._side.pump(stream, channel)
-        await self._side.end(channel)
+        await self._participant.pump(stream, channel)
+        await self._participant.end(channel)
 
     async def complete(self, result: Any = None) -> None:
         """Raises if the result did not count: the handoff had ended, or has a new attempt."""
         await self.accept()
-        side, self._finishing = self._side, True
-        await side.call(requests.Complete(id=self.id, attempt=self.attempt, result=result))
-        side.lose(None)
-        side.check()
+        participant, self._finishing = self._participant, True
+        await participant.call(requests.Complete(id=self.id, attempt=self.attempt, result=result))
+        participant.leave(None)
+        participant.check()
 
     async def refuse(
         self,
@@ -134,23 +137,23 @@ class Task(Delegator):
             kind if isinstance(kind, Refusal) else Refusal(kind, evidence, recovery, disposition)
         )
         self._finishing = True
-        await self._side.call_unjoined(
+        await self._participant.call_unjoined(
             requests.Refuse(id=self.id, attempt=self.attempt, refusal=refusal)
         )
-        self._side.lose(None)
+        self._participant.leave(None)
 
     async def fail(self, message: str = "") -> None:
         self._finishing = True
-        await self._side.fail(message)
-        self._side.lose(None)
+        await self._participant.fail(message)
+        self._participant.leave(None)
 
     def _parentage(self) -> tuple["Agent", "Task | None"]:
         return self._agent, self
 
     def _hold_lease(self) -> None:
         if self._lease_s:
-            renewing = self._side.link.spawn(self._renew(self._lease_s / 3))
-            self._side.on_over.append(renewing.cancel)
+            renewing = self._participant.transport.spawn(self._renew(self._lease_s / 3))
+            self._participant.on_over.append(renewing.cancel)
 
     async def _renew(self, period_s: float) -> None:
         renew = requests.Renew(id=self.id, attempt=self.attempt)
@@ -158,4 +161,4 @@ class Task(Delegator):
             await asyncio.sleep(period_s)
             # A lost lease is reported on its own, and a new connection renews by resuming.
             with suppress(GatewayError):
-                await self._side.link.call_once(renew)
+                await self._participant.transport.call_once(renew)

@@ -21,7 +21,7 @@ from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.errors import HandoffError
 from handoff_gateway.client.subtasks import run_one
 from handoff_gateway.client.tool import answer_text, summary_of
-from handoff_gateway.integrations._seams import redact_for_transcript, redact_seams
+from handoff_gateway.integrations._split_secrets import redact_for_transcript, redact_split_secrets
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class Scrubber:
         try:
             view = self._view(value)
             clean = copy.deepcopy(view)
-            redact_seams(clean, guard.scanner)
+            redact_split_secrets(clean, guard.scanner)
             clean = Values(guard, _HISTORY, frozenset()).redact(clean)
             if guard.scanner.finding_count > found:
                 # A value may stand bare before the place that gave it away.
@@ -185,7 +185,7 @@ def needs_a_person() -> Refused:
     return Refused(Refusal("precondition", evidence))
 
 
-class Lane:
+class ReplyChannel:
     """A channel of the reply, which carries one message at a time.
 
     Agents that run in parallel take turns: mixed deltas would be unreadable, and would cut a
@@ -235,8 +235,8 @@ class Reply:
     """A run's output as channels: the default one, `reasoning`, and `tool/{n}/{name}` per call."""
 
     def __init__(self, task: Task) -> None:
-        self.text = Lane(task, None)
-        self.reasoning = Lane(task, "reasoning")
+        self.text = ReplyChannel(task, None)
+        self.reasoning = ReplyChannel(task, "reasoning")
         self._task = task
         self._calls: dict[tuple[Hashable, Hashable], str] = {}
         self._call_count = 0
@@ -255,7 +255,7 @@ class Reply:
     async def end(
         self, text: str | None = None, reasoning: str | None = None, speaker: Hashable = None
     ) -> None:
-        """End one response of a model, and its calls. The texts are as for `Lane.end`."""
+        """End one response of a model, and its calls. The texts are as for `ReplyChannel.end`."""
         await self.reasoning.end(reasoning, speaker)
         await self.text.end(text, speaker)
         for key in [key for key in self._calls if key[0] == speaker]:

@@ -11,8 +11,8 @@ from handoff_gateway.client import HandoffError, Refused, Task
 from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.serving import Handler
 from handoff_gateway.integrations import _shared
-from handoff_gateway.integrations._seams import join_parts
 from handoff_gateway.integrations._shared import GuardOptions, Message, Remote, Reply, Scrubber
+from handoff_gateway.integrations._split_secrets import join_parts
 
 with _shared.requires("adk"):
     from google.adk.agents import BaseAgent, InvocationContext, LlmAgent

@@ -220,7 +220,7 @@ async def test_a_thousand_tasks_over_dying_workers_are_each_completed_once(start
                         break
                     await task.complete(task.data)
                     completed[task.data] += 1
-                agent._link.current._socket.transport.abort()
+                agent._transport.current._socket.transport.abort()
                 deaths += 1
 
     workers = [asyncio.create_task(work(node)) for node in pair * 3]

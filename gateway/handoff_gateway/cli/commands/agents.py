@@ -13,7 +13,7 @@ from click.core import ParameterSource
 from handoff_filters import Redactor, RuleError
 from handoff_gateway.cli import target as targets
 from handoff_gateway.cli.api import Api, route
-from handoff_gateway.cli.exits import Exit, Stop, asynchronous
+from handoff_gateway.cli.exits import CommandError, Exit, asynchronous
 from handoff_gateway.cli.options import data_option, store_option
 from handoff_gateway.cli.target import Command, Target, find_target, json_option
 from handoff_gateway.cli.terminal import local_time, note, write, write_json, write_table
@@ -73,7 +73,9 @@ class _Registry:
             return await action(_RemoteAccounts(find_target(self._data_dir)))
         if self._store_url in (None, "sqlite") and not (self._data_dir / DATABASE).exists():
             if not create:
-                raise Stop(f"there is no store in {self._data_dir}; see --data", Exit.NOT_FOUND)
+                raise CommandError(
+                    f"there is no store in {self._data_dir}; see --data", Exit.NOT_FOUND
+                )
             note(f"Starting a new store in {self._data_dir}")
         give_up_at = time.monotonic() + _PATIENCE_S
         while True:
@@ -83,10 +85,10 @@ class _Registry:
                 if holder := await self._holder():
                     return await action(holder)
             except (RuleError, StoreError, Unavailable) as error:
-                raise Stop(str(error)) from None
+                raise CommandError(str(error)) from None
             if time.monotonic() > give_up_at:
                 message = f"{self._data_dir} is in use, and no gateway answers for it; see --url"
-                raise Stop(message, Exit.UNREACHABLE)
+                raise CommandError(message, Exit.UNREACHABLE)
             await asyncio.sleep(_RETRY_S)
 
     async def _in_store(self, action: Action[T]) -> T:
@@ -131,7 +133,7 @@ def _with_registry(command: Command) -> Command:
         try:
             config = load_config(config_file) if config_file else Config()
         except ConfigError as error:
-            raise Stop(str(error)) from None
+            raise CommandError(str(error)) from None
         source = click.get_current_context().get_parameter_source
         if source("data_dir") is ParameterSource.DEFAULT:
             data_dir = Path(config.server.data)

@@ -15,7 +15,7 @@ from click.core import ParameterSource
 
 from handoff_bench.errors import BenchError
 from handoff_bench.settings import Settings
-from handoff_gateway.cli.exits import Exit, Stop
+from handoff_gateway.cli.exits import CommandError, Exit
 from handoff_gateway.cli.terminal import note, write_json
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def bench(
             raise click.UsageError("`compare` takes only --json, which goes after it")
         return
     if sys.platform == "win32":
-        raise Stop("the benchmark needs Linux or macOS; on Windows, run it under WSL")
+        raise CommandError("the benchmark needs Linux or macOS; on Windows, run it under WSL")
     given = {name: value for name, value in flags.items() if value is not None}
     settings = Settings(**(_THOROUGH if suites else {}) | given, thorough=bool(suites))
     if settings.total_rate * settings.seconds > _MOST_TOKENS:
@@ -146,7 +146,7 @@ def bench(
             write_json(report, indent=2)
         _save(report, html, plots)
     if failed := [name for name, section in report.suites.items() if section.error]:
-        raise Stop(f"these suites failed: {', '.join(failed)}")
+        raise CommandError(f"these suites failed: {', '.join(failed)}")
 
 
 @bench.command()
@@ -247,10 +247,12 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except BenchError as error:
-        raise Stop(str(error)) from None
+        raise CommandError(str(error)) from None
     except KeyboardInterrupt:
         sys.exit(Exit.INTERRUPTED)
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise Stop(f"{error.filename or 'the benchmark stopped'}: {error.strerror}") from None
+        raise CommandError(
+            f"{error.filename or 'the benchmark stopped'}: {error.strerror}"
+        ) from None

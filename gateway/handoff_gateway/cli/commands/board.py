@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from handoff_gateway.cli import stdin, values
-from handoff_gateway.cli.exits import Exit, Stop, asynchronous
+from handoff_gateway.cli.exits import CommandError, Exit, asynchronous
 from handoff_gateway.cli.target import Target, as_agent_or_operator, json_option
 from handoff_gateway.cli.terminal import (
     TextOutput,
@@ -95,7 +95,7 @@ async def put(
         try:
             parsed = text if is_text else decode_json(text)
         except GatewayError as error:
-            raise Stop(f"the value is {error.message}; see --text", Exit.USAGE) from None
+            raise CommandError(f"the value is {error.message}; see --text", Exit.USAGE) from None
         written = await agent.board.put(key, parsed, if_version=if_version, ttl_s=ttl)
     if as_json:
         write_json(written)

@@ -20,7 +20,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 F = TypeVar("F", bound=Callable[..., None])
 
 
-class Trouble(click.ClickException):
+class ScanCommandError(click.ClickException):
     """As with grep, exit code 1 is an answer, so a failure is 2."""
 
     exit_code = 2
@@ -45,7 +45,7 @@ def load_redactor(profile: str, rule_files: tuple[str, ...]) -> Redactor:
     try:
         return Redactor(profile, rule_files)
     except RuleError as error:
-        raise Trouble(str(error)) from None
+        raise ScanCommandError(str(error)) from None
 
 
 def _printable(path: str) -> str:
@@ -72,7 +72,7 @@ def _read(path: str, progress: bool) -> Iterator[bytes]:
                     yield data
                     advance(len(data))
     except OSError as error:
-        raise Trouble(f"{_printable(path)}: {error.strerror}") from None
+        raise ScanCommandError(f"{_printable(path)}: {error.strerror}") from None
 
 
 def _scan(
@@ -86,10 +86,10 @@ def _scan(
         text = transcoder.decode(b"", final=True)
         yield text, [*scanner.feed(text), *scanner.close()]
     except (ValueError, TimeoutError) as error:
-        raise Trouble(f"{_printable(path)}: {error}") from None
+        raise ScanCommandError(f"{_printable(path)}: {error}") from None
 
 
-class _Places:
+class _Positions:
     """Gives each finding its line and column, once its end is known."""
 
     def __init__(self) -> None:
@@ -134,7 +134,7 @@ def _write(data: bytes) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or exiting fails again.
         if isinstance(error, BrokenPipeError):
             sys.exit(_PIPE_CLOSED)
-        raise Trouble(f"cannot write the output: {error.strerror}") from None
+        raise ScanCommandError(f"cannot write the output: {error.strerror}") from None
 
 
 def _filter(path: str, scanner: Scanner) -> None:
@@ -156,7 +156,7 @@ def _report(path: str, scanner: Scanner, as_json: bool) -> None:
             row = f"{_printable(path)}:{line}:{column}: {finding.rule} ({finding.confidence})"
         _write(f"{row}\n".encode())
 
-    places = _Places()
+    places = _Positions()
     for text, pieces in _scan(path, scanner, Transcoder(), sys.stderr.isatty()):
         for placed in places.add(text, pieces, scanner.held()):
             show(*placed)
@@ -186,10 +186,10 @@ def redact(
                 _report(path, scanner, as_json)
             else:
                 _filter(path, scanner)
-        except Trouble as trouble:
-            trouble.show()
+        except ScanCommandError as error:
+            error.show()
             failed = True
         except KeyboardInterrupt:
             sys.exit(_INTERRUPTED)
         found |= scanner.finding_count > 0
-    sys.exit(Trouble.exit_code if failed else int(check and found))
+    sys.exit(ScanCommandError.exit_code if failed else int(check and found))

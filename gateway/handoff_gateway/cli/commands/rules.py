@@ -15,7 +15,7 @@ from handoff_filters.text import read_toml
 from handoff_filters.tools.explain import explain
 from handoff_filters.tools.gitleaks import convert
 from handoff_filters.tools.scoring import Score
-from handoff_gateway.cli.commands.redact import Trouble, load_redactor, redactor_options
+from handoff_gateway.cli.commands.redact import ScanCommandError, load_redactor, redactor_options
 from handoff_gateway.cli.terminal import inert, inert_line, write
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -67,7 +67,7 @@ def try_rules(text: str | None, profile: str, rule_files: tuple[str, ...], examp
         try:
             text = Transcoder().decode(sys.stdin.buffer.read(), final=True)
         except ValueError as error:
-            raise Trouble(str(error)) from None
+            raise ScanCommandError(str(error)) from None
     redacted = redactor.redact(text)
     write(inert(redacted).removesuffix("\n") + "\n\n")
     for line in list(explain(redactor, text)) or ["No rule's anchor is in this text."]:
@@ -96,9 +96,9 @@ def import_rules(file: str, output: Path | None) -> None:
     try:
         conversion = convert(read_toml(file))
     except RuleError as error:
-        raise Trouble(inert_line(f"{file}: {error}")) from None
+        raise ScanCommandError(inert_line(f"{file}: {error}")) from None
     except ValueError as error:
-        raise Trouble(inert_line(str(error))) from None
+        raise ScanCommandError(inert_line(str(error))) from None
     if output is None:
         write(conversion.toml())
     else:
@@ -106,7 +106,7 @@ def import_rules(file: str, output: Path | None) -> None:
             with output.open("x", encoding="utf-8") as target:
                 target.write(conversion.toml())
         except OSError as error:
-            raise Trouble(f"{output}: {error.strerror}") from None
+            raise ScanCommandError(f"{output}: {error.strerror}") from None
     counts = Counter(status for _, status, _ in conversion.outcomes)
     report = [
         f"{status:11}  {name}{reason and ': '}{reason}"
@@ -141,7 +141,7 @@ def score(
         for path in files:
             totals.add_file(redactor, path, chunk)
     except ValueError as error:
-        raise Trouble(inert_line(str(error))) from None
+        raise ScanCommandError(inert_line(str(error))) from None
     if as_json:
         write(json.dumps(asdict(totals), indent=2) + "\n")
         return
@@ -159,4 +159,4 @@ def score(
         count, size = len(totals.false_findings), totals.clean_bytes / 1e6
         _say(f"False findings: {count} in {size:.2f} MB ({count / size:.2f} per MB)")
     elif not totals.secrets:
-        raise Trouble("there are no rows to score")
+        raise ScanCommandError("there are no rows to score")

@@ -16,13 +16,13 @@ _LIMIT = 1 << 20
 _EVENT_OVERHEAD = 100
 
 
-class Inbound:
+class ReadBuffer:
     def __init__(self) -> None:
         self.after = 0
         self.checksum = 0
         self.is_following = False  # Whether the gateway's next frames continue what is here.
         self.is_paused = False
-        self.is_whole = False  # Nothing more will come.
+        self.is_finished = False  # Nothing more will come.
         self.has_ended = False  # By the writer's own `end`.
         self.error: Exception | None = None  # Why the rest cannot be had, after the outcome.
         self.rest_at: events.End | None = None  # A cut stream's end, until its rest is fetched.
@@ -37,7 +37,7 @@ class Inbound:
 
     def add_chunk(self, chunk: events.Chunk) -> bool:
         """False when this chunk is the first that does not fit."""
-        if chunk.seq != self.after + 1 or self.is_paused or self.is_whole:
+        if chunk.seq != self.after + 1 or self.is_paused or self.is_finished:
             return True
         if self._size > _LIMIT:
             self.is_paused, self.is_following = True, False
@@ -48,21 +48,21 @@ class Inbound:
             self._add(Text(chunk.text, chunk.channel or None))
         return True
 
-    def add_mark(self, mark: events.Cutover | events.End) -> None:
-        if not self.is_following or self.is_whole:
+    def add_boundary(self, boundary: events.Cutover | events.End) -> None:
+        if not self.is_following or self.is_finished:
             return  # It is repeated after the next resume.
-        if isinstance(mark, events.Cutover):
+        if isinstance(boundary, events.Cutover):
             if not self._was_cut:
                 self._was_cut = True
-                self._add(Cutover(mark.pointer, tuple(mark.rules)))
-        elif mark.pointer is None:
-            self._end_channel(mark.channel)
+                self._add(Cutover(boundary.pointer, tuple(boundary.rules)))
+        elif boundary.pointer is None:
+            self._end_channel(boundary.channel)
         else:
             self.has_ended = True
             if self._was_cut:
-                self.rest_at = mark
+                self.rest_at = boundary
             else:
-                self._add(End(mark.pointer))
+                self._add(End(boundary.pointer))
             self.finish()
 
     def add_rest(self, rest: str, channels: dict[str, Any]) -> None:
@@ -78,7 +78,7 @@ class Inbound:
             self.rest_at = None
 
     def finish(self) -> None:
-        self.is_whole = True
+        self.is_finished = True
         self.arrived.set()
 
     def pop(self) -> StreamEvent | None:

@@ -12,7 +12,7 @@ from handoff_gateway.protocol.errors import GatewayError
 _FRAME_OVERHEAD = 200
 
 
-class Outbound:
+class ReplayBuffer:
     def __init__(self, handoff_id: str, attempt: int | None, limit: int) -> None:
         self.unsent: deque[requests.Chunk | requests.End] = deque()
         self.is_ending = False

@@ -24,13 +24,13 @@ def backoff(failures: int) -> float:
 
 class ReconnectingConnection:
     def __init__(
-        self, line: Connection, dial: Callable[[], Awaitable[Connection]], patience_s: float
+        self, connection: Connection, dial: Callable[[], Awaitable[Connection]], retry_s: float
     ) -> None:
-        self.hello = line.hello
-        self.error: GatewayError | None = None  # Why the link has closed for good.
-        self._line = line
+        self.hello = connection.hello
+        self.error: GatewayError | None = None  # Why it has closed for good.
+        self._connection = connection
         self._dial = dial
-        self._patience_s = patience_s
+        self._retry_s = retry_s
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -45,22 +45,22 @@ class ReconnectingConnection:
 
     @property
     def current(self) -> Connection:
-        return self._line
+        return self._connection
 
-    async def line(self) -> Connection:
-        while self.error or not self._line.is_open:
+    async def connected(self) -> Connection:
+        while self.error or not self._connection.is_open:
             if self.error:
                 raise self.error
             self._changed.clear()
             await self._changed.wait()
-        return self._line
+        return self._connection
 
     async def call(self, request: requests.Request) -> Any:
         """For a request that does no harm if it is applied twice."""
         return await self.retry(lambda: self.call_once(request))
 
     async def call_once(self, request: requests.Request) -> Any:
-        return await (await self.line()).call(request)
+        return await (await self.connected()).call(request)
 
     async def retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         failures, give_up_at = 0, None
@@ -68,9 +68,9 @@ class ReconnectingConnection:
             try:
                 return await attempt()
             except GatewayError as error:
-                give_up_at = give_up_at or time.monotonic() + self._patience_s
-                passing = error.retryable and error.code not in _NOT_RETRIED and not self.error
-                if not passing or time.monotonic() >= give_up_at:
+                give_up_at = give_up_at or time.monotonic() + self._retry_s
+                is_transient = error.retryable and error.code not in _NOT_RETRIED and not self.error
+                if not is_transient or time.monotonic() >= give_up_at:
                     raise
             await asyncio.sleep(backoff(failures))
             failures += 1
@@ -83,28 +83,28 @@ class ReconnectingConnection:
 
     def notify(self, request: requests.Request) -> None:
         """Send, without waiting, something that a new connection would not need."""
-        self._line.posted.append(request)
-        self.spawn(self._line.send_posted())
+        self._connection.posted.append(request)
+        self.spawn(self._connection.send_posted())
 
     async def close(self) -> None:
         self._fail(GatewayError("closed", "this agent's connection has been closed"))
-        await self._line.close()
+        await self._connection.close()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._line.close()  # A reconnect may have got through meanwhile.
+        await self._connection.close()  # A reconnect may have got through meanwhile.
 
     async def _stay_connected(
         self, on_event: Callable[[events.Event], None], on_reconnect: Callable[[], None]
     ) -> None:
         try:
             while True:
-                await self._line.read(on_event)
+                await self._connection.read(on_event)
                 if self.error:
                     return
                 await asyncio.sleep(backoff(0))
-                self._line = await self.retry(self._dial)
-                self.hello = self._line.hello
+                self._connection = await self.retry(self._dial)
+                self.hello = self._connection.hello
                 self._changed.set()
                 on_reconnect()
         except GatewayError as error:

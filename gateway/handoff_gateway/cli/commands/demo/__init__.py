@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from handoff_gateway.cli.commands.demo import traffic
-from handoff_gateway.cli.commands.demo.story import tell
-from handoff_gateway.cli.exits import Stop, asynchronous
+from handoff_gateway.cli.commands.demo.scenario import run_scenario
+from handoff_gateway.cli.exits import CommandError, asynchronous
 from handoff_gateway.cli.terminal import note, write
 from handoff_gateway.config import parse_config
 from handoff_gateway.server.process.run import STARTUP_ERRORS, Running, running, signalled
@@ -36,7 +36,7 @@ async def demo(console: bool, port: int) -> None:
         if console:
             await _keep_console_busy(started)
         else:
-            await tell(started.url, started.gateway.tokens.add)
+            await run_scenario(started.url, started.gateway.tokens.add)
 
 
 @asynccontextmanager
@@ -47,7 +47,7 @@ async def _gateway(port: int, tables: dict[str, Any]) -> AsyncIterator[Running]:
             async with running(config) as started:
                 yield started
         except STARTUP_ERRORS as error:
-            raise Stop(str(error)) from None
+            raise CommandError(str(error)) from None
 
 
 async def _keep_console_busy(started: Running) -> None:

@@ -1,4 +1,4 @@
-"""Lanes: for each stream, a socket that the generator writes and another that it reads."""
+"""For each stream, a socket that the generator writes and another that it reads."""
 
 import socket
 import time
@@ -13,7 +13,7 @@ from handoff_bench.load.agent import Agent, new_id
 from handoff_bench.load.wire import Endpoint, WebSocket
 
 
-class Lane(NamedTuple):
+class SocketPair(NamedTuple):
     writer: socket.socket
     reader: socket.socket
     encode: Callable[[int, str], bytes]  # A token and its number, as bytes for the writer.
@@ -22,25 +22,27 @@ class Lane(NamedTuple):
     first_token_s: float | None = None
 
 
-Opener: TypeAlias = Callable[[Endpoint, int], AbstractContextManager[list[Lane]]]
+Opener: TypeAlias = Callable[[Endpoint, int], AbstractContextManager[list[SocketPair]]]
 
 
 def chunk_frame(handoff_id: str, seq: int, text: str) -> bytes:
     return wire.frame({"type": "chunk", "id": handoff_id, "seq": seq, "text": text})
 
 
-def _lane(handoff_id: str, writer: WebSocket, reader: WebSocket, keepalive: bytes = b"") -> Lane:
+def _websocket_pair(
+    handoff_id: str, writer: WebSocket, reader: WebSocket, keepalive: bytes = b""
+) -> SocketPair:
     def decode(data: bytes) -> str:
         return "".join([each["text"] for each in reader.parse(data) if each["type"] == "chunk"])
 
     def encode(seq: int, text: str) -> bytes:
         return chunk_frame(handoff_id, seq, text)
 
-    return Lane(writer.link, reader.link, encode, decode, keepalive)
+    return SocketPair(writer.sock, reader.sock, encode, decode, keepalive)
 
 
 @contextmanager
-def handoffs(gateway: Endpoint, count: int) -> Iterator[list[Lane]]:
+def handoffs(gateway: Endpoint, count: int) -> Iterator[list[SocketPair]]:
     """Accepted `stream` handoffs, which are ended and completed afterwards."""
     with ExitStack() as stack:
         agents = [stack.enter_context(closing(Agent.connect(gateway))) for _ in range(2 * count)]
@@ -51,7 +53,7 @@ def handoffs(gateway: Endpoint, count: int) -> Iterator[list[Lane]]:
         readers = {reader.accept_offer()["id"]: reader for reader in agents[count:]}
         for reader in readers.values():
             reader.until("accepted")
-        yield [_lane(each, writers[each], readers[each], wire.PONG) for each in writers]
+        yield [_websocket_pair(each, writers[each], readers[each], wire.PONG) for each in writers]
         for handoff_id, writer in writers.items():
             writer.send("end", id=handoff_id)
         for handoff_id, reader in readers.items():
@@ -62,39 +64,39 @@ def handoffs(gateway: Endpoint, count: int) -> Iterator[list[Lane]]:
 
 
 @contextmanager
-def routed(relay: Endpoint, count: int) -> Iterator[list[Lane]]:
+def routed(relay: Endpoint, count: int) -> Iterator[list[SocketPair]]:
     """Through a bare relay, which routes each frame by its `id`."""
     with ExitStack() as stack:
 
         def connect(path: str) -> WebSocket:
-            return stack.enter_context(closing(WebSocket.call(relay, path))).established()
+            return stack.enter_context(closing(WebSocket.dial(relay, path))).established()
 
         ids = [new_id() for _ in range(count)]
-        yield [_lane(each, connect("/"), connect(f"/{each}")) for each in ids]
+        yield [_websocket_pair(each, connect("/"), connect(f"/{each}")) for each in ids]
 
 
 @contextmanager
-def piped(entrance: Endpoint, count: int) -> Iterator[list[Lane]]:
+def piped(entrance: Endpoint, count: int) -> Iterator[list[SocketPair]]:
     """To the generator's own port, directly or through a proxy."""
     with ExitStack() as stack:
-        lanes = []
+        pairs = []
         for _ in range(count):
-            writer = stack.enter_context(closing(WebSocket.call(entrance, "/")))
-            reader = stack.enter_context(closing(WebSocket.answer()))
-            lanes.append(_lane(new_id(), writer.established(), reader))
-        yield lanes
+            writer = stack.enter_context(closing(WebSocket.dial(entrance, "/")))
+            reader = stack.enter_context(closing(WebSocket.accept()))
+            pairs.append(_websocket_pair(new_id(), writer.established(), reader))
+        yield pairs
 
 
 @contextmanager
-def completions(entrance: Endpoint, count: int) -> Iterator[list[Lane]]:
+def completions(entrance: Endpoint, count: int) -> Iterator[list[SocketPair]]:
     """OpenAI Chat Completions over SSE, where the generator is both the client and the model."""
     with ExitStack() as stack:
-        lanes = [_completion(entrance, stack) for _ in range(count)]
-        yield lanes
-        for lane in lanes:
-            lane.writer.sendall(_event({}, "stop") + _chunked(b"data: [DONE]\n\n") + _chunked(b""))
-        for lane in lanes:
-            wire.read_until(lane.reader, b"[DONE]")
+        pairs = [_completion(entrance, stack) for _ in range(count)]
+        yield pairs
+        for pair in pairs:
+            pair.writer.sendall(_event({}, "stop") + _chunked(b"data: [DONE]\n\n") + _chunked(b""))
+        for pair in pairs:
+            wire.read_until(pair.reader, b"[DONE]")
 
 
 _PROMPT = b'{"model":"bench","stream":true,"messages":[{"role":"user","content":"Go on."}]}'
@@ -104,7 +106,7 @@ _RESPONSE_HEAD = (
 )
 
 
-def _completion(entrance: Endpoint, stack: ExitStack) -> Lane:
+def _completion(entrance: Endpoint, stack: ExitStack) -> SocketPair:
     headers = "Content-Type: application/json", f"Content-Length: {len(_PROMPT)}"
     asking = wire.request(entrance, "POST", "/v1/chat/completions", *headers) + _PROMPT
     answering = _RESPONSE_HEAD + _event({"role": "assistant", "content": "Certainly.\n"})
@@ -113,14 +115,16 @@ def _completion(entrance: Endpoint, stack: ExitStack) -> Lane:
     began = time.perf_counter()
     client = stack.enter_context(wire.dial(entrance.url))
     client.sendall(asking)
-    model = stack.enter_context(wire.answer_call())
+    model = stack.enter_context(wire.accept_connection())
     wire.read_until(model, b"}]}")
     model.sendall(answering)
     text = events.decode(wire.expect_status(client, 200))
     while not text.endswith("\n"):
         text += events.decode(wire.read(client))
     took = time.perf_counter() - began
-    return Lane(model, client, lambda _, text: _event({"content": text}), events.decode, b"", took)
+    return SocketPair(
+        model, client, lambda _, text: _event({"content": text}), events.decode, b"", took
+    )
 
 
 def _event(delta: dict[str, str], finish: str | None = None) -> bytes:

@@ -18,8 +18,8 @@ def number(value: float, digits: int = 3) -> str:
 def measured(target: Target) -> str:
     """With the digits that it takes to tell a near miss from its bound."""
     value = target.figure.value
-    telling = (digits for digits in range(3, 7) if float(f"{value:.{digits}g}") != target.bound)
-    digits = next(telling, 3)
+    distinct = (digits for digits in range(3, 7) if float(f"{value:.{digits}g}") != target.bound)
+    digits = next(distinct, 3)
     return number(value, digits) + ("" if target.unit in "x%" else " ") + target.unit
 
 
@@ -48,7 +48,7 @@ def targets(report: Report) -> list[Target]:
     return [target for section in report.suites.values() for target in section.targets]
 
 
-def circumstances(report: Report) -> str:
+def conditions(report: Report) -> str:
     machine = report.machine
     return (
         f"handoff-gateway {report.version}, {report.started}. {machine.get('cores')} cores of "

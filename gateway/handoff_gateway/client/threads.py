@@ -43,8 +43,8 @@ class CallQueue:
         self._queue.put(None)
 
     def serve(self) -> None:
-        while errand := self._queue.get():
-            function, future = errand
+        while call := self._queue.get():
+            function, future = call
             if not future.set_running_or_notify_cancel():
                 continue
             try:
@@ -58,14 +58,14 @@ class CallQueue:
 @contextmanager
 def helper_thread() -> Iterator[CallQueue]:
     """A thread with the present context, so that a handler's handoffs know their parent."""
-    errands, context = CallQueue(), contextvars.copy_context()
+    calls, context = CallQueue(), contextvars.copy_context()
     threading.Thread(
-        target=context.run, args=[errands.serve], name="handoff-helper", daemon=True
+        target=context.run, args=[calls.serve], name="handoff-helper", daemon=True
     ).start()
     try:
-        yield errands
+        yield calls
     finally:
-        errands.stop()
+        calls.stop()
 
 
 async def from_thread(items: Iterable[T]) -> AsyncIterator[T]:
@@ -74,7 +74,7 @@ async def from_thread(items: Iterable[T]) -> AsyncIterator[T]:
             yield item
 
 
-class Portal:
+class LoopThread:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
@@ -83,9 +83,9 @@ class Portal:
         self._thread = threading.Thread(target=self._run_loop, name="handoff-loop", daemon=True)
         self._thread.start()
 
-    def run(self, work: Coroutine[Any, Any, T], errands: CallQueue | None = None) -> T:
-        """Wait for `work`, running its errands meanwhile. Ctrl-C cancels it."""
-        errands, unwound = errands or CallQueue(), threading.Event()
+    def run(self, work: Coroutine[Any, Any, T], calls: CallQueue | None = None) -> T:
+        """Wait for `work`, making its blocking `calls` meanwhile. Ctrl-C cancels it."""
+        calls, unwound = calls or CallQueue(), threading.Event()
 
         async def watched() -> T:
             try:
@@ -99,8 +99,8 @@ class Portal:
                 raise _closed()
             future = asyncio.run_coroutine_threadsafe(watched(), self._loop)
         try:
-            future.add_done_callback(lambda _: errands.stop())
-            errands.serve()
+            future.add_done_callback(lambda _: calls.stop())
+            calls.serve()
             return future.result()
         except CancelledError:
             raise _closed() from None

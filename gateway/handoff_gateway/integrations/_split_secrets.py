@@ -28,7 +28,7 @@ class _Text(NamedTuple):
     parts: int | None  # The identity of the list of parts that it is in.
 
 
-def redact_seams(view: Any, scanner: Scanner) -> None:
+def redact_split_secrets(view: Any, scanner: Scanner) -> None:
     """In place, in parsed JSON. What shows without its neighbours is left for the usual scan."""
     texts = list(_texts(view, "", None, None))
     redacted: dict[str, str] = {}
@@ -44,7 +44,7 @@ def redact_seams(view: Any, scanner: Scanner) -> None:
 
 def redact_for_transcript(messages: list[dict[str, Any]]) -> None:
     """Labels and line breaks will hide these seams from the gateway, which finds all else."""
-    redact_seams(messages, _built_in_rules().scanner())
+    redact_split_secrets(messages, _built_in_rules().scanner())
 
 
 def join_parts(parts: Iterable[str]) -> str:
@@ -60,7 +60,7 @@ def _runs(texts: list[_Text]) -> list[list[_Text]]:
     latest: dict[str, list[_Text]] = {}
     for text in texts:
         run = latest.get(text.speaker)
-        if run and _goes_on(run[-1], text):
+        if run and _may_continue(run[-1], text):
             run.append(text)
         else:
             latest[text.speaker] = [text]
@@ -68,7 +68,7 @@ def _runs(texts: list[_Text]) -> list[list[_Text]]:
     return [run for run in runs if len(run) > 1]
 
 
-def _goes_on(first: _Text, second: _Text) -> bool:
+def _may_continue(first: _Text, second: _Text) -> bool:
     if first.parts is not None and first.parts == second.parts:
         return True
     # Not with a word, or a message that ends in a whole key would take it into the marker.

@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeVar
 from handoff_bench import servers
 from handoff_bench.corpus import Corpus
 from handoff_bench.errors import Skipped
-from handoff_bench.load import lanes, wire
-from handoff_bench.load.pacing import WARM_UP_S, Load, Paced, pace
+from handoff_bench.load import pairs, wire
+from handoff_bench.load.pacing import WARM_UP_S, Load, PacedRun, pace
 from handoff_bench.load.wire import Endpoint
 from handoff_bench.load.worker import Generator
-from handoff_bench.processes import Nursery, python_module
+from handoff_bench.processes import ProcessGroup, python_module
 from handoff_bench.settings import Settings
 
 T = TypeVar("T")
@@ -25,40 +25,44 @@ _WARMING_RATE = 30_000
 class Route(NamedTuple):
     """One way of getting tokens from a writer to a reader."""
 
-    opener: lanes.Opener
+    opener: pairs.Opener
     endpoint: Endpoint
     setup: str
 
 
-class Lab:
+class Harness:
     def __init__(
-        self, settings: Settings, corpus: Corpus, token: str | None, say: Callable[[str], None]
+        self,
+        settings: Settings,
+        corpus: Corpus,
+        token: str | None,
+        show_progress: Callable[[str], None],
     ) -> None:
         self.settings = settings
         self.corpus = corpus
-        self.say = say  # Tells the user what is being measured.
+        self.show_progress = show_progress  # Tells the user what is being measured.
         self.highest_rate: float | None = None  # The gateway's, once a suite has found it.
         self._token = token
         self._stack = ExitStack()
         self._streams_used = 0
         self._warmed: set[Route] = set()
-        self.nursery = Nursery()
+        self.processes = ProcessGroup()
 
     def close(self) -> None:
-        with closing(self.nursery):
+        with closing(self.processes):
             self._stack.close()
 
-    def start_over(self) -> None:
+    def reset(self) -> None:
         """Stop the shared processes, whose state a failure left unknown. They start on demand."""
         self._stack.close()
-        for name, member in vars(Lab).items():
+        for name, member in vars(Harness).items():
             if isinstance(member, cached_property):
                 vars(self).pop(name, None)
 
     @cached_property
     def generator(self) -> Generator:
         command = python_module("handoff_bench.load.worker")
-        child = self.nursery.child("the load generator", command, piped=True)
+        child = self.processes.child("the load generator", command, piped=True)
         return Generator(self._stack.enter_context(child))
 
     @cached_property
@@ -68,10 +72,10 @@ class Lab:
     @cached_property
     def gateway(self) -> Route:
         if self.settings.url:
-            return Route(lanes.handoffs, Endpoint(self.settings.url, self._token), "as it runs")
+            return Route(pairs.handoffs, Endpoint(self.settings.url, self._token), "as it runs")
         started = self._stack.enter_context(self.own_gateway())
         setup = "`handoff-gateway serve` with all rules, tokens, metrics and SQLite"
-        return Route(lanes.handoffs, started.agent, setup)
+        return Route(pairs.handoffs, started.agent, setup)
 
     @cached_property
     def gateways(self) -> dict[str, Route]:
@@ -80,7 +84,7 @@ class Lab:
         if "redis" in self.stores:
             started = self._stack.enter_context(self.own_gateway(store="redis"))
             setup = "the same on a local Redis that syncs every write; its CPU time is included"
-            gateways["gateway on Redis"] = Route(lanes.handoffs, started.agent, setup)
+            gateways["gateway on Redis"] = Route(pairs.handoffs, started.agent, setup)
         return gateways
 
     @property
@@ -97,9 +101,9 @@ class Lab:
         return self._bare("websockets")
 
     def _bare(self, library: str) -> Route:
-        endpoint = self._stack.enter_context(servers.bare(self.nursery, library))
+        endpoint = self._stack.enter_context(servers.bare(self.processes, library))
         setup = "on uvloop, uncompressed; decodes only a frame's `id`, and forwards the same bytes"
-        return Route(lanes.routed, endpoint, setup)
+        return Route(pairs.routed, endpoint, setup)
 
     def require_own_servers(self) -> None:
         if self.settings.url:
@@ -108,8 +112,8 @@ class Lab:
     @contextmanager
     def own_gateway(self, *, store: str = "sqlite", config: str = "") -> Iterator[servers.Gateway]:
         self.require_own_servers()
-        self.say("starting a gateway")
-        with servers.gateway(self.nursery, store=store, config=config) as started:
+        self.show_progress("starting a gateway")
+        with servers.gateway(self.processes, store=store, config=config) as started:
             yield started
 
     def load(self, *, total_rate: float | None = None, seconds: float | None = None) -> Load:
@@ -128,25 +132,25 @@ class Lab:
             load = Load([self.corpus.stream(0, _WARMING_TOKENS)], _WARMING_RATE, 0)
             self.generator.call(pace, route.opener, route.endpoint, load)
 
-    def pace(self, route: Route, load: Load) -> Paced:
+    def pace(self, route: Route, load: Load) -> PacedRun:
         self.warm(route)
         return self.generator.call(pace, route.opener, route.endpoint, load)
 
-    def race(
+    def pace_all(
         self,
         routes: Mapping[str, Route],
         total_rate: float | None = None,
         *,
         seconds: float | None = None,
         rounds: int | None = None,
-    ) -> dict[str, list[Paced]]:
+    ) -> dict[str, list[PacedRun]]:
         """In each round, every route carries the same tokens."""
         loads = [
             self.load(total_rate=total_rate, seconds=seconds)
             for _ in range(rounds or self.settings.repeats)
         ]
 
-        def run(route: Route, number: int) -> Paced:
+        def run(route: Route, number: int) -> PacedRun:
             return self.pace(route, loads[number])
 
         contenders = {name: partial(run, route) for name, route in routes.items()}
@@ -162,6 +166,6 @@ class Lab:
         for number in range(rounds):
             first = number % len(names)
             for name in names[first:] + names[:first]:
-                self.say(f"{name}, round {number + 1} of {rounds}")
+                self.show_progress(f"{name}, round {number + 1} of {rounds}")
                 results[name].append(contenders[name](number))
         return results

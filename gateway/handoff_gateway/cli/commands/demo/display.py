@@ -15,12 +15,12 @@ from rich.text import Text
 from handoff_gateway.client import Cutover
 
 _MAX_WIDTH = 110
-_TELLING_RUN = 6  # This many characters of the token in a row would not be chance.
+_SHORTEST_LEAK = 6  # This many characters of the token in a row would not be chance.
 _MARKER = r"\[REDACTED:[\w-]+\]"
 
 
 @dataclass
-class Stage:
+class Display:
     url: str
     secret: str
     typed: list[str] = field(default_factory=list)
@@ -32,8 +32,8 @@ class Stage:
     @property
     def leaked(self) -> bool:
         received = self.live + json.dumps(self.entry)
-        starts = range(len(self.secret) - _TELLING_RUN + 1)
-        return any(self.secret[start : start + _TELLING_RUN] in received for start in starts)
+        starts = range(len(self.secret) - _SHORTEST_LEAK + 1)
+        return any(self.secret[start : start + _SHORTEST_LEAK] in received for start in starts)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width = min(options.max_width, _MAX_WIDTH)
