@@ -18,10 +18,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 from handoff_gateway import client
 from handoff_gateway.client import board, delegation
-from handoff_gateway.client.delegation import Options
+from handoff_gateway.client.delegation import Options, Subtask, SubtaskResult
 from handoff_gateway.client.errors import Unreachable
 from handoff_gateway.client.stream_events import Source, StreamEvent
-from handoff_gateway.client.subtasks import Subtask, SubtaskResult
 from handoff_gateway.client.threads import CallQueue, LoopThread, from_thread, helper_thread
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.envelope import Contract, Mode, OnRisk, Turn

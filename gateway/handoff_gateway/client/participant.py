@@ -15,9 +15,8 @@ import msgspec
 
 from handoff_gateway.client.errors import HandoffError, error_of
 from handoff_gateway.client.stream_events import ChannelEnd, Cutover, End, Source, StreamEvent, Text
+from handoff_gateway.client.transport.buffers import ReadBuffer, ReplayBuffer
 from handoff_gateway.client.transport.connection import Connection
-from handoff_gateway.client.transport.inbound import ReadBuffer
-from handoff_gateway.client.transport.outbound import ReplayBuffer
 from handoff_gateway.client.transport.reconnecting import ReconnectingConnection, backoff
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Code, GatewayError

@@ -17,10 +17,8 @@ from handoff_filters.dialects.spec import Dialect, StreamAborted
 from handoff_filters.messages.guard import Guard, Policy
 from handoff_filters.messages.values import Values
 from handoff_gateway.client import Refusal, Refused, Subtask, SubtaskResult, Task
-from handoff_gateway.client.delegation import Delegator, Options
+from handoff_gateway.client.delegation import Delegator, Options, answer_text, run_one, summary_of
 from handoff_gateway.client.errors import HandoffError
-from handoff_gateway.client.subtasks import run_one
-from handoff_gateway.client.tool import answer_text, summary_of
 from handoff_gateway.integrations._split_secrets import redact_for_transcript, redact_split_secrets
 
 T = TypeVar("T")
