@@ -15,7 +15,7 @@ from handoff_gateway import config
 from handoff_gateway.server.process.run import raise_open_files_limit
 from tests.support.process import GatewayProcess, run_command
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "examples" / "config.toml"
 
 
