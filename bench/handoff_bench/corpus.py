@@ -33,6 +33,8 @@ def tokenise(text: str) -> list[str]:
 
 
 class Corpus:
+    """The tokenised replies, from which streams of any length are drawn."""
+
     def __init__(self, replies: list[Reply], source: str) -> None:
         self.replies = replies
         count = "one reply" if len(replies) == 1 else f"{len(replies):,} replies"

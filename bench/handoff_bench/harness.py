@@ -31,6 +31,8 @@ class Route(NamedTuple):
 
 
 class Harness:
+    """One run's shared state. It starts each process on first use."""
+
     def __init__(
         self,
         settings: Settings,

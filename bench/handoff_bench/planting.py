@@ -33,6 +33,8 @@ FORMATS = (
 
 
 class Planted(NamedTuple):
+    """A reply with a credential in it."""
+
     tokens: Reply
     value: str  # Without the vendor's prefix, which is public.
 

@@ -24,6 +24,8 @@ _STOP_S = 2.0
 
 
 class Child(NamedTuple):
+    """A running process, and the file that holds its output."""
+
     name: str
     process: "subprocess.Popen[bytes]"
     log: Path

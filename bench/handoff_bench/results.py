@@ -28,6 +28,8 @@ class Figure(Struct, frozen=True):
 
 
 class Column(Struct, frozen=True):
+    """What a column of a section's table measures."""
+
     label: str
     unit: str = ""
     better: Literal["lower", "higher"] = "lower"
@@ -35,6 +37,8 @@ class Column(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True):
+    """A figure, held against the bound that it should meet."""
+
     label: str
     figure: Figure
     unit: str
@@ -44,6 +48,8 @@ class Target(Struct, frozen=True):
 
 
 class Plot(Struct, frozen=True, kw_only=True):
+    """Named series of points, with their axes."""
+
     name: str
     title: str
     x_label: str
@@ -95,6 +101,8 @@ class Section(Struct, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
+    """A whole run."""
+
     format: int
     version: str
     started: str

@@ -42,6 +42,8 @@ http {{
 
 
 class Gateway(NamedTuple):
+    """A running gateway, as an agent and as the operator reach it."""
+
     agent: Endpoint
     operator: Endpoint
 

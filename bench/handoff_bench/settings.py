@@ -4,6 +4,8 @@ from msgspec import Struct
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """The benchmark's flags, as a report records them."""
+
     streams: int = 100
     rate: float = 50.0  # Tokens a second, in each stream.
     seconds: float = 0.5

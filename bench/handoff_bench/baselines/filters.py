@@ -15,11 +15,15 @@ _RULES = f"one compiled expression for just the {len(FORMATS)} planted formats"
 
 
 class Filtered(NamedTuple):
+    """What a filter made of a reply, and the CPU time that it took."""
+
     outputs: list[str]  # What came out after each token, and then at the end.
     cpu_s: float
 
 
 class Filter(NamedTuple):
+    """One way of filtering a stream, as a row of the report."""
+
     name: str
     setup: str
     run: Callable[[Reply], Filtered]

@@ -22,6 +22,8 @@ def check_access(gateway: Endpoint) -> None:
 
 
 class Agent(WebSocket):
+    """A WebSocket that speaks the gateway's protocol."""
+
     name: str
 
     @classmethod

@@ -82,7 +82,7 @@ def idle_memory(gateway: Endpoint, count: int) -> float:
                 for agent in agents:
                     agent.sock.sendall(wire.PONG)
         grown = resident_bytes(gateway.pids[0]) - before
-        for agent in agents:  # One that had been dropped would have cost nothing.
+        for agent in agents:  # Check that each is still connected: a dropped one uses no memory.
             agent.sock.sendall(wire.PING)
         for agent in agents:
             agent.parse(wire.read(agent.sock))

@@ -20,7 +20,7 @@ from handoff_bench.load.pairs import Opener, SocketPair
 from handoff_bench.load.wire import READ_BYTES, Endpoint
 from handoff_bench.processes import cpu_seconds
 
-# Not measured. It is as long as the gateway waits between commits, so those are in full swing.
+# Not measured. It spans the gateway's commit interval, so that commits are under way afterwards.
 WARM_UP_S = 0.25
 MOST_TOKENS = 1_000_000  # In a round whose length a suite chooses: frames are built beforehand.
 
@@ -36,12 +36,16 @@ Arrivals: TypeAlias = list[tuple[float, bytes]]
 
 
 class Load(NamedTuple):
+    """The tokens to send, and how fast."""
+
     tokens: list[list[str]]  # Of each stream, all of one length.
     rate: float  # Tokens a second, in each stream.
     warm_up: int  # How many of each stream's tokens are not measured.
 
 
 class PacedRun(NamedTuple):
+    """What one round of a load measured."""
+
     latency: Latencies
     lateness: Latencies  # How long after they were due the generator sent its tokens.
     first_token: Latencies

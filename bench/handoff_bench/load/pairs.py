@@ -14,6 +14,8 @@ from handoff_bench.load.wire import Endpoint, WebSocket
 
 
 class SocketPair(NamedTuple):
+    """The two ends of one stream, with its wire format."""
+
     writer: socket.socket
     reader: socket.socket
     encode: Callable[[int, str], bytes]  # A token and its number, as bytes for the writer.

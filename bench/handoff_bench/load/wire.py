@@ -34,6 +34,8 @@ PONG = b"\x8a\x80" + _NO_MASK  # Allowed unasked, and keeps a connection alive w
 
 
 class Endpoint(NamedTuple):
+    """A server under test."""
+
     url: str
     token: str | None = None
     pids: tuple[int, ...] = ()  # The processes whose CPU time is its cost.

@@ -29,6 +29,8 @@ class Change(msgspec.Struct, frozen=True):
 
 
 class Comparison(msgspec.Struct, frozen=True):
+    """The figures that two reports share, and why they may not be comparable."""
+
     changes: list[Change]
     warnings: list[str]
 

@@ -93,7 +93,8 @@ def _paragraph(text: str, style: str = "") -> str:
 def _cell(figure: Figure | None, shown: str = "") -> str:
     if figure is None:
         return "&ndash;"
-    return f"{escape(shown or formatting.number(figure.value))}<small>{formatting.spread(figure)}</small>"
+    value = escape(shown or formatting.number(figure.value))
+    return f"{value}<small>{formatting.spread(figure)}</small>"
 
 
 def _table(headings: Iterable[str], rows: dict[str, list[str]]) -> str:

@@ -9,6 +9,8 @@ from handoff_bench.suites import filtering, growth, handoffs, interference, stre
 
 
 class Suite(NamedTuple):
+    """A measurement that can be run by name."""
+
     title: str
     run: Callable[[Harness], Section]
 

@@ -16,7 +16,7 @@ _TOKENS_IN_A_STREAM = 50
 _SPARE_FILES = 256
 _FILL_BATCH = 10_000
 _PROBES = 100
-# One agent does the work of many here.
+# One agent opens every handoff here, so its rate limit is raised.
 _NO_RATE_LIMIT = "[limits]\nrequests_per_second_per_agent = 10_000_000\n"
 
 

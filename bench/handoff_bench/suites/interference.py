@@ -34,8 +34,8 @@ def sealing(harness: Harness) -> Section:
         {"quiet": lambda _: harness.pace(gateway, harness.load()), "while sealing": while_sealing}
     )
     section = Section(
-        method=f"{describe_load(harness)} Another stream, of {len(text) / 1e6:g} million characters, "
-        "is ended as the round begins. That round lasts until it is sealed.",
+        method=f"{describe_load(harness)} Another stream, of {len(text) / 1e6:g} million "
+        "characters, is ended as the round begins. That round lasts until it is sealed.",
         columns=LATENCY | {"window": Column("measured for", "s")},
         plots=[paced.percentile_plot("sealing", "Latency while a large stream is sealed", results)],
     )

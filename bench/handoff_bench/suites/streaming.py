@@ -41,8 +41,9 @@ def transport(harness: Harness) -> Section:
         results = harness.pace_all(routes)
 
     section = Section(
-        method=f"{describe_load(harness)} Latency runs from when a token was due until the reader has "
-        "all of it, so it includes hold time. Added latency is that less a direct connection's.",
+        method=f"{describe_load(harness)} Latency runs from when a token was due until the "
+        "reader has all of it, so it includes hold time. Added latency is that less a "
+        "direct connection's.",
         columns={"p50": LATENCY["p50"]} | ADDED | CPU,
         contenders={name: route.setup for name, route in routes.items()},
         plots=[paced.percentile_plot("latency", "Latency of a token", results)],
@@ -85,9 +86,7 @@ def _search(harness: Harness, name: str, route: Route) -> list[Step]:
         load = harness.load(total_rate=rate, seconds=min(settings.seconds, MOST_TOKENS / rate))
         run = harness.pace(route, load)
         if bound_us < run.latency.at(99) and run.latency.at(50) < bound_us / 10:
-            run = harness.pace(
-                route, load
-            )  # It kept up but for a stall, which may be the machine's.
+            run = harness.pace(route, load)  # Retry: the stall may be the machine's.
         return Step(rate, run, run.latency.at(99) <= bound_us)
 
     return search(attempt, settings.total_rate, _BISECTIONS if settings.thorough else 1)

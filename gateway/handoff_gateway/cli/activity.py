@@ -41,7 +41,7 @@ class _Poller:
         self._stragglers: dict[str, HandoffInfo] = {}  # The longest unchecked first.
 
     async def poll(self) -> list[HandoffInfo]:
-        """What differs from the last poll, oldest first. One that fails leaves no trace."""
+        """What differs from the last poll, oldest first. A failed poll changes no state."""
         newest = await self._api.newest(route("handoffs"), "handoffs", HandoffInfo, _WINDOW)
         window = {info.id: info for info in reversed(newest)}
         known = self._stragglers | self._window

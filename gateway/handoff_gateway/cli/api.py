@@ -32,6 +32,8 @@ def route(*segments: str) -> str:
 
 
 class Api:
+    """Calls a gateway's HTTP routes, and raises their errors as `GatewayError`."""
+
     def __init__(self, target: Target) -> None:
         self._target = target
         self._where = urlsplit(target.url).netloc

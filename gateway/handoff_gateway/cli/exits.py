@@ -18,6 +18,8 @@ P = ParamSpec("P")
 
 
 class Exit(IntEnum):
+    """The commands' exit codes."""
+
     ERROR = 1
     USAGE = 2
     UNREACHABLE = 3
@@ -56,6 +58,8 @@ def exit_code(error: GatewayError | HandoffError) -> Exit:
 
 
 class CommandError(click.ClickException):
+    """Ends a command with one line on standard error and an exit code."""
+
     def __init__(self, message: str, code: Exit = Exit.ERROR) -> None:
         super().__init__(inert_line(message))  # It may quote an agent's refusal.
         self.exit_code = code  # type: ignore[misc]

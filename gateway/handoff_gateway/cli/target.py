@@ -55,6 +55,8 @@ _data_from_environment = click.option(
 
 @dataclass(frozen=True)
 class Target:
+    """A gateway's address, with the identity and TLS settings to reach it."""
+
     url: str
     token: str | None = field(repr=False)
     name: str | None

@@ -74,7 +74,7 @@ class Agent(Delegator):
         self.board = Board(transport)
         self._transport = transport
         self._replay_bytes = replay_bytes
-        # By id, and whether this is the caller. A side that is over lasts while the program
+        # By id, and whether this is the caller. A finished participant lasts while the program
         # holds it, since there may be text left to read.
         self._participants: WeakValueDictionary[tuple[str, bool], Participant] = (
             WeakValueDictionary()
@@ -169,9 +169,9 @@ class Agent(Delegator):
         decided: events.Decided = await self._transport.call_once(request)
         return decided
 
-    def _parentage(self) -> tuple["Agent", Task | None]:
+    async def _with_parent(self, options: Options) -> Options:
         task = current_task.get()
-        return self, task if task and task._agent is self else None
+        return await task._with_parent(options) if task and task._agent is self else options
 
     async def _open(
         self, to: str, summary: str, stream: Source | None, options: Options

@@ -43,7 +43,7 @@ class _Wrapper(Generic[T]):
         """For a notebook's completion."""
         return [*super().__dir__(), *(name for name in dir(self._inner) if name[0] != "_")]
 
-    if not TYPE_CHECKING:  # A type checker is to know the declared attributes, and no others.
+    if not TYPE_CHECKING:  # Hidden, so that a type checker still reports unknown attributes.
 
         def __getattr__(self, name):
             if name.startswith("_"):
@@ -101,6 +101,8 @@ class Tool(_Wrapper[client.Tool]):
 
 
 class Board(_Wrapper[board.Board]):
+    """The blackboard, as `agent.board`."""
+
     get = _waits(board.Board.get)
     put = _waits(board.Board.put)
     delete = _waits(board.Board.delete)
@@ -331,7 +333,7 @@ class Agent(_Delegator[client.Agent]):
         )
 
     def _abandon(self) -> None:
-        # Any exception has the async `connect` skip its wait. The real one stays in this thread.
+        # Exiting with any exception makes the async `connect` skip its wait for open streams.
         self._disconnect(self._exit_stack.__aexit__(Exception, Exception(), None))
 
     def _disconnect(self, leaving: Coroutine[Any, Any, object]) -> None:

@@ -46,6 +46,8 @@ class Changes:
 
 
 class Board:
+    """Reads, writes and watches the blackboard's entries."""
+
     def __init__(self, transport: ReconnectingConnection) -> None:
         self._transport = transport
         self._watches: set[Changes] = set()

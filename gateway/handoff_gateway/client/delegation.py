@@ -8,20 +8,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from handoff_gateway.client.errors import HandoffError, Refused
 from handoff_gateway.client.handoff import Handoff
 from handoff_gateway.client.stream_events import Source
+from handoff_gateway.client.transport.reconnecting import ReconnectingConnection
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.envelope import MAX_SUMMARY_WORDS, Mode, OnRisk
 from handoff_gateway.protocol.errors import GatewayError
-
-if TYPE_CHECKING:
-    from handoff_gateway.client.agent import Agent
-    from handoff_gateway.client.task import Task
-
 
 _CANCEL_S = 5.0
 _FAILURES = (HandoffError, GatewayError)
@@ -60,6 +56,8 @@ class Subtask:
 
 @dataclass(frozen=True)
 class SubtaskResult:
+    """How a sub-task ended: its result and reply, or its error."""
+
     id: str
     to: str
     result: Any
@@ -77,7 +75,7 @@ async def run_one(
     options: Options = {"id": uuid.uuid4().hex, **subtask.options}
     stream = subtask.stream
     if stream is None and options.setdefault("mode", "push") == "stream":
-        stream = ""  # Nobody else could end it.
+        stream = ""  # Ends the request at once: the caller gets no handle to end it with.
     parts: list[str] = []
     handoff = None
     try:
@@ -90,11 +88,10 @@ async def run_one(
     except BaseException as error:
         if isinstance(error, Exception) and (handoff is None or isinstance(error, _FAILURES)):
             return SubtaskResult(options["id"], subtask.to, None, "".join(parts), error)
-        # By id, as the gateway may have opened it without this having heard yet.
-        agent, _ = parent._parentage()
+        # Cancel by id: the gateway may have opened the handoff though no answer has come yet.
         with suppress(GatewayError, TimeoutError):
             async with asyncio.timeout(_CANCEL_S):
-                await agent._transport.call(requests.Cancel(id=options["id"]))
+                await parent._transport.call(requests.Cancel(id=options["id"]))
         raise
     return SubtaskResult(options["id"], subtask.to, result, "".join(parts))
 
@@ -156,8 +153,18 @@ def answer_text(outcome: SubtaskResult) -> str:
 
 
 class Delegator(ABC):
+    """The base of `Agent` and `Task`, with every way of handing work on."""
+
+    _transport: ReconnectingConnection
+
     @abstractmethod
-    def _parentage(self) -> tuple["Agent", "Task | None"]: ...
+    async def _with_parent(self, options: Options) -> Options:
+        """The options of a child of the present task, if there is one."""
+
+    @abstractmethod
+    async def _open(
+        self, to: str, summary: str, stream: Source | None, options: Options
+    ) -> Handoff: ...
 
     async def hand_off(
         self, to: str, summary: str, *, stream: Source | None = None, **options: Unpack[Options]
@@ -167,12 +174,7 @@ class Delegator(ABC):
         This returns once the gateway has stored it, and sends `stream` in the background. With
         neither `stream` nor `data`, write the request with `send` and `end`.
         """
-        agent, parent = self._parentage()
-        if parent:
-            if not parent._participant.over.is_set():
-                await parent.accept()
-            options = {"parent": parent.id, "traceparent": parent.traceparent, **options}
-        return await agent._open(to, summary, stream, options)
+        return await self._open(to, summary, stream, await self._with_parent(options))
 
     async def run_subtask(
         self,

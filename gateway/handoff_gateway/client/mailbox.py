@@ -1,4 +1,4 @@
-"""Offers from one inbox or queue. One is claimed for each waiter, so a busy agent hoards none."""
+"""Claiming offers: one for each waiter, so that a busy agent leaves the rest to other workers."""
 
 import asyncio
 import weakref
@@ -13,6 +13,8 @@ _GIVE_BACK_S = 0.5  # Long enough for a program that polls to come by again.
 
 
 class Mailbox:
+    """The offers from one inbox or queue that have yet to be taken."""
+
     def __init__(self, transport: ReconnectingConnection, queue: str | None) -> None:
         self._transport = transport
         self._queue = queue
@@ -49,7 +51,7 @@ class Mailbox:
         asyncio.get_running_loop().call_later(_GIVE_BACK_S, self._give_back, weakref.ref(task))
 
     def _give_back(self, offered: "weakref.ref[Task]") -> None:
-        """An offer can cross with the end of the wait for it, and is then another's to take."""
+        """Return an offer that arrived after its waiter had gone, so that another can take it."""
         if (task := offered()) and task in self._tasks:
             self._tasks.remove(task)
             task._participant.hand_back(requests.Unclaim(id=task.id))

@@ -1,7 +1,7 @@
-"""One side of one handoff, kept going across connections.
+"""A participant is the caller or the callee of one handoff, kept going across connections.
 
 Caller and callee are mirror images: each writes one stream, reads the other, and joins with one
-frame, `open` or `accept`. On a new connection a side resumes its reading, joins again, and sends
+frame, `open` or `accept`. On a new connection it resumes its reading, joins again, and sends
 what the gateway says it lacks.
 """
 
@@ -25,15 +25,17 @@ _MAX_CHUNK_CHARS = 64 * 1024
 _MAX_MESSAGE_CHARS = 2000
 _FRAME_RESERVE = 512
 _MAX_BYTES_PER_CHAR = 6  # As a JSON escape.
-_SENDS_PER_TURN = 64  # Sending never waits on a fast socket, and the reader needs its turns.
-_BACKOFF_RESET_S = 5.0  # Setbacks that are this far apart do not add to the backoff.
+_SENDS_PER_TURN = 64  # Sending on a fast socket never yields, and would starve the reader.
+_BACKOFF_RESET_S = 5.0  # Failures that are this far apart do not add to the backoff.
 _REST = ["rest", "channels"]
 
-# After these the side has no say in the handoff; after the others it can still fail it.
+# After these errors the gateway ignores the participant; after others it can still send `fail`.
 _LOST = (Code.SUPERSEDED, Code.UNKNOWN_ID)
 
 
 class Participant:
+    """The state behind one `Handoff` or one `Task`."""
+
     def __init__(
         self,
         transport: ReconnectingConnection,
@@ -53,7 +55,7 @@ class Participant:
         self._outbound = ReplayBuffer(self.id, self.attempt, replay_bytes)
         self._outbound.is_ending = isinstance(join, requests.Open) and join.mode != "stream"
         self._inbound = ReadBuffer()
-        self._connection: Connection | None = None  # Where this side is attached.
+        self._connection: Connection | None = None  # The one that it has joined on.
         self._lock = asyncio.Lock()
         self._joins = 0
         self.may_have_joined = False  # Under an id that the program chose, in an earlier run.
@@ -74,7 +76,7 @@ class Participant:
             raise self.error or GatewayError(Code.WRONG_STATE, "the task has been turned down")
 
     async def declare(self, secrets: Sequence[str]) -> None:
-        """Join with these values too, again if need be."""
+        """Add declared secrets, and join again so that the gateway learns them."""
         self.check()
         if self._join:
             declared = [*self._join.secrets, *secrets]
@@ -146,7 +148,7 @@ class Participant:
         await self.transport.retry(attempt)
 
     async def call_unjoined(self, request: requests.Request) -> None:
-        """Send a request that ends the side, whatever has become of its stream."""
+        """Send a request that ends this participant, whatever has become of its stream."""
 
         async def attempt() -> None:
             connection = await self.transport.connected()
@@ -192,13 +194,13 @@ class Participant:
         return self._join == join
 
     def hand_back(self, request: requests.Request) -> None:
-        """Leave at once, where there is no waiting for an answer."""
+        """Send a last request and leave, without waiting for the answer."""
         if not self.over.is_set():
             self.transport.notify(request)
             self.leave(GatewayError(Code.SUPERSEDED, "the task was given up"))
 
     def check(self) -> None:
-        """Raise if the handoff has ended badly, or this side is out of it."""
+        """Raise if the handoff has ended badly, or this participant has left it."""
         if self.error:
             raise self.error
 
@@ -220,7 +222,7 @@ class Participant:
                 self._on_error(GatewayError(event.code, event.message, event.retryable))
 
     def on_sealed(self) -> None:
-        """The stream that this side writes is stored, though the answer to its `end` was lost."""
+        """The stream being written is stored, though the answer to its `end` was lost."""
         if self._outbound.is_ending:
             self._outbound.release()
 
@@ -235,7 +237,7 @@ class Participant:
             self.leave(GatewayError(Code.SUPERSEDED, "the connection dropped; a new offer follows"))
 
     def leave(self, error: GatewayError | None) -> None:
-        """Stop taking part, though the handoff may go on without this side."""
+        """Stop taking part, though the handoff may go on without this participant."""
         inbound = self._inbound
         if self.outcome and not inbound.is_finished:
             inbound.error = error
@@ -255,7 +257,7 @@ class Participant:
 
     def _on_error(self, error: GatewayError) -> None:
         if error.retryable or error.code == Code.SEQ_GAP:
-            # The gateway may have stopped this side's reading too, so an outcome that comes
+            # The gateway may have stopped sending to us too, so an outcome that comes
             # before the next resume does not mean that all the text has.
             self._inbound.is_following = False
             # Errors for chunks that were in flight come before the answer to a new join.
@@ -266,7 +268,7 @@ class Participant:
                 )
                 self._connection, self._last_failure = None, now
                 self.transport.spawn(self._recover())
-        elif error.code != Code.WRONG_STATE:  # For that, the outcome is on its way.
+        elif error.code != Code.WRONG_STATE:  # The handoff has ended, and its outcome follows.
             self._abandon(error)
 
     def _abandon(self, error: GatewayError) -> None:

@@ -7,6 +7,8 @@ from typing import TypeAlias
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """More text on one channel; None is the default channel."""
+
     text: str
     channel: str | None = None
     live: bool = True  # False for what was read from the blackboard after a cutover.
@@ -14,6 +16,8 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class ChannelEnd:
+    """A named channel has ended."""
+
     channel: str
 
 
@@ -27,6 +31,8 @@ class Cutover:
 
 @dataclass(frozen=True, slots=True)
 class End:
+    """The stream has ended, and is stored on the blackboard at `pointer`."""
+
     pointer: str
 
 

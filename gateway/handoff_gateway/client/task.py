@@ -3,18 +3,16 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from handoff_gateway.client.delegation import Delegator
+from handoff_gateway.client.delegation import Delegator, Options
+from handoff_gateway.client.handoff import Handoff
 from handoff_gateway.client.participant import Participant
 from handoff_gateway.client.stream_events import End, Source, StreamEvent, Text
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.envelope import Disposition, Refusal, RefusalKind, Turn
 from handoff_gateway.protocol.errors import GatewayError
-
-if TYPE_CHECKING:
-    from handoff_gateway.client.agent import Agent
 
 
 class Task(Delegator):
@@ -23,7 +21,7 @@ class Task(Delegator):
     What it hands off becomes its child: bounded by its deadline, and cancelled with it.
     """
 
-    def __init__(self, agent: "Agent", participant: Participant, offer: events.Offer) -> None:
+    def __init__(self, agent: Delegator, participant: Participant, offer: events.Offer) -> None:
         self.id = offer.id
         self.attempt = offer.attempt
         self.sender = offer.sender
@@ -44,6 +42,7 @@ class Task(Delegator):
         self._data: Any = None
         self._history: list[Turn] = []
         self._agent = agent
+        self._transport = agent._transport
         self._participant = participant
         self._lease_s = offer.lease_s
         self._loaded = False
@@ -76,7 +75,7 @@ class Task(Delegator):
                 get = requests.Get(key=accepted.pointer, version=accepted.version)
                 self.pointer, self._data = (
                     accepted.pointer,
-                    (await self._participant.transport.call(get)).value,
+                    (await self._transport.call(get)).value,
                 )
             elif self.mode == "push":
                 self._data = accepted.data
@@ -147,12 +146,19 @@ class Task(Delegator):
         await self._participant.fail(message)
         self._participant.leave(None)
 
-    def _parentage(self) -> tuple["Agent", "Task | None"]:
-        return self._agent, self
+    async def _with_parent(self, options: Options) -> Options:
+        if not self._participant.over.is_set():
+            await self.accept()
+        return {"parent": self.id, "traceparent": self.traceparent, **options}
+
+    async def _open(
+        self, to: str, summary: str, stream: Source | None, options: Options
+    ) -> Handoff:
+        return await self._agent._open(to, summary, stream, options)
 
     def _hold_lease(self) -> None:
         if self._lease_s:
-            renewing = self._participant.transport.spawn(self._renew(self._lease_s / 3))
+            renewing = self._transport.spawn(self._renew(self._lease_s / 3))
             self._participant.on_over.append(renewing.cancel)
 
     async def _renew(self, period_s: float) -> None:
@@ -161,4 +167,4 @@ class Task(Delegator):
             await asyncio.sleep(period_s)
             # A lost lease is reported on its own, and a new connection renews by resuming.
             with suppress(GatewayError):
-                await self._participant.transport.call_once(renew)
+                await self._transport.call_once(renew)

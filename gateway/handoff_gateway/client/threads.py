@@ -1,4 +1,4 @@
-"""The two ways across the line between blocking code and the SDK's event loop.
+"""Calls from blocking code into the SDK's event loop (`LoopThread`), and back (`CallQueue`).
 
 The loop has a thread of its own and never runs the program's code, so the socket is drained and
 leases are renewed however long that code blocks. Threads are daemons: a blocked one cannot be
@@ -75,10 +75,12 @@ async def from_thread(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 class LoopThread:
+    """An event loop in a thread of its own, on which blocking code runs coroutines."""
+
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
-        self._lock = threading.Lock()  # So that no call is made between the last one and the end.
+        self._lock = threading.Lock()  # Keeps `run` from scheduling on a loop that is closing.
         self._closed = False
         self._thread = threading.Thread(target=self._run_loop, name="handoff-loop", daemon=True)
         self._thread.start()

@@ -40,6 +40,8 @@ def requires(extra: str) -> Iterator[None]:
 
 
 class GuardOptions(TypedDict, total=False):
+    """The keyword arguments of every framework's `guard`."""
+
     trusted: Iterable[str]  # The names of those who get credentials as they are.
     secrets: Iterable[str]  # Values to redact wherever they stand.
     redactor: Redactor
@@ -144,6 +146,8 @@ def _key(key: object) -> str:
 
 
 class Message(NamedTuple):
+    """One turn of a conversation, in no framework's own type."""
+
     role: str
     text: str
 

@@ -36,14 +36,14 @@ def redact_split_secrets(view: Any, scanner: Scanner) -> None:
         for text, clean in zip(run, _redact_run([it.value for it in run], scanner), strict=True):
             if clean != text.value:
                 text.holder[text.step] = redacted[text.value] = clean
-    # A history may hold a text twice, as AG2's does a tool's result. A token recurs by chance.
+    # Redact copies too (AG2 stores a tool's result twice), unless so short as to match by chance.
     for text in texts:
         if text.value in redacted and len(text.value) > _TOKEN_CHARS:
             text.holder[text.step] = redacted[text.value]
 
 
 def redact_for_transcript(messages: list[dict[str, Any]]) -> None:
-    """Labels and line breaks will hide these seams from the gateway, which finds all else."""
+    """Redact split secrets, which the gateway cannot find once labels separate the pieces."""
     redact_split_secrets(messages, _built_in_rules().scanner())
 
 
@@ -71,7 +71,7 @@ def _runs(texts: list[_Text]) -> list[list[_Text]]:
 def _may_continue(first: _Text, second: _Text) -> bool:
     if first.parts is not None and first.parts == second.parts:
         return True
-    # Not with a word, or a message that ends in a whole key would take it into the marker.
+    # A plain word does not count: after a message that ends in a key, it would be redacted too.
     start = _FIRST_RUN.match(second.value)
     return bool(start and _UNLIKE_A_WORD.search(start[0]))
 

@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from handoff_gateway.cli.commands.demo import traffic
-from handoff_gateway.cli.commands.demo.stage import Stage
+from handoff_gateway.cli.commands.demo.display import Display
 from tests.support.gateway import eventually
 from tests.support.process import run_command
 from tests.support.secrets import random_text
@@ -26,8 +26,8 @@ def test_the_demo_runs_without_a_terminal_and_leaves_nothing(tmp_path, encoding)
 
 def test_the_demo_would_notice_a_leak():
     secret = random_text(36)
-    assert Stage("", secret, entry={"rest": secret[9:17]}).leaked
-    assert not Stage("", secret, live="ghp_").leaked
+    assert Display("", secret, entry={"rest": secret[9:17]}).leaked
+    assert not Display("", secret, live="ghp_").leaked
 
 
 async def test_the_sample_traffic_has_some_of_everything(start_gateway):

@@ -139,7 +139,7 @@ def _with_registry(command: Command) -> Command:
             data_dir = Path(config.server.data)
         flags = {source(name) for name in ("data_dir", "store_url", "config_file")}
         if ParameterSource.COMMANDLINE in flags and source("url") is ParameterSource.ENVIRONMENT:
-            url = None  # A flag beats a variable.
+            url = None  # A flag takes precedence over an environment variable.
         remote = find_target(data_dir, url, token, ca_file=ca_file) if url else None
         command(
             registry=_Registry(config, data_dir, store_url or config.server.store, remote), **others

@@ -21,7 +21,7 @@ F = TypeVar("F", bound=Callable[..., None])
 
 
 class ScanCommandError(click.ClickException):
-    """As with grep, exit code 1 is an answer, so a failure is 2."""
+    """A failure of `redact` or `rules`. It exits with 2, since 1 means that something was found."""
 
     exit_code = 2
 

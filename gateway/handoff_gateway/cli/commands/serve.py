@@ -119,7 +119,7 @@ def _with_flags(config: Config, flags: dict[str, Any]) -> Config:
     flags["allow_origins"] = list(flags["allow_origins"]) or None
     given = {key: value for key, value in flags.items() if value is not None}
     for key in ("host", "data"):
-        # As from a shell variable that is not set.
+        # An empty value usually comes from a shell variable that is not set.
         if given.get(key) == "":
             raise click.UsageError(f"--{key} is empty")
     return msgspec.structs.replace(config, server=msgspec.structs.replace(config.server, **given))

@@ -20,6 +20,8 @@ _FRAME_OVERHEAD = 200
 
 
 class ReplayBuffer:
+    """The frames of a stream being written: those unsent, and those kept to send again."""
+
     def __init__(self, handoff_id: str, attempt: int | None, limit: int) -> None:
         self.unsent: deque[requests.Chunk | requests.End] = deque()
         self.is_ending = False
@@ -90,6 +92,8 @@ _EVENT_OVERHEAD = 100
 
 
 class ReadBuffer:
+    """The events of a stream being received that the program has not read yet."""
+
     def __init__(self) -> None:
         self.after = 0
         self.checksum = 0

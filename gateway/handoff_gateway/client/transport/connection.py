@@ -54,6 +54,8 @@ def socket_urls(url: str, name: str | None) -> Iterator[str]:
 
 
 class Connection:
+    """Sends requests, matches answers to them by `ref`, and passes on other events."""
+
     def __init__(self, socket: ClientConnection, hello: events.Hello) -> None:
         self.hello = hello
         self.is_open = True

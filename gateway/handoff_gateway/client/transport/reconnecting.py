@@ -13,7 +13,7 @@ from handoff_gateway.protocol.errors import Code, GatewayError
 
 T = TypeVar("T")
 
-# These pass by themselves too, but whether to wait for room is the program's decision.
+# These are retryable too, but whether to wait for room is the program's decision.
 _NOT_RETRIED = (Code.QUEUE_FULL, Code.TOO_MANY_HANDOFFS)
 
 
@@ -23,6 +23,8 @@ def backoff(failures: int) -> float:
 
 
 class ReconnectingConnection:
+    """Holds the current `Connection`, and replaces it when it drops."""
+
     def __init__(
         self, connection: Connection, dial: Callable[[], Awaitable[Connection]], retry_s: float
     ) -> None:

@@ -21,6 +21,8 @@ _MARKER = r"\[REDACTED:[\w-]+\]"
 
 @dataclass
 class Display:
+    """The demo's state so far, which Rich draws."""
+
     url: str
     secret: str
     typed: list[str] = field(default_factory=list)
