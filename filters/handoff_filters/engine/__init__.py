@@ -1,1 +1,12 @@
-"""The scanner: text in pieces goes in, and safe text and findings come out."""
+"""The scanner and the risk gate: text goes in chunk by chunk, and safe text comes out.
+
+A *scanner* reads one conversation, and a *channel* is one text in it. An *anchor* is a literal
+that wakes a rule; the text after it is a *candidate*, held until it proves a secret or not. A
+*known value* is hidden wherever it stands. The scanner hands out *pieces*: safe text, and a
+*finding* for each secret. The *gate* gives each finding a *stand-in*, and applies the risk action.
+"""
+
+from handoff_filters.engine.findings import MARKER_OPENING, Piece
+from handoff_filters.engine.gate import RiskGate
+
+__all__ = ["MARKER_OPENING", "Piece", "RiskGate"]

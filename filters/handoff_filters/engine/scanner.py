@@ -6,7 +6,8 @@ from itertools import accumulate
 from typing import Any, TypeGuard
 
 from handoff_filters.engine.channel import MAX_PASSED, Channel
-from handoff_filters.engine.findings import Finding, Piece, Scanned, render
+from handoff_filters.engine.findings import Finding, Piece, Scanned
+from handoff_filters.engine.gate import REDACT_ONLY, RiskGate
 from handoff_filters.engine.known import GUARDED, KnownValues
 from handoff_filters.rules.loading import RuleSource
 
@@ -136,37 +137,37 @@ class Scanner:
     def _scan_whole(self, text: str, channel: str = "", context: str = "") -> list[Piece]:
         return Channel(channel, self._source.rules, self._known, True, context).feed(text, True)
 
-    def redact(self, text: str) -> Scanned:
+    def redact(self, text: str, *, gate: RiskGate = REDACT_ONLY) -> Scanned:
         """Redact a whole value, with the strict profile."""
-        return render(self._record(self._scan_whole(text)))
+        return gate.render(self._record(self._scan_whole(text)))
 
-    def redact_json(self, value: Any) -> Any:
+    def redact_json(self, value: Any, *, gate: RiskGate = REDACT_ONLY) -> Any:
         """Return a redacted copy of parsed JSON. A key is scanned, and is its value's context."""
-        return self._redact_json(value, "", 0)
+        return self._redact_json(value, "", 0, gate)
 
-    def _redact_json(self, value: Any, context: str, depth: int) -> Any:
+    def _redact_json(self, value: Any, context: str, depth: int, gate: RiskGate) -> Any:
         if depth > _MAX_DEPTH:
             raise ValueError(f"JSON is nested more than {_MAX_DEPTH} levels deep")
         if isinstance(value, str):
-            return render(self._record(self._scan_whole(value, context=context)))
+            return gate.render(self._record(self._scan_whole(value, context=context)))
         if isinstance(value, dict):
-            return self._redact_object(value, depth + 1)
+            return self._redact_object(value, depth + 1, gate)
         if isinstance(value, list | tuple):
-            return [self._redact_json(item, context, depth + 1) for item in value]
+            return [self._redact_json(item, context, depth + 1, gate) for item in value]
         if value is None or isinstance(value, bool | float):
             return value
         if isinstance(value, int):
             if abs(value) < 100_000:  # Too short to be a password or a known value.
                 return value
-            redacted = self._redact_json(str(value), context, depth)
+            redacted = self._redact_json(str(value), context, depth, gate)
             return value if redacted == str(value) else redacted
         raise TypeError(f"{type(value).__name__} is not a JSON type")
 
-    def _redact_object(self, entries: dict[Any, Any], depth: int) -> dict[Any, Any]:
+    def _redact_object(self, entries: dict[Any, Any], depth: int, gate: RiskGate) -> dict[Any, Any]:
         redacted: dict[Any, Any] = {}
         copies = 1
         for key, value in entries.items():
-            name = unique = self._redact_json(key, "", depth)
+            name = unique = self._redact_json(key, "", depth, gate)
             while unique in redacted or (name != key and unique in entries):
                 copies += 1
                 unique = f"{name} ({copies})"
@@ -175,11 +176,11 @@ class Scanner:
                     (entries[f] for f in _NAME_FIELDS if isinstance(entries.get(f), str)), name
                 )
             # The opening quote is one that values do not use, so all of the value is inside it.
-            redacted[unique] = self._redact_json(value, f'"{str(name)[-64:]}": «', depth)
+            redacted[unique] = self._redact_json(value, f'"{str(name)[-64:]}": «', depth, gate)
         return redacted
 
     def hindsight(
-        self, parts: Mapping[str, Sequence[str]]
+        self, parts: Mapping[str, Sequence[str]], *, gate: RiskGate = REDACT_ONLY
     ) -> tuple[dict[str, list[Scanned]], list[Finding]]:
         """Scan redacted text again: strictly, and for every value found anywhere in it.
 
@@ -198,12 +199,14 @@ class Scanner:
         found = scan()
         if self._known.learned > learned:
             found = scan()
-        revised = {name: _revise(parts[name], texts[name], found[name]) for name in parts}
+        revised = {name: _revise(parts[name], texts[name], found[name], gate) for name in parts}
         return revised, [finding for findings in found.values() for finding in findings]
 
 
-def _revise(parts: Sequence[str], text: str, findings: list[Finding]) -> list[Scanned]:
-    """Cut each finding out of the parts, and put its marker in the part where it starts."""
+def _revise(
+    parts: Sequence[str], text: str, findings: list[Finding], gate: RiskGate
+) -> list[Scanned]:
+    """Remove each value from the parts, and put its stand-in in the part where it starts."""
     ends = list(accumulate(map(len, parts)))
     markers: dict[int, list[Finding]] = {}
     for finding in findings:
@@ -212,7 +215,7 @@ def _revise(parts: Sequence[str], text: str, findings: list[Finding]) -> list[Sc
     for number, end in enumerate(ends):
         kept: list[str] = []
         for finding in markers.get(number, ()):
-            kept += text[position : finding.start], finding.marker
+            kept += text[position : finding.start], gate.stand_in(finding)
             position = finding.end
         revised.append(Scanned("".join(kept) + text[position:end]))
         position = max(position, end)

@@ -5,13 +5,14 @@ make an event that repeats it agree, to tell when a call is whole, or to seal a 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from handoff_filters import Finding, Redactor, RiskMeter, Scanned, render
+from handoff_filters import Finding, Redactor, Scanned, render
 from handoff_filters.dialects.spec import Dialect, StreamAborted
+from handoff_filters.engine import Piece, RiskGate
 from handoff_filters.rules.encoded import spellings
 
 _MAX_CHANNELS = 256
@@ -104,12 +105,15 @@ class Guard:
 
     def _begin_reply(self) -> None:
         self.pointer: str | None = None
-        self._meter = RiskMeter(self.policy.low_findings)
+        if not self.blocked:  # A block lasts for the rest of the exchange.
+            is_possible = self._new_pointer or self.policy.on_risk != "cutover"
+            action = self.policy.on_risk if is_possible else "redact"
+            self._gate = RiskGate(action, self.policy.low_findings, self._found)
         self._findings: list[Finding] = []
         self._channels: list[Channel] = []
         self._names: Counter[str] = Counter()
         self._room = self.policy.max_body_bytes
-        self._hid = self._is_due = False
+        self._hid = False
 
     def open(
         self, name: str, *, call: bool = False, repeated: bool = False, context: str = ""
@@ -195,27 +199,20 @@ class Guard:
         return clean.encode(errors="surrogateescape")
 
     def redact_json(self, value: Any) -> Any:
-        # The scanner keeps only its first findings, and a connection may outlast them.
-        self.scanner.findings.clear()
         try:
-            clean = self.scanner.redact_json(value)
+            return self.scanner.redact_json(value, gate=self._gate)
         except ValueError:
             raise StreamAborted("too_deep", "the JSON is nested too deeply to scan") from None
-        self._weigh(self.scanner.findings)
-        return clean
 
     def redact_as_streamed(self, text: str) -> str:
         """Scan a whole text to the same result as its deltas would have had."""
-        pieces = [*self.scanner.feed(text, _WHOLE), *self.scanner.close(_WHOLE)]
-        self._weigh(piece for piece in pieces if isinstance(piece, Finding))
-        return render(pieces)
+        return self._gate.render([*self.scanner.feed(text, _WHOLE), *self.scanner.close(_WHOLE)])
 
     def redact_pieces(self, pieces: Sequence[str], *, strict: bool) -> Sequence[str]:
-        """Scan pieces of a whole value as one text. They keep their cuts unless it has a secret."""
+        """Scan pieces of a whole value as one text. They stay as split unless it has a secret."""
         scanner = self.policy.redactor.scanner(guarded=self.policy.guarded, strict=strict)
-        clean: list[str] = [render(scanner.feed(piece)) for piece in pieces]
-        clean[-1] += render(scanner.close())
-        self._weigh(scanner.findings)
+        clean: list[str] = [self._gate.render(scanner.feed(piece)) for piece in pieces]
+        clean[-1] += self._gate.render(scanner.close())
         return clean if scanner.findings else pieces
 
     @cached_property
@@ -247,56 +244,36 @@ class Guard:
                 "stream_too_large", "the text to be stored is larger than max_body_bytes"
             )
 
-    def _deliver(self, channel: Channel, pieces: Sequence[Scanned | Finding]) -> str:
-        sent = ""
-        for piece in pieces:
-            if isinstance(piece, Finding):
-                sent += self._pass(channel, piece.marker, piece)
-            else:
-                sent += self._pass(channel, piece)
+    def _deliver(self, channel: Channel, pieces: Sequence[Piece]) -> str:
+        gated = self._gate.feed(_past_context(channel, pieces) if channel.skip else pieces)
+        sent: str = gated.sent
+        if self._new_pointer and sent and self._room > 0:
+            channel.before.append(sent)
+        if self._new_pointer and gated.withheld:
+            if self.pointer is None:
+                self.pointer = self._new_pointer()
+                self.tally.cutovers += 1
+            channel.rest.append(gated.withheld)
+            # A tool call goes on past the cut, since its JSON must stay whole. It gets the pointer
+            # only after a stand-in, where it is sure to be inside a string.
+            if not channel.has_pointer and (gated.trigger or not channel.call):
+                channel.has_pointer = True
+                sent += f"{gated.trigger} [continued at {self.pointer}]"
+            if channel.call:
+                sent += gated.withheld.removeprefix(gated.trigger)
         if channel.repeated and self._room > 0:
             channel.sent.append(sent)
         return sent
 
-    def _pass(self, channel: Channel, text: str, finding: Finding | None = None) -> str:
-        if channel.skip and not finding:
-            text, channel.skip = text[channel.skip :], max(0, channel.skip - len(text))
-        was_cut = self.pointer is not None
-        if finding:
-            self._weigh((finding,))
-        if self.blocked:
-            return ""
-        if self._is_due and self._new_pointer and not was_cut and text:
-            # Not before there is text to cut: a whole value has already had its second look.
-            self.pointer = self._new_pointer()
-            self.tally.cutovers += 1
-        if self.pointer is None:
-            if self._new_pointer and self._room > 0:
-                channel.before.append(text)
-            return text
-        channel.rest.append(text)
-        # Only at a marker is a call sure to be inside a string, where the pointer does no harm.
-        is_the_cut = finding is not None and not was_cut
-        if channel.call and not is_the_cut:
-            return text
-        if channel.has_pointer or not text:
-            return ""
-        channel.has_pointer = True
-        return f"{text if is_the_cut else ''} [continued at {self.pointer}]"
-
-    def _weigh(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            self._hid = True
-            self.tally.found(finding)
-            if self._new_pointer and self._room > 0:
-                self._findings.append(finding)
-            if not self._meter.add(finding):
-                continue
-            if self.policy.on_risk == "block" and not self.blocked:
-                message = f"the relay blocked text that holds a credential ({finding.rule})"
-                self.blocked = StreamAborted("blocked", message, 422)
-                self._is_simple = False
-            self._is_due = True
+    def _found(self, finding: Finding) -> None:
+        self._hid = True
+        self.tally.found(finding)
+        if self._new_pointer and self._room > 0:
+            self._findings.append(finding)
+        if self._gate.is_due and self._gate.action == "block" and not self.blocked:
+            message = f"the relay blocked text that holds a credential ({finding.rule})"
+            self.blocked = StreamAborted("blocked", message, 422)
+            self._is_simple = False
 
     def _remember(self, received: str, sent: str) -> None:
         if received and received not in self._said:
@@ -307,3 +284,12 @@ class Guard:
             oldest = next(iter(self._said))
             del self._said[oldest]
             self._said_chars -= len(oldest) + _CHANNEL_COST
+
+
+def _past_context(channel: Channel, pieces: Sequence[Piece]) -> Iterator[Piece]:
+    for piece in pieces:
+        if isinstance(piece, Finding):
+            yield piece
+        else:
+            yield Scanned(piece[channel.skip :])
+            channel.skip = max(0, channel.skip - len(piece))

@@ -1,12 +1,13 @@
 """The way in for everything that is not a stream: names are checked, whole values scanned."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NewType
 
 import msgspec
 
-from handoff_filters import Finding, Redactor, RiskMeter, Scanner
+from handoff_filters import Finding, Redactor, Scanner
+from handoff_filters.engine import RiskGate
 from handoff_gateway.config import Config
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.observer import Observer
@@ -73,11 +74,11 @@ class ValueScanner:
         except ValueError as error:
             raise GatewayError(Code.BAD_REQUEST, f"`secrets`: {error}") from None
 
-    def meter(self) -> RiskMeter:
-        return RiskMeter(low_findings=self._config.risk.low_findings)
+    def gate(self, action: str, on_finding: Callable[[Finding], None] | None = None) -> RiskGate:
+        return RiskGate(action, self._config.risk.low_findings, on_finding)
 
     def is_risky(self, findings: Sequence[Finding]) -> bool:
-        return any(map(self.meter().add, findings))
+        return self.gate("block").weigh(findings)
 
     async def scan(self, value: Any, knowing: Scanner | None = None) -> ScannedValue:
         raw = encode(value)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 from io import StringIO
 
-from handoff_filters import Finding, Scanned, Scanner
+from handoff_filters import Scanned, Scanner
 from handoff_gateway.core.handoffs.record import Peer
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.quotas import Quotas
@@ -93,18 +93,16 @@ class StreamWriter:
         self._reply = reply
         self._observer = observer
         self._held_since: dict[str, float] = {}
-        self._on_risk = on_risk
         # A scanner that has learned from the other direction holds text which a replay, knowing
-        # less, would not. Chunks that it cuts differently reach the log before any reader.
+        # less, would not. Chunks that it splits differently reach the log before any reader.
         self._is_informed = is_informed
         self._replay = Replay(logged) or None
         self._was_cut = was_cut
         self._value_scanner = value_scanner
-        self._meter = value_scanner.meter()
+        self._gate = value_scanner.gate(on_risk, lambda found: observer.found(found, handoff_id))
         self._limits = limits
         self._quotas = quotas
         self._reserved = 0
-        self._rules: dict[str, None] = {}
         self._channels = {"": True}  # Whether each is still open.
         self._halves: dict[str, str] = {}  # A high surrogate that awaits its other half.
         self._halted = False
@@ -247,18 +245,11 @@ class StreamWriter:
             self._emit(clean, channel, as_sent=not self._held_since)
             return
         self._time_hold(channel)
-        ready: list[Scanned] = []
-        for piece in pieces:
-            if isinstance(piece, str):
-                ready.append(piece)
-                continue
-            self._observer.found(piece, self._id)
-            if self._triggers(piece):
-                self._emit(Scanned("".join(ready)), channel)
-                ready.clear()
-                self._act()
-            ready.append(piece.marker)
-        self._emit(Scanned("".join(ready)), channel)
+        sent, withheld, _ = self._gate.feed(pieces)
+        self._emit(sent, channel)
+        if withheld:
+            self._act()
+            self._emit(withheld, channel)
 
     def _time_hold(self, channel: str) -> None:
         if self.scanner.held(channel):
@@ -266,17 +257,11 @@ class StreamWriter:
         elif (since := self._held_since.pop(channel, None)) is not None:
             self._observer.held(time.perf_counter() - since)
 
-    def _triggers(self, finding: Finding) -> bool:
-        if self.cut_by or self._on_risk == "redact":
-            return False
-        self._rules[finding.rule] = None
-        return self._meter.add(finding)
-
     def _act(self) -> None:
-        if self._on_risk == "block":
-            self.failure = self.failure or blocked(self._rules)
-        else:
-            self.cut_by = tuple(self._rules)
+        if self._gate.action == "block":
+            self.failure = self.failure or blocked(self._gate.rules)
+        elif not self.cut_by:
+            self.cut_by = self._gate.rules
             self.cut_is_pending = True
 
     def _emit(self, text: Scanned, channel: str, *, as_sent: bool = False) -> None:

@@ -89,5 +89,5 @@ async def play(request: web.Request) -> web.Response:
     await authenticate_operator(request)
     gateway = request.app[GATEWAY]
     trial = convert(await read_json(request), playground.Trial)
-    scanner, meter = gateway.value_scanner.scanner(), gateway.value_scanner.meter()
-    return json_response(await gateway.background.offload(playground.play, trial, scanner, meter))
+    scanner, gate = gateway.value_scanner.scanner(), gateway.value_scanner.gate(trial.on_risk)
+    return json_response(await gateway.background.offload(playground.play, trial, scanner, gate))

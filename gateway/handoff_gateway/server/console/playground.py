@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from handoff_filters import Finding, RiskMeter, Scanner
+from handoff_filters import Scanner
+from handoff_filters.engine import RiskGate
 
 
 class Trial(Struct, frozen=True):
@@ -31,25 +32,21 @@ class Playback(Struct, frozen=True):
     revised: bool  # Whether `steps` hide something that a live reader would have seen.
 
 
-def play(trial: Trial, scanner: Scanner, meter: RiskMeter) -> Playback:
+def play(trial: Trial, scanner: Scanner, gate: RiskGate) -> Playback:
     size = trial.chunk_size
     chunks = [trial.text[at : at + size] for at in range(0, len(trial.text), size)]
     sent, held = [], []
-    rest: list[str] = []
-    rules: dict[str, None] = {}
-    cut = None
+    rest, cut = "", None
     for step, chunk in enumerate([*chunks, None]):
-        ready: list[str] = []
-        for piece in scanner.close() if chunk is None else scanner.feed(chunk):
-            if isinstance(piece, Finding) and not cut and trial.on_risk == "cutover":
-                rules[piece.rule] = None
-                cut = Cut(step, list(rules)) if meter.add(piece) else None
-            (rest if cut else ready).append(piece.marker if isinstance(piece, Finding) else piece)
-        sent.append("".join(ready))
+        gated = gate.feed(scanner.close() if chunk is None else scanner.feed(chunk))
+        if gated.trigger:
+            cut = Cut(step, list(gate.rules))
+        sent.append(gated.sent)
+        rest += gated.withheld
         held.append(scanner.held())
 
     # The answer gets the second look that a sealed entry does, so it holds no value that was found.
-    rescanned, late = scanner.fork().hindsight({"": [*sent, "".join(rest)]})
+    rescanned, late = scanner.fork().hindsight({"": [*sent, rest]}, gate=gate)
     *safe, safe_rest = rescanned[""]
     return Playback(
         steps=list(map(Step, safe, held)),
