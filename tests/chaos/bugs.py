@@ -69,7 +69,8 @@ def two_outcomes():
 
     @_around(Connections, "drain")
     def _(drain, self):
-        for session in set().union(*self._gateway.sessions.values()):
+        for invite in set().union(*self._gateway.bids.bidders.values()):
+            session = invite.__self__
             for handoff_id, feed in session._feeds.items():
                 if feed._is_caller:  # The callee goes on, to another outcome.
                     session._outlet.send(events.Outcome(id=handoff_id, state=State.CANCELLED))

@@ -13,6 +13,8 @@ _PAGE = 500
 
 
 class AuditRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One action by one agent."""
+
     time: float
     agent: str
     action: str
@@ -23,12 +25,14 @@ class AuditRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
 
 class AuditPage(msgspec.Struct, frozen=True):
+    """Some records, newest first, and the cursor of the next page."""
+
     records: list[AuditRecord]
     next: str | None
 
 
 class Audit:
-    """A record is itself the member of each index that lists it, behind its time."""
+    """The audit log. A record is stored whole, after its time, in each index that lists it."""
 
     def __init__(self, store: Store, clock: Callable[[], float]) -> None:
         self._store = store

@@ -31,14 +31,16 @@ _RETRY_S = 1.0
 
 
 class Background:
+    """Owns the node's background tasks and its scanning processes."""
+
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._pool: ProcessPoolExecutor | None = None
-        self._cell: ProcessPoolExecutor | None = None
-        self._cell_lock = asyncio.Lock()
+        self._isolated: ProcessPoolExecutor | None = None
+        self._isolated_lock = asyncio.Lock()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run work that nobody awaits. If the store fails it, upkeep does it again later."""
+        """Run work that nobody awaits. If the store fails it, maintenance does it again later."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._reap)
@@ -73,16 +75,16 @@ class Background:
             self._pool = None
             raise GatewayError(Code.OVERLOADED, "a scanning process died; try again") from None
 
-    async def contain(self, seconds: float, work: Callable[[*Args], T], *args: *Args) -> T:
+    async def run_isolated(self, seconds: float, work: Callable[[*Args], T], *args: *Args) -> T:
         """Run work that may never end in a process of its own, or raise `TimeoutError`."""
-        async with self._cell_lock:  # One at a time, so that a death has one cause.
-            cell = self._cell = self._cell or _new_pool(1)
+        async with self._isolated_lock:  # One at a time, so that a death has one cause.
+            pool = self._isolated = self._isolated or _new_pool(1)
             try:
                 return await asyncio.wrap_future(
-                    cell.submit(_or_die, seconds, partial(work, *args))
+                    pool.submit(_or_die, seconds, partial(work, *args))
                 )
             except BrokenExecutor:
-                self._cell = None
+                self._isolated = None
                 raise TimeoutError from None
 
     async def close(self) -> None:
@@ -90,7 +92,7 @@ class Background:
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
-        for pool in filter(None, (self._pool, self._cell)):
+        for pool in filter(None, (self._pool, self._isolated)):
             await asyncio.to_thread(pool.shutdown, cancel_futures=True)
 
 

@@ -8,6 +8,8 @@ Handler = Callable[[str, bytes], None]
 
 
 class Bus:
+    """Publishes notices through the store, and calls this node's handlers for them."""
+
     def __init__(self, store: Store) -> None:
         self._handlers: dict[str, list[Handler]] = {}
         self.publish = store.publish

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from handoff_filters import Redactor
 from handoff_gateway.config import Config
@@ -34,9 +34,6 @@ from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.store.contract import Store, Unavailable
 
-if TYPE_CHECKING:
-    from handoff_gateway.core.session import Session
-
 # The requests that mean the same on a socket and over HTTP, since they subscribe to nothing.
 Operation: TypeAlias = (
     requests.Chunk
@@ -55,6 +52,8 @@ Operation: TypeAlias = (
 
 
 class Gateway:
+    """Builds the services of one node, each from those before it, and starts and stops them."""
+
     def __init__(
         self,
         config: Config,
@@ -71,7 +70,6 @@ class Gateway:
         self.observer = observer or Observer()
         self.node = secrets.token_hex(8)
         self.draining = False
-        self.sessions: dict[str, set[Session]] = {}
 
         self.store = WatchedStore(store, self.observer)
         self.bus = Bus(self.store)
@@ -88,15 +86,84 @@ class Gateway:
             self.store, self.value_scanner, self.permissions, self.audit, config.retention, clock
         )
 
-        self.repository = HandoffRepository(self)
-        self.maintenance = Maintenance(self)
-        self.routing = Routing(self, ask_model)
-        self.bids = Bids(self)
-        self.offers = Offers(self)
-        self.opener = Opener(self)
-        self.streams = Streams(self)
-        self.handoffs = Handoffs(self)
-        self.operator = Operator(self)
+        self.repository = HandoffRepository(
+            self.store, self.bus, self.background, self.board, self.audit, self.logs
+        )
+        self.bids = Bids(self.bus)
+        self.routing = Routing(
+            config,
+            self.store,
+            self.value_scanner,
+            self.schemas,
+            self.directory,
+            self.tokens,
+            self.bids,
+            clock,
+            ask_model,
+        )
+        self.offers = Offers(
+            self.store,
+            self.bus,
+            self.background,
+            self.repository,
+            self.value_scanner,
+            self.schemas,
+            self.directory,
+            self.routing,
+            clock,
+        )
+        self.streams = Streams(
+            config,
+            self.background,
+            self.repository,
+            self.board,
+            self.value_scanner,
+            self.quotas,
+            self.observer,
+            redactor,
+            clock,
+        )
+        self.handoffs = Handoffs(
+            config,
+            self.store,
+            self.background,
+            self.repository,
+            self.board,
+            self.logs,
+            self.value_scanner,
+            self.schemas,
+            self.directory,
+            self.streams,
+            clock,
+        )
+        self.opener = Opener(
+            config,
+            self.repository,
+            self.board,
+            self.permissions,
+            self.value_scanner,
+            self.routing,
+            self.streams,
+            self.handoffs,
+            clock,
+        )
+        self.operator = Operator(
+            self.store, self.repository, self.board, self.audit, self.routing, self.opener, clock
+        )
+        self.maintenance = Maintenance(
+            config,
+            self.store,
+            self.bus,
+            self.background,
+            self.repository,
+            self.board,
+            self.audit,
+            self.directory,
+            self.routing,
+            self.offers,
+            self.node,
+            clock,
+        )
 
     async def start(self) -> None:
         await self.maintenance.start()
@@ -106,7 +173,9 @@ class Gateway:
         try:
             with suppress(Unavailable):
                 await self.logs.flush_all()
-                if self.store.shared:  # Else the next start does, and downtime costs no grace.
+                # On SQLite the next start releases this node's handoffs, so time spent down
+                # does not count against their grace period.
+                if self.store.shared:
                     await self.maintenance.release_dead_node(self.node)
         finally:
             await self.background.close()

@@ -23,6 +23,8 @@ logger = logging.getLogger("handoff_gateway")
 
 
 class WatchedStore:
+    """A `Store` that times its writes, and logs when they start or stop failing."""
+
     def __init__(self, store: Store, observer: Observer) -> None:
         self._store = store
         self._observer = observer

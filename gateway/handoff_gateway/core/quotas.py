@@ -8,6 +8,8 @@ from handoff_gateway.protocol.limits import Limits
 
 
 class Quotas:
+    """Counts each agent's requests a second and its buffered bytes."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._buffered: Counter[str] = Counter()

@@ -8,12 +8,13 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.core.failures import as_gateway_error
+from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.ordering import HandoffOrder
@@ -24,9 +25,6 @@ from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import decode_request
 from handoff_gateway.protocol.errors import Code, GatewayError
 
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
-
 _UNASKED_OFFERS = 4096  # The most offers that a connection holds without having claimed them.
 _TIME_ONE_IN = 31  # Odd, so that the sample does not keep falling on one of 2**n streams.
 _SMALL_FRAME = 512  # Always let in, since `end` and `cancel` are what frees full buffers.
@@ -35,9 +33,11 @@ _MAX_INVITATIONS = 1024
 
 
 class Session:
+    """Turns one connection's frames into calls on the gateway's services."""
+
     def __init__(
         self,
-        gateway: "Gateway",
+        gateway: Gateway,
         agent: str,
         outlet: Outlet,
         *,
@@ -59,7 +59,7 @@ class Session:
         self._watcher: Watcher | None = None
         self._closed = False
 
-        gateway.sessions.setdefault(agent, set()).add(self)
+        gateway.bids.bidders.setdefault(agent, set()).add(self._invite)
         gateway.directory.connected(agent)
         outlet.send(events.Hello(agent=agent, limits=gateway.config.limits))
         if not claims:
@@ -90,10 +90,10 @@ class Session:
         if remains.may_be_chunk and named:
             self._in_turn(remains.id, self._gateway.streams.halt)
         elif remains.may_be_chunk:
-            self._doubt_all()
+            self._require_seq_everywhere()
         self._send_error(error, remains.id, remains.ref, remains.attempt)
 
-    def invite(self, call: events.BidRequest) -> None:
+    def _invite(self, call: events.BidRequest) -> None:
         if len(self._invitations) >= _MAX_INVITATIONS:
             del self._invitations[next(iter(self._invitations))]
         self._invitations[call.id] = None
@@ -114,12 +114,17 @@ class Session:
             feeds = list(self._feeds.values())
             for feed in feeds:
                 feed.close()
-            await gateway.maintenance.leave([feed.live for feed in feeds], self.peer)
+            await self._leave([feed.live for feed in feeds])
         finally:
             gateway.directory.disconnected(agent)
-            gateway.sessions[agent].discard(self)
-            if not gateway.sessions[agent]:
-                del gateway.sessions[agent]
+            gateway.bids.bidders[agent].discard(self._invite)
+            if not gateway.bids.bidders[agent]:
+                del gateway.bids.bidders[agent]
+
+    async def _leave(self, handoffs: list[ActiveHandoff]) -> None:
+        # Nobody can come back to a lone gateway that is stopping: grace begins at its next start.
+        if self._gateway.store.shared or not self._gateway.draining:
+            await self._gateway.maintenance.leave(handoffs, self.peer)
 
     # Chunks
 
@@ -147,7 +152,7 @@ class Session:
 
         self.lanes.add(handoff_id, job)
 
-    def _doubt_all(self) -> None:
+    def _require_seq_everywhere(self) -> None:
         require_seq = self._gateway.streams.require_seq
         for handoff_id in [lane for lane in self.lanes.busy if isinstance(lane, str)]:
             self._in_turn(handoff_id, require_seq)
@@ -291,7 +296,7 @@ class Session:
 
     def _offer(self, live: ActiveHandoff, offer: events.Offer) -> None:
         if self._closed:
-            self._gateway.background.spawn(self._gateway.maintenance.leave([live], self.peer))
+            self._gateway.background.spawn(self._leave([live]))
             return
         self._invitations.pop(offer.id, None)
         self._outlet.send(offer)

@@ -17,6 +17,8 @@ ACCOUNTS = "accounts"
 
 
 class Account(msgspec.Struct, frozen=True):
+    """An agent's name, with the hash of its token."""
+
     name: str
     digest: str
     issued_at: float
@@ -32,6 +34,8 @@ def digest_of(token: str) -> str:
 
 
 class Tokens:
+    """Issues, rotates, revokes and looks up tokens."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._audit = Audit(store, time.time)

@@ -45,6 +45,8 @@ class Head(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Board:
+    """Reads, writes, lists and expires entries."""
+
     def __init__(
         self,
         store: Store,

@@ -20,6 +20,8 @@ def literal_prefix(glob: str) -> str:
 
 
 class Permissions:
+    """Answers whether an agent may read or write a key."""
+
     def __init__(self, config: Config, store: Store) -> None:
         self._config = config
         self._store = store

@@ -3,47 +3,68 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import msgspec
 
+from handoff_gateway.config import Config
 from handoff_gateway.core import indexes
+from handoff_gateway.core.background import Background
+from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.lifecycle import Move
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.routing import contracts
+from handoff_gateway.core.routing.directory import Directory
+from handoff_gateway.core.routing.schemas import Schemas
+from handoff_gateway.core.streams.log import Logs
+from handoff_gateway.core.streams.service import Streams
 from handoff_gateway.core.streams.writer import blocked
+from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import OPERATOR, Failure, State, Turn
 from handoff_gateway.protocol.errors import Code, GatewayError
-
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.store.contract import Store
 
 _MAX_NOTE_BYTES = 16 * 1024  # Of a refusal or a failure's message, which every attempt keeps.
 
 
 class Acceptance(NamedTuple):
+    """The result of `accept`. A repeat, which takes the attempt over, is not new."""
+
     live: ActiveHandoff
     attempt: int
     answer: events.Accepted
     is_new: bool
 
 
+@dataclass(eq=False)
 class Handoffs:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._repository = gateway.repository
-        self._clock = gateway.clock
+    """Accepts, resumes, refuses, completes, fails, cancels and renews handoffs."""
+
+    _config: Config
+    _store: Store
+    _background: Background
+    _repository: HandoffRepository
+    _board: Board
+    _logs: Logs
+    _value_scanner: ValueScanner
+    _schemas: Schemas
+    _directory: Directory
+    _streams: Streams
+    _clock: Callable[[], float]
+
+    def __post_init__(self) -> None:
         self._repository.after_commit.append(self._after_commit)
 
     async def accept(self, peer: Peer, request: requests.Accept) -> Acceptance:
-        gateway, live = self._gateway, await self._repository.get(request.id)
-        scanner = gateway.value_scanner.scanner(request.secrets)  # For a replay, if one is needed.
+        live = await self._repository.get(request.id)
+        scanner = self._value_scanner.scanner(request.secrets)  # For a replay, if one is needed.
         for declared in live.reply_secrets.values():
-            gateway.value_scanner.declare(scanner, declared)
+            self._value_scanner.declare(scanner, declared)
         is_new, number = False, 0
 
         def take_over(handoff: Handoff) -> Handoff:
@@ -53,12 +74,12 @@ class Handoffs:
             has_secrets = bool(request.secrets) or number in live.reply_secrets
             return lifecycle.note_secrets(handoff, has_secrets)
 
-        next_seq = await gateway.streams.rejoin(live, peer, True, scanner, take_over)
+        next_seq = await self._streams.rejoin(live, peer, True, scanner, take_over)
         live.reply_in_doubt = False
         if request.secrets:
             live.reply_secrets[number] = request.secrets
             if writer := live.writers.get(True):
-                gateway.value_scanner.declare(writer.scanner, request.secrets)
+                self._value_scanner.declare(writer.scanner, request.secrets)
             self._repository.keep(live)
         return Acceptance(live, number, await self._accepted(live.handoff, next_seq), is_new)
 
@@ -100,25 +121,23 @@ class Handoffs:
         return live
 
     async def complete(self, peer: Peer, request: requests.Complete) -> ActiveHandoff:
-        gateway, live = self._gateway, await self._repository.current(request.id)
-        if _repeats_completion(live.handoff, peer, request.attempt):
+        live = await self._repository.current(request.id)
+        if _is_repeated_completion(live.handoff, peer, request.attempt):
             return live
         lifecycle.accepted_attempt(live.handoff, peer, request.attempt)
         if live.handoff.reply:
             end = requests.End(id=request.id, attempt=request.attempt, reply=True)
-            await gateway.streams.end(peer, end)
-        screened = await gateway.value_scanner.scan(
-            request.result, gateway.streams.reply_scanner(live)
-        )
+            await self._streams.end(peer, end)
+        screened = await self._value_scanner.scan(request.result, self._streams.reply_scanner(live))
         result = screened.value
-        contract = await gateway.directory.contract(peer.agent)
-        refusal = contract and await contracts.result_breach(gateway.schemas, contract, result)
+        contract = await self._directory.contract(peer.agent)
+        refusal = contract and await contracts.result_breach(self._schemas, contract, result)
 
         def complete(handoff: Handoff) -> Handoff:
             lifecycle.accepted_attempt(handoff, peer, request.attempt)
             if handoff.reply and not handoff.reply.sealed:
                 raise GatewayError(Code.WRONG_STATE, "the reply began meanwhile; complete again")
-            if handoff.on_risk == "block" and gateway.value_scanner.is_risky(screened.findings):
+            if handoff.on_risk == "block" and self._value_scanner.is_risky(screened.findings):
                 error = blocked(finding.rule for finding in screened.findings)
                 return lifecycle.fail(handoff, error.code, error.message, self._clock())
             if refusal:
@@ -159,7 +178,7 @@ class Handoffs:
         )
         return live
 
-    async def pass_down(self, parent: Handoff) -> None:
+    async def cancel_children(self, parent: Handoff) -> None:
         """Cancel the children of a handoff that did not complete. Their ends do the same."""
         if not parent.verdict or parent.state is State.COMPLETED:
             return
@@ -179,21 +198,21 @@ class Handoffs:
 
     def _after_commit(self, old: Handoff | None, new: Handoff) -> None:
         if old and not old.verdict and new.verdict and new.state is not State.COMPLETED:
-            self._gateway.background.retry(lambda: self.pass_down(new))
+            self._background.retry(lambda: self.cancel_children(new))
 
     async def _flush_and_update(
         self, live: ActiveHandoff, decide: Callable[[Handoff], Handoff]
     ) -> None:
         # A reader on another node gets the outcome after every chunk that was written here.
-        await self._gateway.logs.flush(live.logs)
+        await self._logs.flush(live.logs)
         await self._repository.update(live, decide)
 
     async def _scan_note(self, peer: Peer, live: ActiveHandoff, parts: list[Any]) -> list[Any]:
-        streams = self._gateway.streams
+        streams = self._streams
         await self._repository.refresh(live)
         from_callee = peer.agent == live.handoff.callee
         scanner = streams.reply_scanner(live) if from_callee else streams.informed_scanner(live)
-        screened = await self._gateway.value_scanner.scan(parts, scanner)
+        screened = await self._value_scanner.scan(parts, scanner)
         if len(screened.json) > _MAX_NOTE_BYTES:
             message = f"a refusal or a message holds up to {_MAX_NOTE_BYTES} bytes"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
@@ -206,15 +225,15 @@ class Handoffs:
         if envelope.mode != "stream":
             delivery = {"pointer": handoff.pointer(), "version": request.version}
         inline = envelope.mode == "push" and not request.cut_by
-        if inline and (entry := await self._gateway.board.read(handoff.pointer(), request.version)):
+        if inline and (entry := await self._board.read(handoff.pointer(), request.version)):
             delivery = {"data": entry.value}
         history = await self._history(handoff) if envelope.thread else []
         return events.Accepted(id=handoff.id, next_seq=next_seq, history=history, **delivery)
 
     async def _history(self, handoff: Handoff) -> list[Turn]:
         """The thread's latest turns, as many as fit in one frame."""
-        limits = self._gateway.config.limits
-        members = await self._gateway.store.members(
+        limits = self._config.limits
+        members = await self._store.members(
             listings.thread(handoff), limit=limits.thread_turns, reverse=True
         )
         turns: list[Turn] = []
@@ -237,11 +256,11 @@ class Handoffs:
         stream = handoff.stream(reply)
         if not stream or not stream.sealed or stream.in_review:
             return None
-        entry = await self._gateway.board.read(handoff.pointer(reply), stream.version)
+        entry = await self._board.read(handoff.pointer(reply), stream.version)
         return msgspec.json.decode(entry.value) if entry else None
 
 
-def _repeats_completion(handoff: Handoff, peer: Peer, attempt: int | None) -> bool:
+def _is_repeated_completion(handoff: Handoff, peer: Peer, attempt: int | None) -> bool:
     """A callee that names its attempt may repeat `complete`, having missed the answer."""
     return (
         attempt == len(handoff.attempts)

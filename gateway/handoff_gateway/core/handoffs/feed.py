@@ -129,6 +129,8 @@ class _Reading:
 
 
 class Feed:
+    """Sends one client the frames of one handoff, as its caller, its callee or both."""
+
     def __init__(
         self,
         gateway: "Gateway",
@@ -210,9 +212,8 @@ class Feed:
         for reading in self._readings.values():
             reading.look_again()
         self.sync()
-        handoff, repository = self.live.handoff, self._gateway.repository
-        if self._stay(handoff) is not handoff:
-            self._gateway.background.retry(lambda: repository.update(self.live, self._stay))
+        if self._stay(self.live.handoff) is not self.live.handoff:
+            self._gateway.repository.update_later(self.live, self._stay)
 
     def _stay(self, handoff: Handoff) -> Handoff:
         return handoff if self._closed else lifecycle.stay(handoff, self._peer)

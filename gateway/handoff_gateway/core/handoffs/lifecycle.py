@@ -19,6 +19,8 @@ MAX_ATTEMPTS = 200
 
 
 class Move(Enum):
+    """A change of a handoff's state."""
+
     ACCEPT = auto()
     RETRY = auto()
     ESCALATE = auto()
@@ -262,9 +264,42 @@ def _conclude(handoff: Handoff, now: float) -> Handoff:
 # Streams
 
 
-def with_stream(handoff: Handoff, reply: bool, **changes: Any) -> Handoff:
+def _with_stream(handoff: Handoff, reply: bool, **changes: Any) -> Handoff:
     stream = replace(handoff.stream(reply) or Stream(), **changes)
     return replace(handoff, reply=stream) if reply else replace(handoff, request=stream)
+
+
+def assign_scanner(handoff: Handoff, reply: bool, name: str) -> Handoff:
+    """Start a stream, or start it again: its log now takes only this scanner's output."""
+    return _with_stream(handoff, reply, scanner=name)
+
+
+def end_channel(handoff: Handoff, reply: bool, channel: str, length: int) -> Handoff:
+    stream = handoff.stream(reply) or Stream()
+    return _with_stream(handoff, reply, closed={channel: length, **stream.closed})
+
+
+def cut(handoff: Handoff, reply: bool, length: int, rules: tuple[str, ...]) -> Handoff:
+    """Stop live delivery after `length` chunks. The reader gets the rest from the blackboard."""
+    if (stream := handoff.stream(reply)) and stream.cut_by:
+        return handoff  # A replay has come to the same cut.
+    handoff = _with_stream(handoff, reply, length=length, cut_by=rules)
+    return hold_for_review(handoff, reply) if handoff.on_risk == "review" else handoff
+
+
+def hold_for_review(handoff: Handoff, reply: bool) -> Handoff:
+    """Keep the stream's entry from its reader until the operator's `release`."""
+    return _with_stream(handoff, reply, in_review=True)
+
+
+def seal(handoff: Handoff, reply: bool, length: int, version: int, size: int) -> Handoff:
+    """End the stream: all of its text is on the blackboard, as `version` of its entry."""
+    return _with_stream(handoff, reply, length=length, version=version, size=size)
+
+
+def revise(handoff: Handoff, reply: bool) -> Handoff:
+    """Note that the log was rewritten, to hide a value that was only recognised later."""
+    return _with_stream(handoff, reply, revised=True)
 
 
 def caller_is_writing(handoff: Handoff) -> bool:
@@ -359,7 +394,7 @@ def release(handoff: Handoff, now: float) -> Handoff:
         raise GatewayError(Code.WRONG_STATE, "nothing of this handoff waits for review")
     # One decision releases one entry: the request's first.
     reply = not (handoff.request.in_review and handoff.request.sealed)
-    handoff = with_stream(handoff, reply, in_review=False)
+    handoff = _with_stream(handoff, reply, in_review=False)
     if reply and handoff.parked:
         return finish(handoff, Move.COMPLETE, now, result=handoff.parked.result)
     plan = handoff.plan

@@ -31,6 +31,8 @@ class _Value(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Stream(_Value, frozen=True, kw_only=True):
+    """The state of a request or a reply. Its text is in its log."""
+
     scanner: str = ""  # Names the one in-memory scanner whose output the log takes.
     length: int | None = None  # The chunks that a reader gets, once a cut or the end fixes it.
     cut_by: tuple[str, ...] = ()
@@ -46,6 +48,8 @@ class Stream(_Value, frozen=True, kw_only=True):
 
 
 class Attempt(_Value, frozen=True, kw_only=True):
+    """One try at having a callee do the work."""
+
     number: int
     target: str  # An agent, or a queue.
     started_at: float
@@ -73,6 +77,8 @@ class Plan(_Value, frozen=True, kw_only=True):
 
 
 class Verdict(_Value, frozen=True, kw_only=True):
+    """A handoff's outcome."""
+
     state: State
     result: Any = None
     refusal: Refusal | None = None
@@ -80,6 +86,8 @@ class Verdict(_Value, frozen=True, kw_only=True):
 
 
 class Handoff(_Value, frozen=True, kw_only=True):
+    """All that is stored of one handoff, apart from its text."""
+
     envelope: Envelope
     caller: Peer
     fingerprint: str

@@ -7,17 +7,22 @@ any node can act on any handoff, and a lost notice only delays the news.
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from handoff_filters import Scanner
 from handoff_gateway.core import indexes
+from handoff_gateway.core.audit import Audit
+from handoff_gateway.core.background import Background
+from handoff_gateway.core.board.blackboard import Board
+from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.retry import retry_on_conflict
-from handoff_gateway.core.streams.log import StreamLog, log_name
+from handoff_gateway.core.streams.log import Logs, StreamLog, log_name
 from handoff_gateway.core.streams.writer import StreamWriter
 from handoff_gateway.core.value_scanner import ScannedJson
 from handoff_gateway.protocol import names
@@ -32,14 +37,11 @@ from handoff_gateway.store.contract import (
     Record,
     Remove,
     Rewrite,
+    Store,
 )
 
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
-
-GATEWAY = (
-    "(gateway)"  # The author of what no agent did. Not a valid name, so nobody can pose as it.
-)
+# The author of what no agent did. Not a valid name, so nobody can pose as it.
+GATEWAY = "(gateway)"
 
 _PAGE = 256
 _decode = msgspec.json.Decoder(Handoff).decode
@@ -105,17 +107,26 @@ class ActiveHandoff:
             self.known[reply] = writer.scanner.fork()
 
 
+@dataclass(eq=False)
 class HandoffRepository:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._store = gateway.store
+    """Loads handoffs, and commits each change with its index entries and audit records."""
+
+    _store: Store
+    _bus: Bus
+    _background: Background
+    _board: Board
+    _audit: Audit
+    _logs: Logs
+
+    def __post_init__(self) -> None:
         self._live: WeakValueDictionary[str, ActiveHandoff] = WeakValueDictionary()
-        self._kept: set[ActiveHandoff] = (
-            set()
-        )  # Those whose memory must outlast a dropped connection.
+        # Held so that their scanners and declared values outlast a dropped connection.
+        self._kept: set[ActiveHandoff] = set()
         # Called on the node that commits a change, with the records before and after it.
         self.after_commit: list[Callable[[Handoff | None, Handoff], None]] = []
-        gateway.bus.on("handoff", self._hear)
+        # Called with each stream that was still being written when its handoff ended.
+        self.after_abort: list[Callable[[ActiveHandoff, bool, StreamWriter], None]] = []
+        self._bus.on("handoff", self._hear)
 
     def cached(self, handoff_id: str) -> ActiveHandoff | None:
         return self._live.get(handoff_id)
@@ -137,7 +148,7 @@ class HandoffRepository:
         raise lifecycle.unknown_id()
 
     async def current(self, handoff_id: str) -> ActiveHandoff:
-        """The view, brought up to date for a decision that commits nothing."""
+        """The handoff, brought up to date for a decision that commits nothing."""
         live = await self.get(handoff_id)
         await self.refresh(live)
         return live
@@ -183,6 +194,10 @@ class HandoffRepository:
 
         return await self.transact(live, propose)
 
+    def update_later(self, live: ActiveHandoff, decide: Callable[[Handoff], Handoff]) -> None:
+        """Update in the background, trying again while the store is unavailable."""
+        self._background.retry(lambda: self.update(live, decide))
+
     async def transact(
         self, live: ActiveHandoff, propose: Callable[[Handoff], Awaitable[Proposal]]
     ) -> Handoff:
@@ -205,6 +220,7 @@ class HandoffRepository:
             return await retry_on_conflict(attempt)
 
     def keep(self, live: ActiveHandoff) -> None:
+        """Hold the handoff in memory for as long as it has state that the store lacks."""
         remembers = live.writers or live.known or live.reply_secrets or live.reply_in_doubt
         if remembers and not live.handoff.verdict:
             self._kept.add(live)
@@ -225,14 +241,15 @@ class HandoffRepository:
             if (stream := handoff.stream(reply)) and stream.sealed:
                 keys.append(handoff.pointer(reply))
         for key in keys:
-            changes += await self._gateway.board.plan_purge(key)
+            changes += await self._board.plan_purge(key)
         await self._store.commit([*changes, Notify(f"handoff/{handoff_id}", b"0")])
 
     def _view(self, handoff: Handoff, version: int) -> ActiveHandoff:
         if (live := self._live.get(handoff.id)) is None:
-            logs = self._gateway.logs
             live = ActiveHandoff(
-                handoff, version, (logs.get(handoff.id, False), logs.get(handoff.id, True))
+                handoff,
+                version,
+                (self._logs.get(handoff.id, False), self._logs.get(handoff.id, True)),
             )
             self._live[handoff.id] = live
         self._adopt(live, handoff, version)
@@ -262,7 +279,8 @@ class HandoffRepository:
             self.keep(live)
             if handoff.verdict:
                 for reply, writer in writers.items():
-                    self._gateway.streams.revise_unsealed(live, reply, writer)
+                    for hook in self.after_abort:
+                        hook(live, reply, writer)
             for watcher in tuple(live.watchers):
                 watcher()
 
@@ -271,7 +289,7 @@ class HandoffRepository:
             if (version := int(payload)) == 0:
                 del self._live[handoff_id]
             elif version > live.version:
-                self._gateway.background.spawn(self._catch_up(live, version))
+                self._background.spawn(self._catch_up(live, version))
 
     async def _catch_up(self, live: ActiveHandoff, version: int) -> None:
         async with live.lock:
@@ -297,7 +315,7 @@ class HandoffRepository:
         ]
         if new.failures_recorded > (old.failures_recorded if old else 0):
             report = {"id": new.id, "summary": new.envelope.summary, "attempts": new.history()}
-            _, writes = await self._gateway.board.plan_write(
+            _, writes = await self._board.plan_write(
                 new.failure_pointer, ScannedJson(encode(report)), GATEWAY, handoff=new.id
             )
             changes += writes
@@ -320,7 +338,7 @@ class HandoffRepository:
         return [
             change
             for agent, action, detail in notes
-            for change in self._gateway.audit.note(agent, action, handoff=new.id, detail=detail)
+            for change in self._audit.note(agent, action, handoff=new.id, detail=detail)
         ]
 
 

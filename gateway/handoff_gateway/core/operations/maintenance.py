@@ -7,14 +7,23 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
+from handoff_gateway.config import Config
 from handoff_gateway.core import indexes
+from handoff_gateway.core.audit import Audit
+from handoff_gateway.core.background import Background
+from handoff_gateway.core.board.blackboard import Board
+from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
+from handoff_gateway.core.health import WatchedStore
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.retry import retry_on_conflict
+from handoff_gateway.core.routing.directory import Directory
+from handoff_gateway.core.routing.offers import Offers
+from handoff_gateway.core.routing.router import Routing
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol.errors import GatewayError
 from handoff_gateway.store.contract import (
@@ -27,9 +36,6 @@ from handoff_gateway.store.contract import (
     Unavailable,
 )
 
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
-
 logger = logging.getLogger("handoff_gateway")
 
 _NODES = "nodes"
@@ -40,34 +46,44 @@ _RETENTION_S = 10.0
 _MAX_FIRING = 64
 
 
+@dataclass(eq=False)
 class Maintenance:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._store = gateway.store
-        self._repository = gateway.repository
-        self._clock = gateway.clock
+    """Runs this node's timers, and starts grace times when connections go."""
+
+    _config: Config
+    _store: WatchedStore
+    _bus: Bus
+    _background: Background
+    _repository: HandoffRepository
+    _board: Board
+    _audit: Audit
+    _directory: Directory
+    _routing: Routing
+    _offers: Offers
+    _node: str
+    _clock: Callable[[], float]
+
+    def __post_init__(self) -> None:
         self._wake = asyncio.Event()
-        self.retry_in_background = gateway.background.retry
+        self.retry_in_background = self._background.retry
         self._next_due = 0.0
         self._firing: set[str] = set()
         self._heartbeats: dict[str, tuple[int, int]] = {}  # Version, and ticks since it changed.
         self._repository.after_commit.append(self._note_due)
-        gateway.bus.on(RESYNC, lambda *_: self._gateway.background.retry(self._recheck))
+        self._bus.on(RESYNC, lambda *_: self._background.retry(self._recheck))
 
     async def start(self) -> None:
-        await self._beat()
-        spawn = self._gateway.background.spawn
+        await self._heartbeat()
+        spawn = self._background.spawn
         spawn(self._watch_deadlines())
         spawn(self._every(_TICK_S, self._store.probe))
         spawn(self._every(_RECHECK_S, self._recheck))
         spawn(self._every(_RETENTION_S, self.apply_retention))
         if self._store.shared:
-            spawn(self._every(_TICK_S, self._beat))
+            spawn(self._every(_TICK_S, self._heartbeat))
 
-    async def leave(self, lives: Iterable[ActiveHandoff], peer: Peer) -> None:
-        """Start the grace time of each handoff that a closed connection had a hand in."""
-        if self._gateway.draining and not self._store.shared:
-            return  # Nobody can come back before the next start, so the grace times begin then.
+    async def leave(self, handoffs: Iterable[ActiveHandoff], peer: Peer) -> None:
+        """Start the grace time of each handoff that a closed connection took part in."""
 
         async def leave_one(live: ActiveHandoff) -> None:
             def mark() -> Awaitable[Handoff]:
@@ -76,11 +92,11 @@ class Maintenance:
             try:
                 await mark()
             except Unavailable:
-                self._gateway.background.retry(mark)
+                self._background.retry(mark)
             except GatewayError:
                 pass  # The handoff is gone, or its deadline will see to it.
 
-        await asyncio.gather(*map(leave_one, lives))
+        await asyncio.gather(*map(leave_one, handoffs))
 
     async def release_dead_node(self, node: str) -> None:
         """Treat all of a node's connections as closed."""
@@ -93,7 +109,7 @@ class Maintenance:
 
         async for ids in self._repository.pages(indexes.on_node(node)):
             await asyncio.gather(*map(leave_one, ids))
-        await self._gateway.directory.forget_node(node)
+        await self._directory.forget_node(node)
         await self._store.commit([Delete(f"node/{node}"), Remove(_NODES, node)])
 
     async def fire_due(self) -> list[asyncio.Task[None]]:
@@ -108,20 +124,20 @@ class Maintenance:
                 break
             if handoff_id not in self._firing and len(self._firing) < _MAX_FIRING:
                 self._firing.add(handoff_id)
-                started.append(self._gateway.background.spawn(self._fire(handoff_id)))
+                started.append(self._background.spawn(self._fire(handoff_id)))
         return started
 
     async def apply_retention(self) -> None:
-        gateway, now = self._gateway, self._clock()
-        retention = gateway.config.retention
+        now = self._clock()
+        retention = self._config.retention
         old = indexes.stamp(max(0, now - retention.handoffs_s))
         async for ids in self._repository.pages(indexes.ENDED, before=old):
             await asyncio.gather(*(retry_on_conflict(self._repository.purge, each) for each in ids))
-        await gateway.board.expire()
-        await gateway.audit.prune(max(0, now - retention.audit_s))
+        await self._board.expire()
+        await self._audit.prune(max(0, now - retention.audit_s))
 
     def _leave(self, handoff: Handoff, gone: set[Peer]) -> Handoff:
-        return lifecycle.leave(handoff, gone, self._gateway.config.limits.grace_s, self._clock())
+        return lifecycle.leave(handoff, gone, self._config.limits.grace_s, self._clock())
 
     def _note_due(self, _: Handoff | None, handoff: Handoff) -> None:
         if (due := lifecycle.due(handoff)) is not None and due < self._next_due:
@@ -137,19 +153,18 @@ class Maintenance:
                     await self._wake.wait()
 
     async def _fire(self, handoff_id: str) -> None:
-        routing = self._gateway.routing
         try:
             live = await self._repository.get(handoff_id)
             handoff = await self._repository.update(
                 live, lambda h: lifecycle.expire(h, self._clock())
             )
             if not handoff.verdict and handoff.retry_at and handoff.retry_at <= self._clock():
-                target = await routing.choose(handoff)
+                target = await self._routing.choose(handoff)
 
                 async def propose(latest: Handoff) -> Proposal:
                     if latest.verdict or latest.retry_at != handoff.retry_at:
                         return Proposal(latest)
-                    return await routing.dispatch(latest, target)
+                    return await self._routing.dispatch(latest, target)
 
                 with suppress(Full):  # The callee's last slot has just gone; this is still due.
                     await self._repository.transact(live, propose)
@@ -158,19 +173,19 @@ class Maintenance:
             self._firing.discard(handoff_id)
 
     async def _recheck(self) -> None:
-        await self._gateway.offers.look_again()
+        await self._offers.look_again()
         if self._store.shared:
-            self._gateway.directory.announce()
+            self._directory.announce()
             await self._repository.refresh_all()
 
-    async def _beat(self) -> None:
-        """Show that this node lives, and bury those that do not. No two clocks are compared."""
-        gateway, me = self._gateway, self._gateway.node
+    async def _heartbeat(self) -> None:
+        """Show that this node is alive, and release dead ones. No two clocks are compared."""
+        me = self._node
         await self._store.commit([Put(f"node/{me}", b"")])  # First, so that `/readyz` notices.
         nodes = await self._store.members(_NODES, limit=10_000)
         if me not in nodes:
             await self._store.commit([Add(_NODES, me)])
-            gateway.directory.announce(*gateway.directory.connections)
+            self._directory.announce(*self._directory.connections)
         others = [node for node in nodes if node != me]
         records = await self._store.get(*(f"node/{node}" for node in others))
         before, self._heartbeats = self._heartbeats, {}
@@ -182,7 +197,7 @@ class Maintenance:
             if not self._store.shared:
                 await self.release_dead_node(node)
             elif silent and silent % _SILENT_TICKS == 0:
-                gateway.background.spawn(self.release_dead_node(node))
+                self._background.spawn(self.release_dead_node(node))
 
     async def _every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
         while True:
@@ -195,4 +210,4 @@ class Maintenance:
         except (Unavailable, GatewayError):
             pass  # The next round does it.
         except Exception as error:
-            log_exception(logger, "upkeep failed", error)
+            log_exception(logger, "maintenance failed", error)

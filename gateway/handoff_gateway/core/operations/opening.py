@@ -2,36 +2,41 @@
 
 import hashlib
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from handoff_filters import Finding, Scanner
+from handoff_gateway.config import Config
 from handoff_gateway.core import indexes
-from handoff_gateway.core.board.permissions import matches_any
+from handoff_gateway.core.board.blackboard import Board
+from handoff_gateway.core.board.permissions import Permissions, matches_any
 from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.handoffs.actions import Handoffs
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.retry import retry_on_conflict
+from handoff_gateway.core.routing.router import Routing
 from handoff_gateway.core.streams.log import log_name
-from handoff_gateway.core.streams.service import new_scanner_name
+from handoff_gateway.core.streams.service import Streams, new_scanner_name
 from handoff_gateway.core.streams.writer import blocked
-from handoff_gateway.core.value_scanner import ScannedValue
+from handoff_gateway.core.value_scanner import ScannedValue, ValueScanner
 from handoff_gateway.protocol import names, requests
 from handoff_gateway.protocol.envelope import MAX_SUMMARY_WORDS, Envelope, Refusal, State
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import Assign, Change, Conflict, Full
-
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
 
 _FREE_TEXT = ("summary", "done", "todo", "facts", "params")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Opening(NamedTuple):
+    """The result of `open`. A repeat, which takes the request over, is not new."""
+
     live: ActiveHandoff
     next_seq: int
     is_new: bool
@@ -47,17 +52,26 @@ class _Intake(NamedTuple):
     fingerprint: str
 
 
+@dataclass(eq=False)
 class Opener:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._repository = gateway.repository
+    """Checks, scans, routes and stores a new handoff, or rejoins its caller to it."""
+
+    _config: Config
+    _repository: HandoffRepository
+    _board: Board
+    _permissions: Permissions
+    _value_scanner: ValueScanner
+    _routing: Routing
+    _streams: Streams
+    _handoffs: Handoffs
+    _clock: Callable[[], float]
+
+    def __post_init__(self) -> None:
         self._last_created_at = 0.0
 
     async def open(self, peer: Peer, request: requests.Open) -> Opening:
         # Queues are ordered by this, so it is taken before any wait and never repeats.
-        created_at = self._last_created_at = max(
-            self._gateway.clock(), self._last_created_at + 2e-6
-        )
+        created_at = self._last_created_at = max(self._clock(), self._last_created_at + 2e-6)
         intake = await self._scan(request)
 
         async def attempt() -> Opening:
@@ -68,13 +82,13 @@ class Opener:
         opening = await retry_on_conflict(attempt)
         if request.secrets or intake.findings:
             if writer := opening.live.writers.get(False):  # A repeat may declare more.
-                self._gateway.value_scanner.declare(writer.scanner, request.secrets)
+                self._value_scanner.declare(writer.scanner, request.secrets)
             opening.live.known[False] = (writer or intake).scanner.fork()
             self._repository.keep(opening.live)
         return opening
 
     def _check(self, request: requests.Open) -> None:
-        value_scanner = self._gateway.value_scanner
+        value_scanner = self._value_scanner
         value_scanner.check("`id`", request.id, names.ID)
         value_scanner.check("`to`", request.to)
         if request.parent is not None:
@@ -95,10 +109,7 @@ class Opener:
             raise GatewayError(Code.BAD_REQUEST, "`data` needs `mode` push, pointer or pull")
 
     async def _scan(self, request: requests.Open) -> _Intake:
-        value_scanner, limit = (
-            self._gateway.value_scanner,
-            self._gateway.config.limits.envelope_bytes,
-        )
+        value_scanner, limit = self._value_scanner, self._config.limits.envelope_bytes
         scanner = value_scanner.scanner(request.secrets)
         self._check(request)
         free_text = [getattr(request, name) for name in _FREE_TEXT]
@@ -130,12 +141,12 @@ class Opener:
                 raise lifecycle.superseded()
             return replace(handoff, caller=peer, caller_away_until=None)
 
-        next_seq = await self._gateway.streams.rejoin(live, peer, False, intake.scanner, take_over)
+        next_seq = await self._streams.rejoin(live, peer, False, intake.scanner, take_over)
         return Opening(live, next_seq, False)
 
     async def _create(self, peer: Peer, intake: _Intake, created_at: float) -> ActiveHandoff:
-        gateway, envelope = self._gateway, intake.envelope
-        await gateway.routing.check_destination(envelope.to, envelope.mode == "pull")
+        envelope = intake.envelope
+        await self._routing.check_destination(envelope.to, envelope.mode == "pull")
         parent = await self._parent(peer, envelope)
         await self._check_grants(peer, envelope, parent)
         deadline = created_at + envelope.timeout_s
@@ -145,25 +156,27 @@ class Opener:
             envelope=envelope,
             caller=peer,
             fingerprint=intake.fingerprint,
-            on_risk=gateway.routing.on_risk(envelope),
+            on_risk=self._routing.on_risk(envelope),
             created_at=created_at,
             deadline=deadline,
-            plan=gateway.routing.plan(envelope),
+            plan=self._routing.plan(envelope),
             route=envelope.to,
             chain=(*parent.chain, parent.sender) if parent else (),
         )
-        turned_away = self._turn_away(handoff, intake)
-        proposal = Proposal(turned_away) if turned_away else await self._admit(handoff, intake)
+        rejected = self._reject(handoff, intake)
+        proposal = Proposal(rejected) if rejected else await self._admit(handoff, intake)
         live = await self._commit(proposal)
         if name := proposal.handoff.request.scanner:
-            gateway.streams.start(live, peer, False, name, intake.scanner)
+            self._streams.start(live, peer, False, name, intake.scanner)
         if parent:
             # Either the parent's end finds this child, or this finds the parent's end.
-            await gateway.handoffs.pass_down((await self._repository.current(parent.id)).handoff)
+            await self._handoffs.cancel_children(
+                (await self._repository.current(parent.id)).handoff
+            )
         return live
 
-    def _turn_away(self, handoff: Handoff, intake: _Intake) -> Handoff | None:
-        now, limit = handoff.created_at, self._gateway.config.limits.delegation_depth
+    def _reject(self, handoff: Handoff, intake: _Intake) -> Handoff | None:
+        now, limit = handoff.created_at, self._config.limits.delegation_depth
         if len(handoff.chain) >= limit:
             chain = " -> ".join([*handoff.chain, handoff.sender, handoff.envelope.to])
             refusal = Refusal(
@@ -172,37 +185,32 @@ class Opener:
                 "do the work without handing it on",
             )
             return lifecycle.finish(handoff, lifecycle.Move.REFUSE, now, refusal=refusal)
-        if handoff.on_risk == "block" and self._gateway.value_scanner.is_risky(intake.findings):
+        if handoff.on_risk == "block" and self._value_scanner.is_risky(intake.findings):
             error = blocked(finding.rule for finding in intake.findings)
             return lifecycle.fail(handoff, error.code, error.message, now)
         return None
 
     async def _admit(self, handoff: Handoff, intake: _Intake) -> Proposal:
-        gateway = self._gateway
-        target = await gateway.routing.choose(handoff)
+        target = await self._routing.choose(handoff)
         changes: list[Change]
         if (data := intake.data) is None:
             name = new_scanner_name()
             changes = [Assign(log_name(handoff.id, False), name)]
-            handoff = lifecycle.with_stream(handoff, False, scanner=name)
+            handoff = lifecycle.assign_scanner(handoff, False, name)
         else:
             # `data` is a request that arrives whole: stored, and sealed, from the start.
-            version, size, changes = await self._place(handoff, data)
-            cut = handoff.on_risk != "redact" and gateway.value_scanner.is_risky(data.findings)
-            handoff = lifecycle.with_stream(
-                handoff,
-                False,
-                length=0,
-                version=version,
-                size=size,
-                cut_by=tuple(dict.fromkeys(each.rule for each in data.findings)) if cut else (),
-                in_review=cut and handoff.on_risk == "review",
-            )
-        return (await gateway.routing.dispatch(handoff, target))._replace(changes=changes)
+            version, size, changes = await self._plan_data_entry(handoff, data)
+            if handoff.on_risk != "redact" and self._value_scanner.is_risky(data.findings):
+                rules = tuple(dict.fromkeys(each.rule for each in data.findings))
+                handoff = lifecycle.cut(handoff, False, 0, rules)
+            handoff = lifecycle.seal(handoff, False, 0, version, size)
+        return (await self._routing.dispatch(handoff, target))._replace(changes=changes)
 
-    async def _place(self, handoff: Handoff, data: ScannedValue) -> tuple[int, int, list[Change]]:
+    async def _plan_data_entry(
+        self, handoff: Handoff, data: ScannedValue
+    ) -> tuple[int, int, list[Change]]:
         """The version and size of the data's entry, and the changes that write it."""
-        board, key = self._gateway.board, handoff.pointer()
+        board, key = self._board, handoff.pointer()
         if data.json == b"null" and (entry := await board.read(key)):
             return entry.version, len(entry.value), []  # The caller has put it there itself.
         version, changes = await board.plan_write(
@@ -212,8 +220,8 @@ class Opener:
 
     async def _commit(self, proposal: Proposal) -> ActiveHandoff:
         handoff = proposal.handoff
-        open_limit = self._gateway.config.limits.open_handoffs_per_agent
-        capacity = self._gateway.routing.queue(handoff.route).capacity
+        open_limit = self._config.limits.open_handoffs_per_agent
+        capacity = self._routing.queue(handoff.route).capacity
         opened, backlog = indexes.opened_by(handoff.sender), indexes.backlog(handoff.route)
         limits = {**proposal.limits, opened: open_limit, backlog: capacity}
         try:
@@ -240,7 +248,7 @@ class Opener:
         return live.handoff
 
     async def _check_grants(self, peer: Peer, envelope: Envelope, parent: Handoff | None) -> None:
-        permissions = self._gateway.permissions
+        permissions = self._permissions
         for key in envelope.keys:
             if not await permissions.may_read(peer.agent, key):
                 raise GatewayError(Code.GRANT_DENIED, f"you cannot read {key}, so cannot grant it")
@@ -249,7 +257,7 @@ class Opener:
 
     async def _holds(self, parent: Handoff, agent: str, key: str) -> bool:
         """What an agent was given for one task is not for the children of another."""
-        permissions = self._gateway.permissions
+        permissions = self._permissions
         if key in (*parent.envelope.keys, parent.pointer()):
             return True
         if matches_any(key, permissions.globs(agent)):

@@ -1,37 +1,46 @@
 """Looking at handoffs, and an operator's decisions on those that wait for one."""
 
 import secrets
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from handoff_gateway.core import indexes
+from handoff_gateway.core.audit import Audit
+from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
+from handoff_gateway.core.operations.opening import Opener
 from handoff_gateway.core.peer import Peer
+from handoff_gateway.core.routing.router import Routing
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import OPERATOR, State
 from handoff_gateway.protocol.errors import Code, GatewayError
-
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.store.contract import Store
 
 _MAX_CHILDREN = 1000
 
 
+@dataclass(eq=False)
 class Operator:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._repository = gateway.repository
+    """Describes handoffs, and releases, denies, retries or reroutes them."""
+
+    _store: Store
+    _repository: HandoffRepository
+    _board: Board
+    _audit: Audit
+    _routing: Routing
+    _opener: Opener
+    _clock: Callable[[], float]
 
     async def inspect(self, agent: str, handoff_id: str) -> events.HandoffInfo:
         handoff = (await self._repository.current(handoff_id)).handoff
         if not _may_see(handoff, agent):
             raise lifecycle.unknown_id()
-        children = await self._gateway.store.members(
-            indexes.children(handoff_id), limit=_MAX_CHILDREN
-        )
+        children = await self._store.members(indexes.children(handoff_id), limit=_MAX_CHILDREN)
         return describe(handoff, [indexes.id_of(member) for member in children])
 
     async def recent(
@@ -55,7 +64,7 @@ class Operator:
             index = (
                 indexes.WAITING if waiting else indexes.in_state(state) if state else indexes.ALL
             )
-        members = await self._gateway.store.members(index, before=before, limit=limit, reverse=True)
+        members = await self._store.members(index, before=before, limit=limit, reverse=True)
         found = [
             describe(handoff, [])
             for handoff in await self._repository.load(members)
@@ -70,20 +79,18 @@ class Operator:
             raise GatewayError(Code.FORBIDDEN, "this needs the operator's token")
         if (request.action == "reroute") != (request.to is not None):
             raise GatewayError(Code.BAD_REQUEST, "`to` is required with `reroute`, and only there")
-        gateway, live = self._gateway, await self._repository.current(request.id)
+        live = await self._repository.current(request.id)
         if request.to is not None:
-            await gateway.routing.check_destination(
-                request.to, live.handoff.envelope.mode == "pull"
-            )
-        note = gateway.audit.note(agent, request.action, handoff=request.id, detail=request.to)
+            await self._routing.check_destination(request.to, live.handoff.envelope.mode == "pull")
+        note = self._audit.note(agent, request.action, handoff=request.id, detail=request.to)
         is_retry = request.action in ("retry", "reroute")
         if is_retry and live.handoff.verdict and live.handoff.escalation:
             handoff = await self._open_again(live, request.to)
-            await gateway.store.commit(note)
+            await self._store.commit(note)
             return events.Decided(id=handoff.id, state=handoff.state)
 
         async def propose(handoff: Handoff) -> Proposal:
-            now = gateway.clock()
+            now = self._clock()
             if is_retry:
                 return Proposal(lifecycle.retry(handoff, request.to, now), note)
             decide = lifecycle.release if request.action == "release" else lifecycle.deny
@@ -94,8 +101,8 @@ class Operator:
 
     async def _open_again(self, live: ActiveHandoff, to: str | None) -> Handoff:
         """A dead letter that has timed out has had its outcome, so its retry is a new handoff."""
-        gateway, old = self._gateway, live.handoff
-        entry = await gateway.board.read(old.pointer(), old.request.version)
+        old = live.handoff
+        entry = await self._board.read(old.pointer(), old.request.version)
         if entry is None:
             raise GatewayError(Code.NOT_FOUND, "the task's data is no longer on the blackboard")
         fields: dict[str, Any] = msgspec.structs.asdict(old.envelope) | {
@@ -104,7 +111,7 @@ class Operator:
             "parent": None,
         }
         request = requests.Open(**fields, data=msgspec.json.decode(entry.value))
-        opening = await gateway.opener.open(Peer(agent=old.sender), request)
+        opening = await self._opener.open(Peer(agent=old.sender), request)
         await self._repository.update(live, lambda h: msgspec.structs.replace(h, escalation=None))
         return opening.live.handoff
 

@@ -1,24 +1,28 @@
 """Routing by bids. Candidates may be on any node, so the auction runs over the bus."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import msgspec
 
+from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import encode
 
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
 
-
+@dataclass(eq=False)
 class Bids:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        gateway.bus.on("call", self._relay_call)
+    """Invites candidates to bid for a handoff, and picks the winner."""
+
+    _bus: Bus
+
+    def __post_init__(self) -> None:
+        # By agent, how to invite each of its connections to this node.
+        self.bidders: dict[str, set[Callable[[events.BidRequest], None]]] = {}
+        self._bus.on("call", self._relay_call)
 
     async def collect(
         self, handoff: Handoff, bidders: Sequence[str], deadline_s: float
@@ -42,21 +46,20 @@ class Bids:
             summary=handoff.envelope.summary,
             deadline_s=deadline_s,
         )
-        bus = self._gateway.bus
-        bus.on("bid", hear)
+        self._bus.on("bid", hear)
         try:
             for agent in bidders:
-                await bus.publish(f"call/{agent}", encode(call))
+                await self._bus.publish(f"call/{agent}", encode(call))
             with suppress(TimeoutError):
                 await asyncio.wait_for(everyone_answered.wait(), deadline_s)
         finally:
-            bus.off("bid", hear)
+            self._bus.off("bid", hear)
         proposals = {agent: score for agent, score in scores.items() if score is not None}
         return max(proposals, key=proposals.__getitem__, default=None)
 
     async def answer(self, agent: str, handoff_id: str, score: float | None) -> None:
-        await self._gateway.bus.publish(f"bid/{handoff_id}", encode([agent, score]))
+        await self._bus.publish(f"bid/{handoff_id}", encode([agent, score]))
 
     def _relay_call(self, agent: str, payload: bytes) -> None:
-        for session in self._gateway.sessions.get(agent, ()):
-            session.invite(msgspec.json.decode(payload, type=events.BidRequest))
+        for invite in self.bidders.get(agent, ()):
+            invite(msgspec.json.decode(payload, type=events.BidRequest))

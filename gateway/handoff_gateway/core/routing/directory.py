@@ -25,6 +25,8 @@ _MAX_PROFILE_BYTES = 64 * 1024
 
 
 class Directory:
+    """Agents' profiles, contracts, load and presence."""
+
     def __init__(
         self, store: Store, value_scanner: ValueScanner, background: Background, node: str
     ) -> None:

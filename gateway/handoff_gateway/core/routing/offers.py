@@ -4,22 +4,25 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from handoff_gateway.core import indexes
+from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.permissions import matches_any
+from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.routing import contracts
+from handoff_gateway.core.routing.directory import Directory
+from handoff_gateway.core.routing.router import Routing
+from handoff_gateway.core.routing.schemas import Schemas
+from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Code, GatewayError
-
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.store.contract import Store
 
 _BATCH = 64
 
@@ -35,13 +38,25 @@ class Taker:
     lease_s: float | None = None
 
 
+@dataclass(eq=False)
 class Offers:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
+    """Hands waiting attempts to the connections that have asked for work, in turn."""
+
+    _store: Store
+    _bus: Bus
+    _background: Background
+    _repository: HandoffRepository
+    _value_scanner: ValueScanner
+    _schemas: Schemas
+    _directory: Directory
+    _routing: Routing
+    _clock: Callable[[], float]
+
+    def __post_init__(self) -> None:
         self._takers: dict[str, deque[Taker]] = {}  # Those with credit, in turn.
         self._pumping: dict[str, bool] = {}  # Whether there is a reason to look once more.
-        gateway.bus.on("inbox", lambda name, _: self._wake(indexes.inbox(name)))
-        gateway.bus.on("queue", lambda name, _: self._wake(indexes.queue(name)))
+        self._bus.on("inbox", lambda name, _: self._wake(indexes.inbox(name)))
+        self._bus.on("queue", lambda name, _: self._wake(indexes.queue(name)))
 
     def taker(
         self, peer: Peer, queue: str | None, on_offer: Callable[[ActiveHandoff, events.Offer], None]
@@ -49,7 +64,7 @@ class Offers:
         """A taker from the agent's inbox, or from a queue that it may work on."""
         if queue is None:
             return Taker(peer, indexes.inbox(peer.agent), on_offer)
-        settings = self._gateway.routing.queue(self._gateway.value_scanner.check("`queue`", queue))
+        settings = self._routing.queue(self._value_scanner.check("`queue`", queue))
         if not matches_any(peer.agent, settings.workers):
             raise GatewayError(Code.FORBIDDEN, "this agent is not a worker of the queue")
         return Taker(peer, indexes.queue(queue), on_offer, lease_s=settings.lease_s)
@@ -71,7 +86,7 @@ class Offers:
     async def look_again(self) -> None:
         """Make up for any notice that was lost, or look that failed."""
         wanted = list(self._takers)
-        for index, count in zip(wanted, await self._gateway.store.count(*wanted), strict=True):
+        for index, count in zip(wanted, await self._store.count(*wanted), strict=True):
             if count:
                 self._wake(index)
 
@@ -82,14 +97,14 @@ class Offers:
     def _wake(self, index: str) -> None:
         if index in self._takers:
             if index not in self._pumping:
-                self._gateway.background.spawn(self._pump(index))
+                self._background.spawn(self._pump(index))
             self._pumping[index] = True
 
     async def _pump(self, index: str) -> None:
         try:
             while self._pumping[index] and index in self._takers:
                 self._pumping[index] = False
-                members = await self._gateway.store.members(index, limit=_BATCH)
+                members = await self._store.members(index, limit=_BATCH)
                 pairs = [(each, taker) for each in members if (taker := self._next_taker(index))]
                 takes = [self._take(indexes.id_of(member), taker) for member, taker in pairs]
                 results = await asyncio.gather(*takes, return_exceptions=True)
@@ -119,12 +134,12 @@ class Offers:
     async def _take(
         self, handoff_id: str, taker: Taker
     ) -> tuple[ActiveHandoff, events.Offer] | None:
-        gateway, peer = self._gateway, taker.peer
-        live = await gateway.repository.get(handoff_id)
+        peer = taker.peer
+        live = await self._repository.get(handoff_id)
         # A queue's worker is known only now, so this is when its contract applies.
         pulled = live.handoff.envelope.mode == "pull"
-        contract = await gateway.directory.contract(peer.agent) if pulled else None
-        refusal = contract and await contracts.breach(gateway.schemas, contract, live.handoff, 0)
+        contract = await self._directory.contract(peer.agent) if pulled else None
+        refusal = contract and await contracts.breach(self._schemas, contract, live.handoff, 0)
         if refusal and refusal.kind == "policy":  # Another worker may well serve this caller.
             refusal = msgspec.structs.replace(refusal, disposition="retryable")
         taken = False
@@ -134,28 +149,22 @@ class Offers:
             taken = listings.offered_in(handoff) == taker.index and taker.credit >= 0
             if not taken:
                 return handoff
-            handoff = lifecycle.take(handoff, peer, taker.lease_s, gateway.clock())
-            return lifecycle.refuse(handoff, refusal, gateway.clock()) if refusal else handoff
+            handoff = lifecycle.take(handoff, peer, taker.lease_s, self._clock())
+            return lifecycle.refuse(handoff, refusal, self._clock()) if refusal else handoff
 
         try:
-            handoff = await gateway.repository.update(live, take)
+            handoff = await self._repository.update(live, take)
         except Exception:
             # The commit may have gone through, with nobody to be told of the offer.
-            gateway.background.retry(lambda: self._put_back(live, peer))
+            self._repository.update_later(
+                live, lambda h: lifecycle.put_back(h, peer, self._clock())
+            )
             raise
         return (live, offer_of(handoff)) if taken and not refusal else None
 
     async def give_back(self, peer: Peer, handoff_id: str) -> None:
-        repository = self._gateway.repository
-        await repository.update(
-            await repository.get(handoff_id), lambda h: lifecycle.give_back(h, peer)
-        )
-
-    async def _put_back(self, live: ActiveHandoff, peer: Peer) -> None:
-        gateway = self._gateway
-        await gateway.repository.update(
-            live, lambda h: lifecycle.put_back(h, peer, gateway.clock())
-        )
+        live = await self._repository.get(handoff_id)
+        await self._repository.update(live, lambda h: lifecycle.give_back(h, peer))
 
 
 def offer_of(handoff: Handoff) -> events.Offer:

@@ -4,22 +4,27 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
 import msgspec
 
+from handoff_gateway.config import Config
 from handoff_gateway.config.routes import Model, Queue, RiskChoice, Route, Step
 from handoff_gateway.core import indexes
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Plan
 from handoff_gateway.core.handoffs.repository import Proposal
 from handoff_gateway.core.routing import contracts
+from handoff_gateway.core.routing.bids import Bids
+from handoff_gateway.core.routing.directory import Directory
+from handoff_gateway.core.routing.schemas import Schemas
+from handoff_gateway.core.tokens import Tokens
+from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol.envelope import AgentInfo, Envelope, OnRisk, Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
-
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.store.contract import Store
 
 # Given the redacted envelope and the candidates, a model's answer, which may be anything.
 AskModel: TypeAlias = Callable[[Model, dict[str, Any], Sequence[AgentInfo]], Awaitable[str]]
@@ -31,22 +36,29 @@ _MAX_BACKOFF_S = 3600
 _SEVERITY: tuple[OnRisk, ...] = get_args(OnRisk)
 
 
+@dataclass(eq=False)
 class Routing:
-    def __init__(self, gateway: "Gateway", ask_model: AskModel | None) -> None:
-        self._gateway = gateway
-        self._config = gateway.config
-        self._ask_model = ask_model
+    """Applies the configured routes and queues to a handoff."""
+
+    _config: Config
+    _store: Store
+    _value_scanner: ValueScanner
+    _schemas: Schemas
+    _directory: Directory
+    _tokens: Tokens
+    _bids: Bids
+    _clock: Callable[[], float]
+    _ask_model: AskModel | None
 
     def queue(self, name: str) -> Queue:
         return self._config.queues.get(name) or Queue()
 
     async def check_destination(self, to: str, pulled: bool) -> None:
-        gateway = self._gateway
-        gateway.value_scanner.check("`to`", to)
+        self._value_scanner.check("`to`", to)
         # An open gateway has no list of agents, and a queue exists once it is named.
         if pulled or self._config.server.open or to in self._config.routes:
             return
-        if not await gateway.tokens.exists(to):
+        if not await self._tokens.exists(to):
             raise GatewayError(Code.UNKNOWN_ROUTE, f"no agent or route is named {to}")
 
     def on_risk(self, envelope: Envelope) -> OnRisk:
@@ -100,14 +112,14 @@ class Routing:
                 chosen = await self._by_model(route, handoff)
             case "bids":
                 bidders = [each.name for each in await self._candidates(route, handoff)]
-                chosen = await self._gateway.bids.collect(handoff, bidders, route.bid_deadline_s)
+                chosen = await self._bids.collect(handoff, bidders, route.bid_deadline_s)
         return chosen or route.default
 
     async def dispatch(self, handoff: Handoff, target: str | None) -> Proposal:
         """Begin an attempt for `target`. Its contract may end the attempt there and then."""
-        gateway, now = self._gateway, self._gateway.clock()
+        now = self._clock()
         pulled = handoff.envelope.mode == "pull"
-        contract = await gateway.directory.contract(target) if target and not pulled else None
+        contract = await self._directory.contract(target) if target and not pulled else None
         max_chars = contract.max_chars if contract else None
         begun = lifecycle.begin(handoff, target or handoff.route, now, max_chars)
         if begun.verdict:
@@ -118,15 +130,15 @@ class Routing:
             return Proposal(lifecycle.refuse(begun, refusal, now))
         if contract is None:
             return Proposal(begun)
-        (load,) = await gateway.store.count(indexes.load(target))
-        if refusal := await contracts.breach(gateway.schemas, contract, begun, load):
+        (load,) = await self._store.count(indexes.load(target))
+        if refusal := await contracts.breach(self._schemas, contract, begun, load):
             return Proposal(lifecycle.refuse(begun, refusal, now))
         limits = {indexes.load(target): contract.concurrency} if contract.concurrency else {}
         return Proposal(begun, limits=limits)
 
     async def _candidates(self, route: Route, handoff: Handoff) -> list[AgentInfo]:
         """Those that have not had an attempt yet, or else all of them."""
-        directory = self._gateway.directory
+        directory = self._directory
         if route.candidates:
             everyone = await directory.describe(route.candidates)
         else:

@@ -18,6 +18,8 @@ _INLINE_WORK = 10_000_000
 
 
 class Schemas:
+    """Checks schemas, and values against them, within a time limit."""
+
     def __init__(self, background: Background) -> None:
         self._background = background
 
@@ -36,7 +38,7 @@ class Schemas:
         if work <= _INLINE_WORK and not _MAY_BE_EXPONENTIAL.search(schema):
             return _check(schema, value)
         try:
-            return await self._background.contain(_PATIENCE_S, _check, schema, value)
+            return await self._background.run_isolated(_PATIENCE_S, _check, schema, value)
         except TimeoutError:
             return f": checking it takes over {_PATIENCE_S:g} seconds"
 

@@ -53,6 +53,8 @@ class _Batch(NamedTuple):
 
 
 class Sink(Protocol):
+    """What a follower delivers a log's chunks to."""
+
     def deliver(self, seq: int, text: Scanned, channel: str) -> bool:
         """Take a chunk, and say whether there is room for another."""
 
@@ -65,6 +67,8 @@ class Sink(Protocol):
 
 
 class Follower:
+    """One reader's place in a log."""
+
     def __init__(self, log: "StreamLog", after: int, sink: Sink) -> None:
         self.after = after
         self.sink = sink
@@ -120,6 +124,8 @@ class Follower:
 
 
 class StreamLog:
+    """One stream's redacted chunks, numbered from 1."""
+
     def __init__(self, name: str, logs: "Logs") -> None:
         self.name = name
         self.logs = logs

@@ -1,4 +1,4 @@
-"""The second look at an ended stream. Pure, so that it can run in another process."""
+"""Scans an ended stream again, whole. Pure, so that it can run in another process."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ _PIECES_PER_ENTRY = 64
 
 
 class Sealed(NamedTuple):
+    """An ended stream's blackboard value, and what scanning it again has changed."""
+
     value: ScannedJson
     revised_log: list[LogEntry] | None  # Set when hindsight changed text that had gone out.
     new_findings: list[Finding]

@@ -3,33 +3,48 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
-from handoff_filters import Scanner
+from handoff_filters import Redactor, Scanner
+from handoff_gateway.config import Config
+from handoff_gateway.core.background import Background
+from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.handoffs.repository import ActiveHandoff, Proposal
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
+from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.peer import Peer
+from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.streams import sealing
 from handoff_gateway.core.streams.log import Piece, pieces_of
 from handoff_gateway.core.streams.writer import StreamWriter, resume_required
+from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.envelope import Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import Assign, Rewrite
-
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
 
 
 def new_scanner_name() -> str:
     return secrets.token_hex(8)
 
 
+@dataclass(eq=False)
 class Streams:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
-        self._repository = gateway.repository
+    """Starts each stream's writer, and commits its cut, its failure or its seal."""
+
+    _config: Config
+    _background: Background
+    _repository: HandoffRepository
+    _board: Board
+    _value_scanner: ValueScanner
+    _quotas: Quotas
+    _observer: Observer
+    _redactor: Redactor
+    _clock: Callable[[], float]
+
+    def __post_init__(self) -> None:
+        self._repository.after_abort.append(self._revise_unsealed)
 
     async def write(self, peer: Peer, chunk: requests.Chunk) -> StreamWriter:
         live = await self._repository.get(chunk.id)
@@ -64,16 +79,16 @@ class Streams:
         owned = {key: writer for key, writer in live.writers.items() if writer.owner == peer}
         for writer in [owned[reply]] if reply is not None and reply in owned else owned.values():
             writer.halt()
-        self._doubt_unstarted_reply(live, peer)
+        self._require_seq_of_unstarted_reply(live, peer)
 
     def require_seq(self, live: ActiveHandoff, peer: Peer) -> None:
         """A frame from `peer` was lost, and may have been a chunk of this handoff."""
         for writer in live.writers.values():
             if writer.owner == peer:
                 writer.require_seq()
-        self._doubt_unstarted_reply(live, peer)
+        self._require_seq_of_unstarted_reply(live, peer)
 
-    def _doubt_unstarted_reply(self, live: ActiveHandoff, peer: Peer) -> None:
+    def _require_seq_of_unstarted_reply(self, live: ActiveHandoff, peer: Peer) -> None:
         attempt = live.handoff.attempt
         if attempt and attempt.owner == peer and not live.handoff.reply:
             live.reply_in_doubt = True
@@ -97,7 +112,7 @@ class Streams:
             if not stream or stream.sealed or handoff.verdict or (writer and writer.log.writer):
                 return Proposal(handoff)
             # The scanner's state is gone, and held text is never stored: start again from 1.
-            handoff = lifecycle.with_stream(handoff, reply, scanner=name)
+            handoff = lifecycle.assign_scanner(handoff, reply, name)
             return Proposal(handoff, [Assign(live.logs[reply].name, name)])
 
         handoff = await self._repository.transact(live, propose)
@@ -123,7 +138,7 @@ class Streams:
         is_informed: bool = False,
     ) -> None:
         """Give the stream the writer that was committed as `name`, unless that is out of date."""
-        stream, gateway = live.handoff.stream(reply), self._gateway
+        stream = live.handoff.stream(reply)
         if not stream or stream.scanner != name:
             raise lifecycle.superseded()
         live.logs[reply].assign(name, len(logged))
@@ -137,16 +152,16 @@ class Streams:
             logged=logged,
             was_cut=bool(stream.cut_by),
             is_informed=is_informed,
-            value_scanner=gateway.value_scanner,
-            limits=gateway.config.limits,
-            quotas=gateway.quotas,
-            observer=gateway.observer,
+            value_scanner=self._value_scanner,
+            limits=self._config.limits,
+            quotas=self._quotas,
+            observer=self._observer,
         )
         live.align_writers()
         self._repository.keep(live)
 
     async def settle(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
-        """Do what the writer is waiting for."""
+        """Do the writer's pending work: commit its log, its cut or its failure, or scan on."""
         while writer.has_pending_work:
             if writer.log.needs_flush:
                 await writer.log.flush()
@@ -158,9 +173,9 @@ class Streams:
                 writer.write_backlog()
                 await asyncio.sleep(0)
 
-    def revise_unsealed(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
-        """Give the log of a stream that will never be sealed the hindsight of its findings."""
-        stream, gateway, log = live.handoff.stream(reply), self._gateway, writer.log
+    def _revise_unsealed(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
+        """A stream that will never be sealed still has found values removed from its log."""
+        stream, log = live.handoff.stream(reply), writer.log
         if not writer.scanner.finding_count or not stream or stream.sealed:
             return
         scanner = writer.scanner.fork()
@@ -168,19 +183,19 @@ class Streams:
         async def revise() -> None:
             await log.flush()
             entries = await log.entries()
-            sealed = await gateway.background.offload(
+            sealed = await self._background.offload(
                 sealing.seal, scanner, entries, {}, [], {}, size=writer.size
             )
 
             async def propose(handoff: Handoff) -> Proposal:
                 if sealed.revised_log is None:
                     return Proposal(handoff)
-                revised = lifecycle.with_stream(handoff, reply, revised=True)
+                revised = lifecycle.revise(handoff, reply)
                 return Proposal(revised, [Rewrite(log.name, sealed.revised_log)])
 
             await self._repository.transact(live, propose)
 
-        gateway.background.retry(revise)
+        self._background.retry(revise)
 
     def reply_scanner(self, live: ActiveHandoff) -> Scanner:
         """The scanner for what the callee says, which must know the values that it declared."""
@@ -191,7 +206,7 @@ class Streams:
 
     def informed_scanner(self, live: ActiveHandoff) -> Scanner:
         """A scanner that knows every value found in, or declared for, the handoff so far."""
-        value_scanner, knowledge = self._gateway.value_scanner, live.knowledge
+        value_scanner, knowledge = self._value_scanner, live.knowledge
         scanner = knowledge.fork() if knowledge else value_scanner.scanner()
         for declared in live.reply_secrets.values():
             value_scanner.declare(scanner, declared)
@@ -234,7 +249,7 @@ class Streams:
             lifecycle.accepted_attempt(handoff, peer, attempt)
             if handoff.reply:
                 raise resume_required("the reply has been started already")
-            started = lifecycle.with_stream(handoff, True, scanner=name)
+            started = lifecycle.assign_scanner(handoff, True, name)
             return Proposal(started, [Assign(live.logs[True].name, name)])
 
         await self._repository.transact(live, propose)
@@ -250,21 +265,14 @@ class Streams:
         decide: Callable[[Handoff], Handoff],
     ) -> None:
         await writer.log.flush()
-        await self._repository.update(live, lambda handoff: decide(_fenced(handoff, reply, writer)))
+        await self._repository.update(
+            live, lambda handoff: decide(_check_writer(handoff, reply, writer))
+        )
 
     async def _cut(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
-        def cut(handoff: Handoff) -> Handoff:
-            if (stream := handoff.stream(reply)) and stream.cut_by:
-                return handoff  # A replay has come to the same cut.
-            return lifecycle.with_stream(
-                handoff,
-                reply,
-                length=writer.log.length,
-                cut_by=writer.cut_by,
-                in_review=handoff.on_risk == "review",
-            )
-
-        await self._commit_as(live, reply, writer, cut)
+        await self._commit_as(
+            live, reply, writer, lambda h: lifecycle.cut(h, reply, writer.log.length, writer.cut_by)
+        )
         writer.cut_is_pending = False
 
     async def _fail(
@@ -275,7 +283,7 @@ class Streams:
         failure: GatewayError | Refusal,
     ) -> None:
         def fail(handoff: Handoff) -> Handoff:
-            now = self._gateway.clock()
+            now = self._clock()
             if isinstance(failure, Refusal):
                 return lifecycle.finish(handoff, lifecycle.Move.REFUSE, now, refusal=failure)
             return lifecycle.fail(handoff, failure.code, failure.message, now)
@@ -290,54 +298,46 @@ class Streams:
     ) -> None:
         writer.end_channel(channel)
         await self.settle(live, reply, writer)
-
-        def close(handoff: Handoff) -> Handoff:
-            stream = handoff.stream(reply)
-            assert stream is not None
-            closed = {channel: writer.log.length, **stream.closed}
-            return lifecycle.with_stream(handoff, reply, closed=closed)
-
         if not writer.cut_by and not writer.retired:
-            await self._commit_as(live, reply, writer, close)
+            await self._commit_as(
+                live,
+                reply,
+                writer,
+                lambda h: lifecycle.end_channel(h, reply, channel, writer.log.length),
+            )
 
     async def _seal(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
         if writer.retired:
             return  # The text that was held to the end has blocked the handoff.
-        gateway, log, scanner = self._gateway, writer.log, writer.scanner
+        log, scanner = writer.log, writer.scanner
         await log.flush()
-        sealed = await gateway.background.offload(
+        sealed = await self._background.offload(
             sealing.seal,
             scanner.fork(),
             await log.entries(),
             {channel: text.getvalue() for channel, text in writer.rest.items()},
             list(scanner.findings),
-            {"ruleset": gateway.redactor.version, "scanned_chars": writer.size},
+            {"ruleset": self._redactor.version, "scanned_chars": writer.size},
             size=writer.size,
         )
 
         async def propose(handoff: Handoff) -> Proposal:
-            handoff = _fenced(handoff, reply, writer)
-            version, changes = await gateway.board.plan_write(
+            handoff = _check_writer(handoff, reply, writer)
+            version, changes = await self._board.plan_write(
                 handoff.pointer(reply), sealed.value, writer.owner.agent, handoff=handoff.id
             )
+            handoff = lifecycle.seal(handoff, reply, log.length, version, writer.size)
             if sealed.revised_log is not None:
+                handoff = lifecycle.revise(handoff, reply)
                 changes.append(Rewrite(log.name, sealed.revised_log))
-            ended = lifecycle.with_stream(
-                handoff,
-                reply,
-                length=log.length,
-                version=version,
-                size=writer.size,
-                revised=sealed.revised_log is not None,
-            )
-            return Proposal(ended, changes)
+            return Proposal(handoff, changes)
 
         await self._repository.transact(live, propose)
         for finding in sealed.new_findings:
-            gateway.observer.found(finding, live.handoff.id)
+            self._observer.found(finding, live.handoff.id)
 
 
-def _fenced(handoff: Handoff, reply: bool, writer: StreamWriter) -> Handoff:
+def _check_writer(handoff: Handoff, reply: bool, writer: StreamWriter) -> Handoff:
     """The record, provided that this writer may still change it."""
     if handoff.verdict:
         raise lifecycle.wrong_state(handoff, "write")
