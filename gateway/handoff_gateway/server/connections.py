@@ -2,13 +2,17 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Protocol
+
+from aiohttp import web
 
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.server.auth.access import Caller
+from handoff_gateway.server.state import CONNECTIONS
+from handoff_gateway.server.transport.sse import EventStream
 from handoff_gateway.store.contract import RESYNC
 
 _DRAIN_S = 10.0
@@ -83,3 +87,18 @@ class Connections:
                 connection.probe()
                 if count % _PROBES_PER_TURN == 0:
                     await asyncio.sleep(0)
+
+
+@asynccontextmanager
+async def event_stream(request: web.Request, caller: Caller) -> AsyncIterator[EventStream]:
+    """A stream that counts as one of the caller's connections.
+
+    Inside the block: subscribe, `await stream.run()`, unsubscribe. Then return `stream.response`.
+    An error raised before `run` is an ordinary HTTP error.
+    """
+    stream = EventStream(request)
+    with request.config_dict[CONNECTIONS].hold(caller, stream):
+        try:
+            yield stream
+        finally:
+            stream.end()

@@ -1,6 +1,5 @@
 """One client following one task: a feed's frames, turned into A2A's stream responses."""
 
-import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
@@ -13,12 +12,11 @@ from handoff_gateway.core.handoffs.record import Peer
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.streams.log import pieces_of
 from handoff_gateway.protocol import events, requests
-from handoff_gateway.protocol.errors import GatewayError
+from handoff_gateway.protocol.errors import Close, GatewayError
 from handoff_gateway.server.a2a import shapes
 from handoff_gateway.server.a2a.rpc import Json
-
-_MAX_QUEUED = 64 * 1024  # Characters. Past this the reader falls back on the log.
-_FRAME_COST = 64
+from handoff_gateway.server.transport.send_queue import SendQueue
+from handoff_gateway.server.transport.sse import closing_error
 
 
 class _Sealed(msgspec.Struct):
@@ -63,22 +61,17 @@ class Following:
         self._gateway = gateway
         self._peer = peer
         self._live = live
-        self._frames: deque[events.Event] = deque()
-        self._queued = 0
-        self._has_room = asyncio.Event()
-        self._news = asyncio.Event()
+        self._queue = SendQueue[events.Event](self._overflow)
+        self._batch: deque[events.Event] = deque()
 
     def send(self, event: events.Event) -> bool:
-        self._frames.append(event)
-        self._queued += _FRAME_COST + (len(event.text) if isinstance(event, events.Chunk) else 0)
-        self._news.set()
-        if self._queued > _MAX_QUEUED:
-            self._has_room.clear()
-        return self._queued <= _MAX_QUEUED
+        return self._queue.put(event, len(event.text) if isinstance(event, events.Chunk) else 0)
 
     async def drained(self) -> None:
-        if self._queued > _MAX_QUEUED:
-            await self._has_room.wait()
+        await self._queue.drained()
+
+    def _overflow(self, code: Close, reason: str) -> None:
+        self.send(events.Error.of(closing_error(code, reason)))
 
     async def responses(self, *, catch_up: bool) -> AsyncGenerator[Json, None]:
         """The task, then each change to it. With `catch_up` the task holds the reply so far."""
@@ -129,31 +122,28 @@ class Following:
     @contextmanager
     def _watching(self, live: ActiveHandoff) -> Iterator[Feed]:
         feed = Feed(self._gateway, live, self._peer, self, lambda: None)
-        wake = self._news.set  # A feed says nothing of an acceptance.
+        wake = self._queue.wake  # A feed says nothing of an acceptance.
         live.watchers.append(wake)
         try:
             yield feed
         finally:
             live.watchers.remove(wake)
             feed.close()
-            self._has_room.set()
+            self._queue.end()
 
     async def _next(self) -> str | events.Event | None:
         """The default channel's waiting text, the next other frame, or None for other news."""
-        frames = self._frames
+        frames = self._batch
         if not frames:
-            self._news.clear()
-            await self._news.wait()
+            frames += self._queue.take()
+        if not frames:
+            await self._queue.changed()
             return None
         texts = []
         while frames and isinstance(chunk := frames[0], events.Chunk):
             frames.popleft()
             texts.append("" if chunk.channel else chunk.text)
-        found = "".join(texts) if texts else frames.popleft()
-        if not frames:
-            self._queued = 0
-            self._has_room.set()
-        return found
+        return "".join(texts) if texts else frames.popleft()
 
 
 def _progress(live: ActiveHandoff) -> tuple[str, str | None]:

@@ -9,9 +9,9 @@ from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.api.queries import read_query
 from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.connections import event_stream
 from handoff_gateway.server.responses import json_response, read_json
 from handoff_gateway.server.state import GATEWAY
-from handoff_gateway.server.transport.sse import event_stream
 
 routes = web.RouteTableDef()
 

@@ -16,7 +16,7 @@ from handoff_filters.messages.events import EventFilter, Rewrite
 from handoff_filters.messages.guard import Guard
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Closing, Cutovers, store_cuts
-from handoff_gateway.server.relay.client import INLINE_BYTES
+from handoff_gateway.server.transport import INLINE_BYTES
 
 _BINARY = b"binary"
 _NORMAL_CLOSES = (0, WSCloseCode.OK, WSCloseCode.GOING_AWAY)
@@ -25,12 +25,13 @@ _CLOSE_CODES: dict[str, int] = {
     Code.FORBIDDEN: WSCloseCode.POLICY_VIOLATION,
     Code.BINARY_FRAME: WSCloseCode.UNSUPPORTED_DATA,
     Code.BAD_JSON: WSCloseCode.INVALID_TEXT,
+    Code.BAD_ENCODING: WSCloseCode.INVALID_TEXT,
     Code.BAD_REQUEST: WSCloseCode.PROTOCOL_ERROR,
     Code.FRAME_TOO_LARGE: WSCloseCode.MESSAGE_TOO_BIG,
     Code.UPSTREAM_CUT_OFF: WSCloseCode.BAD_GATEWAY,
 }
 _MAX_CONTROL_BYTES = 125
-# Bare text has no end but the connection's. After a cutover, this much silence is taken for one.
+# Bare text has no end marker, so after a cutover this much silence counts as its end.
 _QUIET_AFTER_CUT_S = 2.0
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
@@ -50,6 +51,8 @@ def closing_for(problem: Problem) -> Closing:
 
 
 class Pump:
+    """Moves messages from a source to a sink, through a guard."""
+
     def __init__(
         self,
         guard: Guard,
@@ -68,18 +71,24 @@ class Pump:
     async def run(self) -> Closing | None:
         """Forward until the source closes. None means that it vanished. May raise StreamAborted."""
         guard, receive, send = self.guard, self._source.receive, self._sink.send_frame
-        turn = 0
+        turn, limit = 0, guard.policy.max_event_bytes
         while True:
             if turn > INLINE_BYTES:  # Reading from a full buffer never suspends.
                 turn = 0
                 await asyncio.sleep(0)
             try:
-                kind, data, extra = await receive(self._patience() if guard.pointer else None)
+                kind, data, extra = await receive(
+                    self._quiet_timeout_s() if guard.pointer else None
+                )
             except TimeoutError:
                 reason = f"continued at {guard.pointer}".encode()
                 await self._finish()
                 return Closing(WSCloseCode.OK, reason)
             if kind is WSMsgType.TEXT or kind is WSMsgType.BINARY:
+                if len(data) > limit:
+                    raise self._too_large()
+                if kind is WSMsgType.TEXT and not (data.isascii() or _is_utf8(data)):
+                    raise StreamAborted(Code.BAD_ENCODING, "a text frame is not UTF-8")
                 if len(data) <= INLINE_BYTES:
                     rewrite = self._scan(kind, data)
                 else:
@@ -101,7 +110,9 @@ class Pump:
                     await self._finish()
                 return Closing(data or WSCloseCode.OK, self._scan_control((extra or "").encode()))
             elif isinstance(data, aiohttp.WebSocketError):
-                raise self._protocol_error(data)
+                if data.code == WSCloseCode.MESSAGE_TOO_BIG:
+                    raise self._too_large()
+                raise StreamAborted(Code.BAD_REQUEST, "a frame breaks the WebSocket protocol")
             else:
                 return None
             turn += len(data)
@@ -116,7 +127,7 @@ class Pump:
             self.events.close()
         await store_cuts(self._cutovers, self.guard)
 
-    def _patience(self) -> float | None:
+    def _quiet_timeout_s(self) -> float | None:
         return None if any(end.final for end in self.events.dialect.ends) else _QUIET_AFTER_CUT_S
 
     def _scan(self, kind: WSMsgType, data: bytes) -> Rewrite | None:
@@ -136,7 +147,7 @@ class Pump:
         if not _CONTROL_CHARACTER.search(data):
             if _is_utf8(data, may_be_cut=self.events.is_plain_text or len(data) > 8):
                 return self.events.feed(data, _BINARY)
-        elif _is_utf8(data, may_be_cut=False):
+        elif _is_utf8(data):
             # Silence in PCM audio is valid UTF-8 too, and holding any back would shift the rest.
             clean = self.guard.redact_bytes(data)
             return None if clean == data else ((), clean)
@@ -157,16 +168,12 @@ class Pump:
         if self._enforces:
             await self.send(released)
 
-    def _protocol_error(self, error: aiohttp.WebSocketError) -> StreamAborted:
-        if error.code == WSCloseCode.MESSAGE_TOO_BIG:
-            limit = self.guard.policy.max_event_bytes
-            return StreamAborted(
-                Code.FRAME_TOO_LARGE, f"a message is larger than max_event_bytes ({limit})"
-            )
-        return StreamAborted(Code.BAD_REQUEST, "a frame breaks the WebSocket protocol")
+    def _too_large(self) -> StreamAborted:
+        message = f"a message is larger than max_event_bytes ({self.guard.policy.max_event_bytes})"
+        return StreamAborted(Code.FRAME_TOO_LARGE, message)
 
 
-def _is_utf8(data: bytes, *, may_be_cut: bool) -> bool:
+def _is_utf8(data: bytes, *, may_be_cut: bool = False) -> bool:
     """A frame from a stream of bytes may start or end in the middle of a character."""
     if may_be_cut:
         data = data[:3].lstrip(_CONTINUATIONS) + data[3:]

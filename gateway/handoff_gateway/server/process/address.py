@@ -14,6 +14,8 @@ _LOOPBACK_FOR = {"//0.0.0.0:": "//127.0.0.1:", "//[::]:": "//[::1]:"}
 
 
 class Address(msgspec.Struct, frozen=True):
+    """Where a running gateway listens."""
+
     url: str
     shared: bool = False  # The store is Redis, and not in this directory.
     # The gateway's own certificate. A local client trusts just that, whatever names it is for.

@@ -9,6 +9,8 @@ import orjson
 
 
 class LogStyle(NamedTuple):
+    """The level and format of a process's log."""
+
     level: str = "info"
     format: Literal["text", "json"] = "text"
 

@@ -21,7 +21,10 @@ from handoff_gateway.server.auth.operator_token import ensure_operator_token
 from handoff_gateway.server.process import address
 from handoff_gateway.server.state import CONNECTIONS
 from handoff_gateway.server.transport.listener import listening as listening
-from handoff_gateway.server.transport.unauthenticated import LOBBY, UnauthenticatedConnections
+from handoff_gateway.server.transport.unauthenticated import (
+    UNAUTHENTICATED,
+    UnauthenticatedConnections,
+)
 from handoff_gateway.store import Locked, Store, StoreError, open_store
 from handoff_gateway.store.contract import Unavailable
 
@@ -33,12 +36,14 @@ STARTUP_ERRORS = (ConfigError, RuleError, StoreError)
 _COMMON_ANCHORS = "key token secret pass password bearer authorization _api http://"
 _LOCK_TRIES = 15
 _LOCK_WAIT_S = 0.1
-_THREAD_TURN_S = 0.0002
+_GIL_SWITCH_S = 0.0002
 
 logger = logging.getLogger("handoff_gateway")
 
 
 class Running(NamedTuple):
+    """A started gateway, and how to reach it."""
+
     gateway: Gateway
     url: str
     operator_token: str
@@ -62,7 +67,7 @@ async def running(config: Config) -> AsyncIterator[Running]:
         stack.push_async_callback(gateway.close)
         operator_token = ensure_operator_token(Path(settings.data))
         app = make_app(gateway, operator_token)
-        app[LOBBY] = UnauthenticatedConnections(
+        app[UNAUTHENTICATED] = UnauthenticatedConnections(
             config.limits.unauthenticated_connections, config.limits.authenticate_s
         )
         try:
@@ -122,10 +127,10 @@ def warm_up(redactor: Redactor) -> None:
 
 
 def shorten_pauses() -> None:
-    """Tune the whole process: every stream waits for a collection, or for a thread to give way."""
+    """Shorten the two pauses that stall every stream: garbage collection, and waits for the GIL."""
     gc.collect()
-    gc.freeze()  # What start-up made is never looked at again.
-    sys.setswitchinterval(_THREAD_TURN_S)
+    gc.freeze()  # Later collections skip the objects made at start-up.
+    sys.setswitchinterval(_GIL_SWITCH_S)
 
 
 def raise_open_files_limit() -> None:

@@ -42,15 +42,18 @@ async def supervise(config: Config, log_style: LogStyle, announce: Callable[[str
         raise ConfigError("this system cannot share a port between workers")
     check_bind(settings)
     stopping = asyncio.create_task(signalled().wait())
-    # Unshared first, or the workers would quietly join those of another gateway.
+    # Bind without sharing first: that fails if another gateway's workers have the port.
     with bound(settings.host, settings.port) as sockets:
         port = sockets[0].getsockname()[1]
     ensure_operator_token(Path(settings.data))
     with ExitStack() as stack:
-        stack.enter_context(bound(settings.host, port, share=True))  # Ours, even between workers.
+        # Keeps the port reserved while no worker is running.
+        stack.enter_context(bound(settings.host, port, share=True))
         shared_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="handoff-workers-"))
-        orders = pickle.dumps((replace(config, server=replace(settings, port=port)), log_style))
-        workers = [_Worker(orders, shared_dir) for _ in range(settings.workers)]
+        pickled_settings = pickle.dumps(
+            (replace(config, server=replace(settings, port=port)), log_style)
+        )
+        workers = [_Worker(pickled_settings, shared_dir) for _ in range(settings.workers)]
 
         async def serve() -> None:
             await asyncio.gather(*(worker.start() for worker in workers))
@@ -70,8 +73,8 @@ async def supervise(config: Config, log_style: LogStyle, announce: Callable[[str
 
 
 class _Worker:
-    def __init__(self, orders: bytes, shared_dir: str) -> None:
-        self._orders = orders
+    def __init__(self, pickled_settings: bytes, shared_dir: str) -> None:
+        self._pickled_settings = pickled_settings
         self._environment = {**os.environ, WORKERS_DIR: shared_dir}
         self._process: asyncio.subprocess.Process | None = None
 
@@ -87,7 +90,7 @@ class _Worker:
         except OSError as error:
             raise ConfigError(f"cannot start a worker: {error.strerror}") from None
         assert process.stdin and process.stdout
-        process.stdin.write(self._orders)
+        process.stdin.write(self._pickled_settings)
         if (answer := await process.stdout.readline()) != b"\n":
             raise ConfigError(answer.decode().strip() or "a worker died as it started")
         logger.debug("worker %d is ready", process.pid)

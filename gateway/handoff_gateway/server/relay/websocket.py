@@ -19,6 +19,7 @@ from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.http import forward_response
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.responses import has_left
+from handoff_gateway.server.transport.socket import subprotocols
 
 _PROTOCOL = "Sec-WebSocket-Protocol"
 _CLOSE_TIMEOUT_S = 10.0
@@ -53,7 +54,9 @@ async def tunnel(link: UpstreamClient, call: Call) -> web.StreamResponse:
         "autoclose": False,
         "autoping": False,
         "decode_text": False,
-        "max_msg_size": config.max_event_bytes,
+        # The pump enforces the exact limit. This one applies to the bytes on the wire, and
+        # deflate can make a message somewhat larger.
+        "max_msg_size": config.max_event_bytes * 9 // 8 + 64,
     }
     deflate = "permessage-deflate" in request.headers.get("Sec-WebSocket-Extensions", "")
     async with link.new_session(only_upgrade) as session:
@@ -62,7 +65,7 @@ async def tunnel(link: UpstreamClient, call: Call) -> web.StreamResponse:
                 upstream = await session.ws_connect(
                     link.target.url(call.path, call.query),
                     headers=headers.for_upstream(call, scanned=False),
-                    protocols=headers.subprotocols(call.headers),
+                    protocols=subprotocols(call.headers),
                     compress=15 if deflate else 0,
                     **options,
                 )
@@ -72,7 +75,7 @@ async def tunnel(link: UpstreamClient, call: Call) -> web.StreamResponse:
             return failures.response(link.failed(request, error).problem)
 
         answer, chosen = answers[-1], upstream.protocol or call.own_protocol
-        if chosen not in headers.subprotocols(request.headers):
+        if chosen not in subprotocols(request.headers):
             chosen = None
         client: web.WebSocketResponse[Any] = web.WebSocketResponse(
             protocols=[chosen] if chosen else (), compress=bool(upstream.compress), **options
@@ -93,7 +96,7 @@ async def tunnel(link: UpstreamClient, call: Call) -> web.StreamResponse:
 def _is_handshake(request: web.Request) -> bool:
     try:
         return web.WebSocketResponse().can_prepare(_offering(request, None)).ok
-    except ValueError:  # aiohttp trips over a header that is not ASCII.
+    except ValueError:  # aiohttp raises this for a header that is not ASCII.
         return False
 
 

@@ -1,9 +1,10 @@
-"""`/v1/rooms/{name}`: who may join, and a member's stay."""
+"""`/v1/rooms/{name}`: who may join, and a member's connection."""
 
+from base64 import b64decode
 from contextlib import suppress
 from functools import partial
 
-from aiohttp import BasicAuth, web
+from aiohttp import web
 
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.rooms import Room
@@ -11,15 +12,15 @@ from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.auth.access import authenticate
-from handoff_gateway.server.relay.headers import subprotocols
-from handoff_gateway.server.rooms.member import Member
+from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.rooms.member_input import MemberInput
 from handoff_gateway.server.rooms.registry import RoomRegistry
 from handoff_gateway.server.rooms.scanning import Scanning
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
-from handoff_gateway.server.transport.socket import Socket
+from handoff_gateway.server.transport.send_queue import Account
+from handoff_gateway.server.transport.socket import Socket, subprotocols
 
-_HALL = web.AppKey("hall", RoomRegistry)
+_REGISTRY = web.AppKey("room_registry", RoomRegistry)
 # By the room's name. On an open gateway, None stands for the rooms that the config leaves out.
 _ROOMS = web.AppKey("rooms", dict[str | None, Scanning])
 _FLUSH_S = 2.0
@@ -37,18 +38,24 @@ def install(app: web.Application) -> None:
     if config.server.open:
         rooms[None] = Scanning(gateway, "rooms", Room(members=("*",)))
     app[_ROOMS] = rooms
-    app[_HALL] = RoomRegistry(gateway)
+    app[_REGISTRY] = RoomRegistry(
+        gateway.bus,
+        gateway.background,
+        gateway.node,
+        config.limits.heartbeat_s,
+        shared=gateway.store.shared,
+    )
     app.on_cleanup.append(_flush)
     app.router.add_get("/v1/rooms/{name}", _join)
 
 
 async def _flush(app: web.Application) -> None:
-    await app[_HALL].flush(_FLUSH_S)
+    await app[_REGISTRY].flush(_FLUSH_S)
 
 
 async def _join(request: web.Request) -> web.StreamResponse:
     app, caller = request.app, await authenticate(request, _password(request))
-    gateway, registry = app[GATEWAY], app[_HALL]
+    gateway, registry = app[GATEWAY], app[_REGISTRY]
     name = gateway.value_scanner.check("a room's name", request.match_info["name"])
     scanning = app[_ROOMS].get(name) or app[_ROOMS].get(None)
     if scanning is None:
@@ -59,22 +66,28 @@ async def _join(request: web.Request) -> web.StreamResponse:
     if registry.is_cut_off:
         raise GatewayError(Code.STORE_UNAVAILABLE, "the store is unavailable; try again")
 
-    protocols = _agreeable_protocols(gateway, request)
-    socket = Socket(request, max_frame=room.max_message_bytes + 1, protocols=protocols)
+    socket = Socket(
+        request,
+        max_frame=room.max_message_bytes,
+        protocols=_safe_protocols(gateway, request),
+        max_backlog=room.max_backlog_bytes,
+        account=Account(gateway.quotas, caller.agent),
+        grace_s=gateway.config.limits.grace_s,
+    )
     if not socket.response.can_prepare(request):
         raise GatewayError(Code.BAD_REQUEST, "join a room with a WebSocket")
-    member = Member(gateway, caller.agent, socket, room.max_backlog_bytes)
-    speaker = MemberInput(
-        gateway, name, caller.agent, socket, scanning, partial(registry.say, name, member)
+    cutovers = entries.on_board(gateway, caller.agent)
+    broadcast = partial(registry.broadcast, name, socket)
+    member = MemberInput(
+        gateway.observer, cutovers, name, caller.agent, socket, scanning, broadcast
     )
     with app[CONNECTIONS].hold(caller, socket):
         await socket.accept()
         try:
-            with registry.seat(name, member):
-                closing = await speaker.run()
-            if closing and not socket.closing:
-                reason = closing.fitted_reason
-                await socket.response.close(code=closing.code, message=reason, drain=False)
+            with registry.join(name, socket):
+                closing = await member.run()
+            if closing and not socket.response.closed:
+                socket.close(closing.code, closing.fitted_reason.decode())
         finally:
             await socket.finish()
     return socket.response
@@ -82,12 +95,14 @@ async def _join(request: web.Request) -> web.StreamResponse:
 
 def _password(request: web.Request) -> str | None:
     """A client that cannot set a header sends the `user:password@` of its URL as one."""
-    with suppress(ValueError):
-        return str(BasicAuth.decode(request.headers.get("Authorization", "")).password)
+    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return b64decode(encoded, validate=True).decode("latin-1").partition(":")[2]
     return None
 
 
-def _agreeable_protocols(gateway: Gateway, request: web.Request) -> list[str]:
+def _safe_protocols(gateway: Gateway, request: web.Request) -> list[str]:
     """A browser hangs up unless one of its offers is chosen. A token is never the one."""
     return [
         offer

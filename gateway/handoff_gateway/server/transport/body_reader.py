@@ -9,10 +9,9 @@ from collections.abc import Callable
 
 import aiohttp
 
-from handoff_gateway.server.relay.client import INLINE_BYTES
+from handoff_gateway.server.transport import INLINE_BYTES, fast_paths_enabled
 from handoff_gateway.server.transport.interposer import Interposer
-
-_HIGH_WATER = 64 * 1024
+from handoff_gateway.server.transport.send_queue import HIGH_WATER
 
 
 async def forward(
@@ -27,20 +26,20 @@ async def forward(
     scanned and its output is still in `out`, and otherwise 0.
     """
     source = upstream.connection and upstream.connection.transport
-    if source is None or source.is_closing():
+    if source is None or source.is_closing() or not fast_paths_enabled():
         return 0
-    shortcut = _Shortcut(source, upstream.content, client, scan, out)
+    reader = _FastBodyReader(source, upstream.content, client, scan, out)
     try:
-        shortcut.drain()
-        size = await shortcut.stopped
+        reader.drain()
+        size = await reader.stopped
     finally:
-        shortcut.step_aside()
+        reader.detach()
     if size == INLINE_BYTES:
         await asyncio.sleep(0)  # More may be buffered, and other streams are due a turn.
     return size
 
 
-class _Shortcut(Interposer):
+class _FastBodyReader(Interposer):
     __slots__ = ("_client", "_content", "_out", "_scan", "_source", "stopped")
 
     def __init__(
@@ -77,16 +76,16 @@ class _Shortcut(Interposer):
                     return
             except Exception as error:
                 self.stopped.set_exception(error)
-        self.step_aside()  # At once: at the body's end, the connection is back in the pool.
+        self.detach()  # Cannot wait: once the body has ended, another request may reuse the socket.
 
-    def step_aside(self) -> None:
+    def detach(self) -> None:
         if not self._source.is_closing() and self._source.get_protocol() is self:
             self._source.set_protocol(self._aiohttp)
 
     def _send(self) -> bool:
         client, data = self._client, b"".join(self._out)
         # An empty chunk would end the body.
-        if not data or client.is_closing() or client.get_write_buffer_size() > _HIGH_WATER:
+        if not data or client.is_closing() or client.get_write_buffer_size() > HIGH_WATER:
             return False
         self._out.clear()
         client.write(b"%x\r\n%b\r\n" % (len(data), data))

@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import WSMsgType
 
 from handoff_gateway.diagnostics import log_exception
+from handoff_gateway.server.transport import fast_paths_enabled
 from handoff_gateway.server.transport.interposer import Interposer
 from handoff_gateway.server.transport.socket import Socket
 
@@ -31,26 +32,27 @@ _MEDIUM_START = bytes([_WHOLE_TEXT, _MASKED | _SHORT])
 class FastFrameReader(Interposer):
     """Gives a text frame to `take`, which says whether it can be given another.
 
-    That happens only while `receive` is waiting and aiohttp has nothing in hand, so frames keep
-    their order.
+    That happens only while `receive` is waiting and aiohttp holds no unreturned bytes, so frames
+    keep their order.
     """
 
-    __slots__ = ("_has_begun", "_in_hand", "_is_direct", "_socket", "_take")
+    __slots__ = ("_has_begun", "_is_direct", "_socket", "_take", "_unreturned")
 
     def __init__(self, socket: Socket, take: Callable[[bytes], bool]) -> None:
         self._socket = socket
         self._take = take
         self._is_direct = False
-        self._has_begun = False  # Bytes that came with the handshake show in the first message.
+        # aiohttp may hold bytes that came with the handshake, so it reads the first message.
+        self._has_begun = False
         # Bytes that aiohttp was given and has not returned as messages. A fragmented message has
         # more headers than are subtracted for it, so from then on aiohttp reads everything.
-        self._in_hand = 0
-        if socket.transport:
+        self._unreturned = 0
+        if socket.transport and fast_paths_enabled():
             super().__init__(socket.transport)
 
     async def receive(self) -> tuple[WSMsgType, Any]:
         """The next message that did not go to `take`."""
-        self._is_direct = self._has_begun and self._in_hand == 0
+        self._is_direct = self._has_begun and self._unreturned == 0
         try:
             kind, payload, _ = await self._socket.response.receive()
         finally:
@@ -58,7 +60,7 @@ class FastFrameReader(Interposer):
         self._socket.heard = self._has_begun = True
         if isinstance(payload, bytes | bytearray):
             size = len(payload)
-            self._in_hand -= size + (6 if size < _SHORT else 8 if size < _MEDIUM else 14)
+            self._unreturned -= size + (6 if size < _SHORT else 8 if size < _MEDIUM else 14)
         return kind, payload
 
     def data_received(self, data: bytes) -> None:
@@ -71,13 +73,13 @@ class FastFrameReader(Interposer):
                 self._deliver(apply_mask(data[8:], data[4:8]))
                 return
         self._is_direct = False
-        self._in_hand += len(data)
+        self._unreturned += len(data)
         self._aiohttp.data_received(data)
 
     def _deliver(self, payload: bytes) -> None:
         self._socket.heard = True
         try:
             self._is_direct = self._take(payload)
-        except Exception as error:  # The event loop would log its message.
+        except Exception as error:  # Left to the event loop, its text would reach the log.
             log_exception(logger, "a frame could not be handled", error)
             self._socket.abort()

@@ -20,13 +20,16 @@ from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.responses import error_response
-from handoff_gateway.server.transport.unauthenticated import LOBBY, UnauthenticatedConnections
+from handoff_gateway.server.transport.unauthenticated import (
+    UNAUTHENTICATED,
+    UnauthenticatedConnections,
+)
 
 _BACKLOG = 2048
 _ACCEPTS_PER_TURN = 64
 _SHUTDOWN_S = 5.0
-_EXHAUSTED_S = 0.5
-_PARTING_S = 0.05  # Long enough for a refusal to reach the kernel.
+_ACCEPT_RETRY_S = 0.5
+_EVICTION_DELAY_S = 0.05  # Long enough for a refusal to reach the kernel.
 
 logger = logging.getLogger("handoff_gateway")
 
@@ -47,7 +50,7 @@ async def listening(
     assert runner.server is not None
     try:
         with bound(host, port, share=share) as sockets:
-            acceptor = _Acceptor(runner.server, tls, app.get(LOBBY))
+            acceptor = _Acceptor(runner.server, tls, app.get(UNAUTHENTICATED))
             try:
                 for each in sockets:
                     acceptor.listen(each)
@@ -105,11 +108,11 @@ class _Acceptor:
         self,
         server: web.Server,
         tls: ssl.SSLContext | None,
-        lobby: UnauthenticatedConnections | None,
+        pending: UnauthenticatedConnections | None,
     ) -> None:
         self._server = server
         self._tls = tls
-        self._lobby = lobby
+        self._pending = pending
         self._loop = asyncio.get_running_loop()
         self._accepting: list[asyncio.Task[None]] = []
         self._connecting: set[asyncio.Task[None]] = set()
@@ -138,7 +141,7 @@ class _Acceptor:
                 pass
             except OSError as error:  # Out of descriptors or memory; the backlog waits.
                 logger.warning("cannot accept a connection: %s", error.strerror)
-                await asyncio.sleep(_EXHAUSTED_S)
+                await asyncio.sleep(_ACCEPT_RETRY_S)
             await asyncio.sleep(0)
 
     def _take(self, peer: socket.socket) -> None:
@@ -147,41 +150,41 @@ class _Acceptor:
         task.add_done_callback(self._connecting.discard)
 
     async def _connect(self, peer: socket.socket) -> None:
-        connection = _Connection(self._server, peer, self._lobby)
+        connection = _Connection(self._server, peer, self._pending)
         try:
             await self._loop.connect_accepted_socket(lambda: connection, peer, ssl=self._tls)
         except OSError:  # A failed handshake, after which the loop has closed the socket.
-            connection.leave_lobby()
+            connection.stop_waiting()
 
 
 class _Connection(web.RequestHandler):
-    __slots__ = ("_answered", "_lobby", "_peer")
+    __slots__ = ("_answered", "_peer", "_pending")
 
     def __init__(
-        self, server: web.Server, peer: socket.socket, lobby: UnauthenticatedConnections | None
+        self, server: web.Server, peer: socket.socket, pending: UnauthenticatedConnections | None
     ) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **server._kwargs)
         self._peer = peer
-        self._lobby = lobby
+        self._pending = pending
         self._answered = False
-        if lobby is not None:
-            lobby.enter(self)
+        if pending is not None:
+            pending.add(self)
 
-    def leave_lobby(self) -> None:
-        if self._lobby is not None:
-            self._lobby.leave(self)
+    def stop_waiting(self) -> None:
+        if self._pending is not None:
+            self._pending.discard(self)
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self.leave_lobby()
+        self.stop_waiting()
         super().connection_lost(exc)
 
-    def turn_out(self, *, crowded: bool) -> None:
+    def evict(self, *, crowded: bool) -> None:
         if crowded and self.transport and not self._answered and not self.transport.is_closing():
             self.transport.write(_CROWDED)
             self.force_close()
-        self._loop.call_later(_PARTING_S, self._hang_up)
+        self._loop.call_later(_EVICTION_DELAY_S, self._shut_down)
 
-    def _hang_up(self) -> None:
+    def _shut_down(self) -> None:
         # On the socket itself, since in mid-handshake there is no transport to abort.
         with suppress(OSError):
             self._peer.shutdown(socket.SHUT_RDWR)
@@ -193,7 +196,7 @@ class _Connection(web.RequestHandler):
         exc: BaseException | None = None,
         message: str | None = None,
     ) -> web.StreamResponse:
-        # The first is an `Expect` that is not UTF-8; the second, a client that has left.
+        # Both are the client's doing: an `Expect` header that is not UTF-8, or a disconnection.
         if isinstance(exc, UnicodeEncodeError | ConnectionError) and not request.writer.output_size:
             status = Code.BAD_REQUEST.status
         if status == Code.BAD_REQUEST.status:

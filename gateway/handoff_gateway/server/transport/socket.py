@@ -3,17 +3,16 @@
 import asyncio
 import struct
 from collections.abc import Iterable
-from contextlib import suppress
 
 from aiohttp import WSMsgType, web
+from multidict import MultiMapping
 
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.protocol.events import Event
+from handoff_gateway.server.transport import fast_paths_enabled
+from handoff_gateway.server.transport.send_queue import HIGH_WATER, MAX_BACKLOG, Account, SendQueue
 
-_HIGH_WATER = 64 * 1024
-# Streams stop at the high-water mark by themselves. This bounds the frames that cannot wait.
-_MAX_BACKLOG = 64 * 1024 * 1024
 _CLOSE_S = 2.0
 _HANDSHAKE_HEADERS = ("Upgrade", "Connection", "Sec-WebSocket-Version", "Sec-WebSocket-Key")
 
@@ -23,16 +22,29 @@ _medium_header = struct.Struct("!BBH").pack
 _long_header = struct.Struct("!BBQ").pack
 
 
-class Socket:
-    """aiohttp reads; frames are written straight to the transport, whole and uncompressed.
+def subprotocols(headers: MultiMapping[str]) -> list[str]:
+    offers = ",".join(headers.getall("Sec-WebSocket-Protocol", ())).split(",")
+    return [offer.strip() for offer in offers if offer.strip()]
 
-    aiohttp's `send_*` are coroutines, so using them would cost each token a switch of tasks.
+
+class Socket:
+    """An accepted WebSocket, which is an `Outlet` and a `Connection`.
+
+    aiohttp's `send_*` are coroutines, which would cost each token a switch of tasks. So while the
+    peer keeps up, frames are written straight to the transport; otherwise they are queued.
     """
 
     def __init__(
-        self, request: web.Request, *, max_frame: int, protocols: Iterable[str] = ()
+        self,
+        request: web.Request,
+        *,
+        max_frame: int,
+        protocols: Iterable[str] = (),
+        max_backlog: int = MAX_BACKLOG,
+        account: Account | None = None,
+        grace_s: float = 0,
     ) -> None:
-        # aiohttp's handshake would raise ValueError.
+        # aiohttp's handshake raises a bare ValueError for these.
         if not all(request.headers.get(name, "").isascii() for name in _HANDSHAKE_HEADERS):
             raise GatewayError(Code.BAD_REQUEST, "a header of the handshake is not ASCII")
         self.response = web.WebSocketResponse(
@@ -40,23 +52,25 @@ class Socket:
             compress=False,
             autoping=False,
             decode_text=False,
-            max_msg_size=max_frame,
+            max_msg_size=max_frame + 1,  # aiohttp refuses a frame of exactly this size.
             timeout=_CLOSE_S,
         )
         self.heard = True  # The reading loop sets this for every frame.
-        self.paused = False
+        self.paused = False  # The reading loop sets this while it waits for something else.
         self.closing = False
         self.transport: asyncio.Transport | None = None
         self._request = request
-        self._backlog = 0
-        self._draining: asyncio.Task[None] | None = None
+        self._grace_s = grace_s
+        self._writes_directly = fast_paths_enabled()
+        self._queue = SendQueue[tuple[bytes, int]](self.dismiss, max_backlog, account)
+        self._writer: asyncio.Task[None] | None = None  # Set while anything waits to be written.
         self._closer: asyncio.Task[None] | None = None
 
     async def accept(self) -> None:
         await self.response.prepare(self._request)
         self.transport = self._request.transport
         if self.transport:
-            self.transport.set_write_buffer_limits(_HIGH_WATER)
+            self.transport.set_write_buffer_limits(HIGH_WATER)
         if self.closing:  # It was told to close during the handshake.
             self.abort()
 
@@ -66,9 +80,12 @@ class Socket:
     def send_frame(self, payload: bytes, opcode: int = WSMsgType.TEXT.value) -> bool:
         """Queue one frame, and say whether the peer is keeping up."""
         transport = self.transport
-        if transport is None or self.closing or self.response.closed or transport.is_closing():
+        if not transport or self._queue.ended or self.response.closed or transport.is_closing():
             return True
         size = len(payload)
+        if self._writer or not self._writes_directly:
+            self._writer = self._writer or asyncio.create_task(self._write_queued())
+            return self._queue.put((payload, opcode), size) and not self._is_stalled()
         if size < 126:
             header = _short_header(_FINAL | opcode, size)
         elif size < 65536:
@@ -76,20 +93,14 @@ class Socket:
         else:
             header = _long_header(_FINAL | opcode, 127, size)
         transport.write(header + payload)
-        if transport.get_write_buffer_size() <= _HIGH_WATER:
-            self._backlog = 0
+        if transport.get_write_buffer_size() <= HIGH_WATER:
             return True
-        if self._backlog > _MAX_BACKLOG:
-            self.close(Close.TOO_SLOW, "the connection is not being read")
-        self._backlog += size if self._backlog else 1  # One large frame is not a backlog.
+        self._writer = asyncio.create_task(self._write_queued())
         return False
 
     async def drained(self) -> None:
-        transport = self.transport
-        if transport and not self.closing and transport.get_write_buffer_size() > _HIGH_WATER:
-            # aiohttp's waiters share a future, so cancelling one would cancel them all.
-            self._draining = self._draining or asyncio.create_task(self._drain())
-            await asyncio.shield(self._draining)
+        if self._writer and not self.closing:
+            await asyncio.wait([self._writer])  # Unlike a plain `await`, this never cancels it.
 
     def control(self, kind: WSMsgType, payload: object) -> bool:
         """Handle a message that is neither text nor binary; false when it ends the connection."""
@@ -99,41 +110,79 @@ class Socket:
 
     def probe(self) -> None:
         # Frames are not being read while paused, so silence then says nothing of the peer.
-        if not self.heard and not (self.paused and not self._backlog):
+        if not self.heard and (not self.paused or self._is_stalled()):
             self.abort()
             return
         self.heard = False
         self.send_frame(b"", WSMsgType.PING)
 
-    def close(self, code: Close, reason: str) -> None:
+    def dismiss(self, code: Close, reason: str) -> None:
+        """Drop what is queued, and close once the peer has had `grace_s` to read the rest."""
+        if not self._queue.ended:
+            self._queue.clear()
+            self._queue.end()
+            self._closer = asyncio.create_task(self._close_after_grace(code, reason))
+
+    def close(self, code: int, reason: str) -> None:
         if not self.closing:
-            self.closing = True
+            self._stop_sending()
             if self.transport:
                 self._closer = asyncio.create_task(self._close(code, reason))
 
     def abort(self) -> None:
-        self.closing = True
+        self._stop_sending()
         if self.transport:
             self.transport.abort()
 
     async def finish(self) -> None:
         """Call when reading has ended. A peer that does not read must not keep the buffers."""
-        self.closing = True
-        if self._closer:
-            await self._closer
-        if self.transport and self.transport.get_write_buffer_size():
+        if self._closer and not self.closing:
+            self._closer.cancel()  # The peer left during its grace period.
+        elif self._closer:
+            await asyncio.wait([self._closer])
+        self._stop_sending()
+        self._queue.clear()
+        if self.transport and self._unwritten():
             asyncio.get_running_loop().call_later(_CLOSE_S, self.transport.abort)
 
-    async def _drain(self) -> None:
-        try:
-            with suppress(ConnectionError):
-                await self._request.writer.drain()
-                self.heard = True  # A slow reader is alive, though our ping is far behind.
-        finally:
-            self._draining = None
+    def _unwritten(self) -> int:
+        transport = self._request.transport  # None once the connection is lost.
+        return transport.get_write_buffer_size() if transport else 0
 
-    async def _close(self, code: Close, reason: str) -> None:
+    def _is_stalled(self) -> bool:
+        return self._unwritten() > HIGH_WATER
+
+    def _stop_sending(self) -> None:
+        self.closing = True
+        self._queue.end()
+        if self._is_stalled():  # The peer would not get through a backlog to the close code.
+            self._queue.clear()
+
+    async def _write_queued(self) -> None:
+        try:
+            while True:
+                if self._is_stalled():
+                    await self._request.writer.drain()
+                    self.heard = True  # A slow reader is alive, though our ping is far behind.
+                if not (frames := self._queue.take()):
+                    return
+                for payload, opcode in frames:
+                    await self.response.send_frame(payload, WSMsgType(opcode))
+        except ConnectionError:
+            self._queue.end()
+            self._queue.clear()
+        finally:
+            self._writer = None
+
+    async def _close_after_grace(self, code: Close, reason: str) -> None:
+        if self._writer:
+            await asyncio.wait([self._writer], timeout=self._grace_s)
+        self.close(code, reason)
+
+    async def _close(self, code: int, reason: str) -> None:
         timer = asyncio.get_running_loop().call_later(_CLOSE_S, self.abort)
+        if self._writer:
+            await asyncio.wait([self._writer])
         await self.response.close(code=code, message=reason.encode(), drain=False)
-        if self.transport and not self.transport.get_write_buffer_size():
+        if not self._unwritten():
             timer.cancel()

@@ -1,52 +1,51 @@
 """The connections that have not yet shown a token: how many there may be, and for how long.
 
-A full lobby turns out whoever has waited longest, never the newcomer. An agent is here for one
-round trip, so idle sockets cannot keep it out. Once admitted, a connection costs nothing here.
+At the limit, the one that has waited longest is evicted, never the new one. An agent needs only one
+round trip to show its token, so idle sockets cannot lock it out.
 """
 
 import asyncio
 from collections import OrderedDict
-from typing import Protocol
+from typing import Any, Protocol
 
 from aiohttp import web
 
 
-class UnauthenticatedConnection(Protocol):
-    def turn_out(self, *, crowded: bool) -> None: ...
+class _Evictable(Protocol):
+    def evict(self, *, crowded: bool) -> None: ...
 
 
 class UnauthenticatedConnections:
-    def __init__(self, capacity: int, patience_s: float) -> None:
+    """A bounded set of connections, each with a deadline to show a token."""
+
+    def __init__(self, capacity: int, timeout_s: float) -> None:
         self._capacity = capacity
-        self._patience_s = patience_s
-        self._deadlines: OrderedDict[
-            object, tuple[UnauthenticatedConnection, asyncio.TimerHandle]
-        ] = OrderedDict()
+        self._timeout_s = timeout_s
+        self._deadlines: OrderedDict[Any, asyncio.TimerHandle] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self._deadlines)
 
-    def enter(self, visitor: UnauthenticatedConnection) -> None:
+    def add(self, connection: _Evictable) -> None:
         if len(self._deadlines) >= self._capacity:
-            oldest, _ = next(iter(self._deadlines.values()))
-            self._turn_out(oldest, True)
+            self._evict(next(iter(self._deadlines)), True)
         loop = asyncio.get_running_loop()
-        deadline = loop.call_later(self._patience_s, self._turn_out, visitor, False)
-        self._deadlines[visitor] = visitor, deadline
+        deadline = loop.call_later(self._timeout_s, self._evict, connection, False)
+        self._deadlines[connection] = deadline
 
-    def leave(self, visitor: object) -> None:
-        if waiting := self._deadlines.pop(visitor, None):
-            waiting[1].cancel()
+    def discard(self, connection: object) -> None:
+        if deadline := self._deadlines.pop(connection, None):
+            deadline.cancel()
 
-    def _turn_out(self, visitor: UnauthenticatedConnection, crowded: bool) -> None:
-        self.leave(visitor)
-        visitor.turn_out(crowded=crowded)
+    def _evict(self, connection: _Evictable, crowded: bool) -> None:
+        self.discard(connection)
+        connection.evict(crowded=crowded)
 
 
-LOBBY = web.AppKey("lobby", UnauthenticatedConnections)
+UNAUTHENTICATED = web.AppKey("unauthenticated", UnauthenticatedConnections)
 
 
 def admit(request: web.Request) -> None:
     """The request has shown who it is, so its connection may stay."""
-    if (lobby := request.config_dict.get(LOBBY)) is not None:
-        lobby.leave(request.protocol)
+    if (pending := request.config_dict.get(UNAUTHENTICATED)) is not None:
+        pending.discard(request.protocol)

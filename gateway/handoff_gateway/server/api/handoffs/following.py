@@ -14,8 +14,9 @@ from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.api.handoffs.cursor import CUT, ENDED, Cursor
 from handoff_gateway.server.api.queries import EventsQuery, read_query
 from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.connections import event_stream
 from handoff_gateway.server.state import GATEWAY
-from handoff_gateway.server.transport.sse import EventStream, event_stream
+from handoff_gateway.server.transport.sse import EventStream
 
 routes = web.RouteTableDef()
 

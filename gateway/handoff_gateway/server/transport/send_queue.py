@@ -1,0 +1,106 @@
+"""The bounded queue between those who send to a peer and the one task that writes to it.
+
+A sender that can wait stops at the high-water mark. For those that cannot there is a limit, past
+which the queue is dropped: the peer gets an unbroken start of its messages, and then the reason.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from handoff_gateway.core.quotas import Quotas
+from handoff_gateway.protocol.errors import Close, GatewayError
+
+T = TypeVar("T")
+
+HIGH_WATER = 64 * 1024
+MAX_BACKLOG = 64 * 1024 * 1024
+ITEM_OVERHEAD = 128  # The memory that a queued item takes beyond its payload.
+
+
+class Account(NamedTuple):
+    """The agent whose quota of buffered bytes pays for a queue."""
+
+    quotas: Quotas
+    agent: str
+
+
+class SendQueue(Generic[T]):
+    """What a peer has yet to be sent. On overflow, `close` may still `put` one last item."""
+
+    def __init__(
+        self,
+        close: Callable[[Close, str], object],
+        limit: int = MAX_BACKLOG,
+        account: Account | None = None,
+    ) -> None:
+        self.ended = False
+        self._close, self._limit, self._account = close, limit, account
+        self._items: deque[tuple[T, int]] = deque()
+        self._bytes = 0
+        self._changed = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def put(self, item: T, size: int) -> bool:
+        """Queue an item, and say whether the peer is keeping up. An ended queue ignores it."""
+        if not self.ended:
+            if refusal := self._reserve(cost := size + ITEM_OVERHEAD):
+                self.clear()
+                self._close(Close.TOO_SLOW, f"too slow: {refusal}")
+                self.end()
+            else:
+                self._items.append((item, cost))
+                self._changed.set()
+        return self.ended or self._bytes <= HIGH_WATER
+
+    def take(self) -> list[T]:
+        """The oldest items, as many as reach the high-water mark."""
+        batch, size = [], 0
+        while self._items and size < HIGH_WATER:
+            item, cost = self._items.popleft()
+            batch.append(item)
+            size += cost
+        self._release(size)
+        return batch
+
+    def clear(self) -> None:
+        self._items.clear()
+        self._release(self._bytes)
+
+    def end(self) -> None:
+        """Accept no more items. Those that are queued can still be taken."""
+        self.ended = True
+        self._changed.set()
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    async def changed(self) -> None:
+        """Wait until items come or go, the queue ends, or `wake` is called."""
+        self._changed.clear()
+        await self._changed.wait()
+
+    async def drained(self) -> None:
+        while self._bytes > HIGH_WATER and not self.ended:
+            await self.changed()
+
+    def _reserve(self, cost: int) -> str | None:
+        if self._bytes > self._limit:  # Before adding, so that an item of any size can pass.
+            return f"over {self._limit} bytes were unread"
+        try:
+            if self._account:
+                self._account.quotas.reserve(self._account.agent, cost)
+        except GatewayError:
+            return "the gateway has no room for what is unread"
+        self._bytes += cost
+        return None
+
+    def _release(self, size: int) -> None:
+        if size:
+            self._bytes -= size
+            self._changed.set()
+            if self._account:
+                self._account.quotas.release(self._account.agent, size)
