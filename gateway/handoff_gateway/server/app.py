@@ -4,25 +4,35 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.server import console, telemetry
+from handoff_gateway.server import telemetry
 from handoff_gateway.server.a2a import endpoint as a2a
-from handoff_gateway.server.api import agents, board, handoffs, health, listings, openapi, websocket
+from handoff_gateway.server.api import (
+    agents,
+    board,
+    health,
+    listings,
+    openapi,
+    routes,
+    websocket,
+)
+from handoff_gateway.server.api.handoffs import following, inbox, operations, upload
+from handoff_gateway.server.api.handoffs.turns import TURNS, Turns
 from handoff_gateway.server.auth.access import Access
 from handoff_gateway.server.connections import Connections
+from handoff_gateway.server.console import api as console
+from handoff_gateway.server.console import assets
 from handoff_gateway.server.relay import upstreams
 from handoff_gateway.server.responses import coded_errors
 from handoff_gateway.server.rooms import endpoint as rooms
 from handoff_gateway.server.state import ACCESS, CONNECTIONS, GATEWAY
+from handoff_gateway.server.telemetry import prometheus
 
-_ROUTES = [
-    health.routes,
-    websocket.routes,
-    board.routes,
-    a2a.routes,
-    listings.routes,
-    openapi.routes,
-    agents.routes,
-]
+# In the order of the OpenAPI document.
+_WITH_ROUTES = (
+    *(operations, following, upload, inbox, listings, board),
+    *(agents, prometheus, assets, console),
+    *(websocket, rooms, upstreams, a2a, health, openapi),
+)
 
 
 def make_app(gateway: Gateway, operator_token: str) -> web.Application:
@@ -30,15 +40,15 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
         middlewares=[coded_errors, _origins], client_max_size=gateway.config.limits.frame_bytes
     )
     app[GATEWAY] = gateway
-    app[ACCESS] = Access(gateway, operator_token)
+    app[ACCESS] = Access(
+        gateway.config.server, gateway.tokens, gateway.value_scanner, gateway.quotas, operator_token
+    )
     app[CONNECTIONS] = Connections(gateway)
-    for routes in _ROUTES:
-        app.add_routes(routes)
-    handoffs.install(app)
+    app[TURNS] = Turns(gateway)
+    routes.install(app, *(module.routes for module in _WITH_ROUTES))
     upstreams.install(app)
     rooms.install(app)
     telemetry.install(app)
-    console.install(app)
     app.on_response_prepare.append(_allow_origin)
     return app
 

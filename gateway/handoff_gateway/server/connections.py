@@ -11,7 +11,6 @@ from aiohttp import web
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.server.auth.access import Caller
-from handoff_gateway.server.state import CONNECTIONS
 from handoff_gateway.server.transport.sse import EventStream
 from handoff_gateway.store.contract import RESYNC
 
@@ -87,6 +86,9 @@ class Connections:
                 connection.probe()
                 if count % _PROBES_PER_TURN == 0:
                     await asyncio.sleep(0)
+
+
+CONNECTIONS = web.AppKey("connections", Connections)
 
 
 @asynccontextmanager

@@ -1,9 +1,9 @@
-import itertools
 import re
 
 import jsonschema_rs
 import pytest
 
+from handoff_gateway.server.api.routes import ROUTES
 from handoff_gateway.server.app import make_app
 from tests.server.api.clients import accepted, client
 from tests.support import needs
@@ -19,23 +19,21 @@ def test_the_document_is_valid_openapi(document):
     needs.module("openapi_spec_validator").validate(document)
 
 
-async def test_the_document_and_the_router_have_the_same_routes(gateway, document):
-    def choices(part):
-        found = re.fullmatch(r"\(\?P<\w+>([a-z|]+)\)", part)
-        return found[1].split("|") if found else [re.sub(r"\(\?P<(\w+)>.*", r"{\1}", part)]
+async def test_every_v1_route_is_in_the_document(gateway):
+    app = make_app(gateway.core, "unused")
+    declared = {route.serve for route in app[ROUTES]}
+    assert {route.handler for route in app.router.routes()} == declared
+    left_out = [route.path for route in app[ROUTES] if not route.summary]
+    assert [path for path in left_out if path.startswith("/v1/")] == ["/v1/upstreams/{name}"]
 
-    served = set()
-    for route in make_app(gateway.core, "unused").router.routes():
-        info = route.resource.get_info()
-        path = info.get("path") or info["pattern"].pattern.replace("[^{}/]", "").replace("\\", "")
-        if route.method != "HEAD" and not path.startswith("/v1/upstreams/"):
-            for parts in itertools.product(*map(choices, path.split("/"))):
-                served.add((route.method.lower(), "/".join(parts)))
-    described = {(method, path) for path, item in document["paths"].items() for method in item}
-    relayed = {each for each in described if each[1].startswith("/v1/upstreams/")}
-    assert relayed
-    assert described - relayed - served == set()
-    assert {each for each in served - described if each[1].startswith("/v1/")} == set()
+
+async def test_only_public_routes_answer_without_a_token(gateway, document):
+    http = await gateway.http(None)
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            response = await http.request(method, re.sub(r"{\w+}", "x", path))
+            is_open = operation.get("security") == [] or path == "/metrics"  # On loopback.
+            assert response.status == (200 if is_open else 401), (method, path)
 
 
 async def test_real_answers_match_the_document(gateway, document):

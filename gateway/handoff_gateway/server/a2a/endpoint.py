@@ -16,16 +16,19 @@ from handoff_gateway.server.a2a.answers import ResultStream, Waiting
 from handoff_gateway.server.a2a.following import Following
 from handoff_gateway.server.a2a.methods import Tasks, unsupported
 from handoff_gateway.server.a2a.rpc import Call, CallId, Reason, RpcError
-from handoff_gateway.server.auth.access import Caller, authenticate
+from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+)
 from handoff_gateway.server.responses import json_response, read_json
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 
-routes = web.RouteTableDef()
+routes = Routes("other protocols")
 
 
-@routes.get("/a2a/{name}/.well-known/agent-card.json")
-async def card(request: web.Request) -> web.Response:
-    gateway, (caller, name) = request.app[GATEWAY], await _admit(request)
+@routes.add("GET /a2a/{name}/.well-known/agent-card.json", "An agent's A2A card", dict)
+async def a2a_card(request: web.Request, caller: Caller) -> web.Response:
+    gateway, name = request.app[GATEWAY], await _callee(request)
     is_open = gateway.config.server.open
     # This shapes only the caller's own answer, so the header needs no trusted proxy.
     is_secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
@@ -40,10 +43,10 @@ async def card(request: web.Request) -> web.Response:
     return json_response(shapes.card(name, profile, str(url), needs_token=not is_open))
 
 
-@routes.post("/a2a/{name}")
-@routes.post("/a2a/{name}/")
-async def call(request: web.Request) -> web.StreamResponse:
-    gateway, (caller, name) = request.app[GATEWAY], await _admit(request)
+@routes.add("POST /a2a/{name}", "A2A's JSON-RPC binding", body=dict)
+@routes.add("POST /a2a/{name}/")
+async def a2a(request: web.Request, caller: Caller) -> web.StreamResponse:
+    gateway, name = request.app[GATEWAY], await _callee(request)
     call_id: CallId = None
     try:
         body = await read_json(request)
@@ -56,11 +59,11 @@ async def call(request: web.Request) -> web.StreamResponse:
         return json_response(rpc.failure(call_id, rpc.as_rpc_error(error)))
 
 
-async def _admit(request: web.Request) -> tuple[Caller, str]:
-    caller, gateway = await authenticate(request), request.app[GATEWAY]
+async def _callee(request: web.Request) -> str:
+    gateway = request.app[GATEWAY]
     name = gateway.value_scanner.check("the agent's name", request.match_info["name"])
     await gateway.routing.check_destination(name, pulled=False)
-    return caller, name
+    return name
 
 
 async def _profile(gateway: Gateway, name: str) -> Profile:

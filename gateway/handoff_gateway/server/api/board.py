@@ -1,31 +1,44 @@
 """`/v1/board` and `/v1/watch`: the blackboard over HTTP. An entry's version is its ETag."""
 
 import re
+from typing import Any
 
 from aiohttp import web
 
 from handoff_gateway.core.board.watcher import Watcher
-from handoff_gateway.protocol import requests
+from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.api.queries import read_query
-from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.api.routes import SSE, Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+)
 from handoff_gateway.server.connections import event_stream
 from handoff_gateway.server.responses import json_response, read_json
 from handoff_gateway.server.state import GATEWAY
 
-routes = web.RouteTableDef()
+routes = Routes("board")
+
+_CONDITIONS = ("If-Match", "If-None-Match")
+_STRINGS = {"type": "array", "items": {"type": "string"}}
 
 
-@routes.get("/v1/board")
-async def list_keys(request: web.Request) -> web.Response:
-    caller = await authenticate(request)
+@routes.add("GET /v1/board", "List keys", events.Page, query=requests.ListKeys)
+async def list_keys(request: web.Request, caller: Caller) -> web.Response:
     query = read_query(request, requests.ListKeys)
     return json_response(await request.app[GATEWAY].board.list_keys(caller.agent, query))
 
 
-@routes.get("/v1/board/{key:.*}")
-async def get(request: web.Request) -> web.Response:
-    board, caller = request.app[GATEWAY].board, await authenticate(request)
+@routes.add(
+    "GET /v1/board/{key:.*}",
+    "Read an entry, or with `history` list its versions",
+    events.Entry | events.Versions,
+    query=requests.Get,
+    without=["field"],
+    extra_query={"field": {**_STRINGS, "maxItems": 64}, "history": {"type": "string"}},
+)
+async def get_entry(request: web.Request, caller: Caller) -> web.Response:
+    board = request.app[GATEWAY].board
     if "history" in request.query:
         return json_response(
             await board.history(caller.agent, read_query(request, requests.History))
@@ -36,9 +49,16 @@ async def get(request: web.Request) -> web.Response:
     return json_response(entry, ETag=f'"{entry.version}"')
 
 
-@routes.put("/v1/board/{key:.*}")
-async def put(request: web.Request) -> web.Response:
-    caller = await authenticate(request)
+@routes.add(
+    "PUT /v1/board/{key:.*}",
+    "Write a new version",
+    events.Written,
+    query=requests.Put,
+    body=Any,
+    without=["value", "if_version"],
+    headers=_CONDITIONS,
+)
+async def put_entry(request: web.Request, caller: Caller) -> web.Response:
     write = read_query(
         request, requests.Put, value=await read_json(request), **_precondition(request)
     )
@@ -46,16 +66,20 @@ async def put(request: web.Request) -> web.Response:
     return json_response(written, ETag=f'"{written.version}"')
 
 
-@routes.delete("/v1/board/{key:.*}")
-async def delete(request: web.Request) -> web.Response:
-    caller = await authenticate(request)
+@routes.add("DELETE /v1/board/{key:.*}", "Delete an entry", events.Deleted, headers=_CONDITIONS)
+async def delete_entry(request: web.Request, caller: Caller) -> web.Response:
     removal = read_query(request, requests.Delete, **_precondition(request))
     return json_response(await request.app[GATEWAY].board.delete(caller.agent, removal))
 
 
-@routes.get("/v1/watch", allow_head=False)
-async def watch(request: web.Request) -> web.StreamResponse:
-    caller = await authenticate(request)
+@routes.add(
+    "GET /v1/watch",
+    "Learn which keys change",
+    events.Changed | events.Error,
+    gives=SSE,
+    extra_query={"prefix": {**_STRINGS, "maxItems": 256}},
+)
+async def watch(request: web.Request, caller: Caller) -> web.StreamResponse:
     async with event_stream(request, caller) as stream:
         watcher = Watcher(request.app[GATEWAY], caller.agent, stream)
         try:

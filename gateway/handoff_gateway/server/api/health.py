@@ -3,19 +3,24 @@
 from aiohttp import web
 
 from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+    anyone,
+)
 from handoff_gateway.server.responses import json_response
 from handoff_gateway.server.state import GATEWAY
 
-routes = web.RouteTableDef()
+routes = Routes("service")
 
 
-@routes.get("/healthz")
-async def healthz(request: web.Request) -> web.Response:
+@routes.add("GET /healthz", "Whether the process is alive", dict, who=anyone)
+async def health(request: web.Request, caller: Caller) -> web.Response:
     return json_response({"status": "ok"})
 
 
-@routes.get("/readyz")
-async def readyz(request: web.Request) -> web.Response:
+@routes.add("GET /readyz", "Whether it can take work", dict, who=anyone)
+async def readiness(request: web.Request, caller: Caller) -> web.Response:
     gateway = request.app[GATEWAY]
     if gateway.draining:
         raise GatewayError(Code.DRAINING, "this gateway is shutting down")

@@ -8,12 +8,16 @@ from aiohttp import WSMsgType, web
 from handoff_gateway.core.peer import Generation
 from handoff_gateway.core.session import Session
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.auth.access import SUBPROTOCOL, authenticate
+from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.auth.access import (
+    SUBPROTOCOL,
+    Caller,
+)
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 from handoff_gateway.server.transport.frame_reader import FastFrameReader
 from handoff_gateway.server.transport.socket import Socket
 
-routes = web.RouteTableDef()
+routes = Routes("other protocols")
 
 # A frame somewhat over the limit gets an error, and the connection goes on. One far over it is
 # not worth holding in memory: the connection is closed with 1009.
@@ -22,9 +26,11 @@ _MIN_READ_LIMIT = 1 << 20
 _TURN_BYTES = 4096  # Reading from a full buffer never suspends, so others get a turn after this.
 
 
-@routes.get("/v1/ws")
-async def connect(request: web.Request) -> web.StreamResponse:
-    gateway, caller = request.app[GATEWAY], await authenticate(request)
+@routes.add(
+    "GET /v1/ws", "A WebSocket of the frames in /v1/schema.json", {101: None}, name="socket"
+)
+async def connect(request: web.Request, caller: Caller) -> web.StreamResponse:
+    gateway = request.app[GATEWAY]
     generation = _generation(request.query.get("generation"))
     max_frame = max(gateway.config.limits.frame_bytes * _OVERSIZE_FACTOR, _MIN_READ_LIMIT)
     socket = Socket(request, max_frame=max_frame, protocols=[SUBPROTOCOL])

@@ -2,23 +2,27 @@
 
 import hmac
 import ipaddress
+from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.core.tokens import digest_of
+from handoff_gateway.config import Server
+from handoff_gateway.core.quotas import Quotas
+from handoff_gateway.core.tokens import Tokens, digest_of
+from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.state import ACCESS, GATEWAY
+from handoff_gateway.server.auth.places import USUAL, Place, read_token
 from handoff_gateway.server.transport.unauthenticated import admit
 
 SUBPROTOCOL = "handoff.v1"
-_BEARER_SUBPROTOCOL = "bearer."
 
 
 class Caller(NamedTuple):
+    """The agent, or the operator, that made a request."""
+
     agent: str
     digest: str | None = None  # Of an agent's token, so that revoking it finds its connections.
 
@@ -31,9 +35,20 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Access:
-    def __init__(self, gateway: Gateway, operator_token: str) -> None:
-        self._gateway = gateway
-        self._settings = gateway.config.server
+    """Decides which origins may call, and who a request comes from."""
+
+    def __init__(
+        self,
+        settings: Server,
+        tokens: Tokens,
+        scanner: ValueScanner,
+        quotas: Quotas,
+        operator_token: str,
+    ) -> None:
+        self._settings = settings
+        self._tokens = tokens
+        self._scanner = scanner
+        self.quotas = quotas
         self._operator_digest = digest_of(operator_token)
 
     def check_origin(self, request: web.Request) -> None:
@@ -54,45 +69,36 @@ class Access:
     def allows_origin(self, origin: str | None) -> bool:
         return origin in self._settings.allow_origins
 
-    async def identify(self, request: web.Request, token: str | None = None) -> Caller:
-        """`token` is for routes on which it may come from somewhere other than the usual two."""
-        caller = await self._caller(request, token or presented_token(request))
+    async def identify(self, request: web.Request, places: Sequence[Place] = USUAL) -> Caller:
+        caller = await self._caller(request, read_token(request, places).token)
         admit(request)
         return caller
 
-    async def _caller(self, request: web.Request, token: str | None) -> Caller:
-        digest = digest_of(token or "")
+    async def _caller(self, request: web.Request, token: str) -> Caller:
+        digest = digest_of(token)
         if token and hmac.compare_digest(digest, self._operator_digest):
             return Caller(OPERATOR)
         if self._settings.open and "agent" in request.query:
-            name = self._gateway.value_scanner.check("`agent`", request.query["agent"])
+            name = self._scanner.check("`agent`", request.query["agent"])
             if name == OPERATOR:
                 raise GatewayError(Code.UNAUTHORIZED, "the operator needs its token here too")
             return Caller(name)
         if not token:
             how = "add ?agent=NAME" if self._settings.open else "send `Authorization: Bearer TOKEN`"
             raise GatewayError(Code.UNAUTHORIZED, f"say who you are: {how}")
-        if agent := await self._gateway.tokens.agent_of(digest):
+        if agent := await self._tokens.agent_of(digest):
             return Caller(agent, digest)
         raise GatewayError(Code.UNAUTHORIZED, "the token is not known; see `agents add`")
 
 
-def presented_token(request: web.Request) -> str | None:
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        return token.strip()
-    # A browser cannot set a WebSocket's headers, so it offers the token as a subprotocol.
-    for header in request.headers.getall("Sec-WebSocket-Protocol", ()):
-        for offered in map(str.strip, header.split(",")):
-            if offered.startswith(_BEARER_SUBPROTOCOL):
-                return offered.removeprefix(_BEARER_SUBPROTOCOL)
-    return None
+ACCESS = web.AppKey("access", Access)
 
 
-async def authenticate(request: web.Request, token: str | None = None) -> Caller:
+async def authenticate(request: web.Request, places: Sequence[Place] = USUAL) -> Caller:
     """Identify the caller, and count the request against its rate."""
-    caller = await request.config_dict[ACCESS].identify(request, token)
-    request.config_dict[GATEWAY].quotas.count_request(caller.agent)
+    access = request.config_dict[ACCESS]
+    caller = await access.identify(request, places)
+    access.quotas.count_request(caller.agent)
     return caller
 
 
@@ -101,6 +107,16 @@ async def authenticate_operator(request: web.Request) -> Caller:
     if caller.agent != OPERATOR:
         raise GatewayError(Code.FORBIDDEN, "this needs the operator's token")
     return caller
+
+
+async def anyone(request: web.Request) -> Caller:
+    """For a public route, whose caller has no name."""
+    return Caller("")
+
+
+async def checked_by_handler(request: web.Request) -> Caller:
+    """For a route that is not public, but whose handler calls `authenticate` itself."""
+    return Caller("")
 
 
 def _hostname(url: str) -> str | None:

@@ -8,7 +8,11 @@ from handoff_gateway.core import indexes
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import convert
 from handoff_gateway.server.api.queries import read_query
-from handoff_gateway.server.auth.access import authenticate_operator
+from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+    authenticate_operator,
+)
 from handoff_gateway.server.console import family, playground
 from handoff_gateway.server.responses import json_response, read_json
 from handoff_gateway.server.state import GATEWAY
@@ -16,7 +20,7 @@ from handoff_gateway.server.telemetry.census import take_census
 from handoff_gateway.server.telemetry.meter import Meter
 from handoff_gateway.server.telemetry.prometheus import METER
 
-routes = web.RouteTableDef()
+routes = Routes("console")
 
 _MAX_FOLDER_READS = 40
 _PAST_KEYS = "\U0010ffff"  # Sorts after every character of a key.
@@ -26,9 +30,8 @@ class _Since(msgspec.Struct):
     after: float = 0  # The time of the last sample that the page has.
 
 
-@routes.get("/console/api/overview")
-async def overview(request: web.Request) -> web.Response:
-    await authenticate_operator(request)
+@routes.add("GET /console/api/overview", who=authenticate_operator)
+async def overview(request: web.Request, caller: Caller) -> web.Response:
     gateway, meter = request.app[GATEWAY], request.app.get(METER)
     since = read_query(request, _Since)
     redactor, upstreams = gateway.redactor, gateway.config.upstreams
@@ -57,16 +60,14 @@ def _metrics(meter: Meter, after: float) -> dict[str, object]:
     }
 
 
-@routes.get("/console/api/family/{id}")
-async def family_tree(request: web.Request) -> web.Response:
-    await authenticate_operator(request)
+@routes.add("GET /console/api/family/{id}", who=authenticate_operator)
+async def family_tree(request: web.Request, caller: Caller) -> web.Response:
     return json_response(await family.tree(request.app[GATEWAY], request.match_info["id"]))
 
 
-@routes.get("/console/api/folders")
-async def folders(request: web.Request) -> web.Response:
+@routes.add("GET /console/api/folders", who=authenticate_operator)
+async def folders(request: web.Request, caller: Caller) -> web.Response:
     """The prefixes one `/` longer than the given one. Each costs one read, however full it is."""
-    await authenticate_operator(request)
     gateway = request.app[GATEWAY]
     prefix = gateway.value_scanner.check(
         "the prefix", request.query.get("prefix", ""), names.KEY_PREFIX
@@ -84,9 +85,8 @@ async def folders(request: web.Request) -> web.Response:
     return json_response(found)
 
 
-@routes.post("/console/api/playground")
-async def play(request: web.Request) -> web.Response:
-    await authenticate_operator(request)
+@routes.add("POST /console/api/playground", who=authenticate_operator)
+async def play(request: web.Request, caller: Caller) -> web.Response:
     gateway = request.app[GATEWAY]
     trial = convert(await read_json(request), playground.Trial)
     scanner, gate = gateway.value_scanner.scanner(), gateway.value_scanner.gate(trial.on_risk)

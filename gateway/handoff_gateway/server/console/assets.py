@@ -9,7 +9,13 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-routes = web.RouteTableDef()
+from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+    anyone,
+)
+
+routes = Routes("operator")
 
 # Python's own table comes from the system, where `.js` is sometimes plain text.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -35,19 +41,19 @@ class _Asset(NamedTuple):
     etag: str
 
 
-@routes.get("/console")
-async def page(request: web.Request) -> web.Response:
+@routes.add("GET /console", who=anyone)
+async def page(request: web.Request, caller: Caller) -> web.Response:
     return _serve(request, "index.html")
 
 
-@routes.get("/console/")
-async def page_with_slash(request: web.Request) -> web.Response:
+@routes.add("GET /console/", "The operator's console", str, who=anyone, gives="text/html")
+async def console(request: web.Request, caller: Caller) -> web.Response:
     # Every address is relative, so that the console also works below a proxy's prefix.
     raise web.HTTPPermanentRedirect("../console")
 
 
-@routes.get("/console/static/{name:.+}")
-async def static(request: web.Request) -> web.Response:
+@routes.add("GET /console/static/{name:.+}", who=anyone)
+async def static(request: web.Request, caller: Caller) -> web.Response:
     return _serve(request, request.match_info["name"])
 
 

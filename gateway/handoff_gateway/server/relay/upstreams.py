@@ -8,19 +8,27 @@ from aiohttp import web
 from handoff_gateway.config import ConfigError
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
-from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+    authenticate,
+    checked_by_handler,
+)
+from handoff_gateway.server.auth.places import IN_RELAYS, read_token
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.proxy import forward
-from handoff_gateway.server.relay.vault import Vault, take_parameter, take_token
+from handoff_gateway.server.relay.vault import Vault, remove_parameter, remove_tokens
 from handoff_gateway.server.relay.vault_audit import VaultAudit
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 
 LINKS = web.AppKey("links", dict[str, UpstreamClient])
 _VAULT = web.AppKey("vault", Vault)
 _USES = web.AppKey("uses", VaultAudit)
+
+routes = Routes("other protocols")
 
 
 def install(app: web.Application) -> None:
@@ -36,7 +44,6 @@ def install(app: web.Application) -> None:
     app[_VAULT] = Vault(config.vault, config.upstreams)
     app[_USES] = VaultAudit(gateway)
     app.cleanup_ctx.append(_connected)
-    app.router.add_route("*", r"/v1/upstreams/{name}{path:(/[\s\S]*)?}", _relay)
 
 
 async def _connected(app: web.Application) -> AsyncIterator[None]:
@@ -47,20 +54,27 @@ async def _connected(app: web.Application) -> AsyncIterator[None]:
         yield
 
 
-async def _relay(request: web.Request) -> web.StreamResponse:
+@routes.add(
+    r"* /v1/upstreams/{name}/{path:[\s\S]*}",
+    "Relay to a configured upstream; other methods pass through too",
+    who=checked_by_handler,
+    name="upstream",
+)
+@routes.add("* /v1/upstreams/{name}", who=checked_by_handler)
+async def relay(request: web.Request, _: Caller) -> web.StreamResponse:
     app, name = request.app, request.match_info["name"]
     gateway = app[GATEWAY]
     call = Call.of(request, prefix=f"/v1/upstreams/{name}")
-    slot = take_token(call)
+    remove_tokens(call)
     if gateway.config.server.open:
-        take_parameter(call, "agent")
+        remove_parameter(call, "agent")
     # An upstream's page must not run with the gateway's origin.
     call.extra_headers["Content-Security-Policy"] = "sandbox"
     try:
-        caller = await authenticate(request, slot.token if slot else None)
+        caller = await authenticate(request, IN_RELAYS)
         if name not in app[LINKS]:
             raise GatewayError(Code.NOT_FOUND, "the config has no upstream of this name")
-        entry = app[_VAULT].admit(caller.agent, name, call, slot)
+        entry = app[_VAULT].admit(caller.agent, name, call, read_token(request, IN_RELAYS).place)
         call.cutovers = entries.on_board(gateway, caller.agent)
         with app[CONNECTIONS].hold(caller, _Held(call)):
             if entry:

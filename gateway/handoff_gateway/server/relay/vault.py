@@ -4,73 +4,44 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import quote, unquote_plus
 
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Credential, Upstream
 from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.server.auth.access import SUBPROTOCOL
+from handoff_gateway.server.auth.places import BEARER, IN_RELAYS, KEY_PARAMETER, OFFERS, Place
 from handoff_gateway.server.filtering.call import Call, log
-from handoff_gateway.server.relay import headers
+from handoff_gateway.server.transport.socket import subprotocols
 
-_KEY_HEADERS = ("X-Api-Key", "X-Goog-Api-Key", "Api-Key")
-_OFFERS = "Sec-WebSocket-Protocol"
-# A browser cannot set a WebSocket's headers, so it offers its key as a subprotocol.
-_OPENAI_OFFER, _GATEWAY_OFFER, _GATEWAY_PROTOCOL = (
-    "openai-insecure-api-key.",
-    "bearer.",
-    "handoff.v1",
-)
 # Printable ASCII, as a header needs, and long enough for the scanner to know it again.
 _USABLE = re.compile(r"[!-~][ -~]{4,8190}[!-~]")
 
 
-class Slot(NamedTuple):
-    """Where a client put its gateway token: a header and a prefix, or else `?key=`."""
-
-    token: str
-    header: str | None
-    prefix: str = ""
-
-
-_BEARER = Slot("", "Authorization", "Bearer ")
-
-
-def take_token(call: Call) -> Slot | None:
-    """Remove everything that could be a gateway token from a call, and return the first."""
-    found = []
-    for value in call.headers.popall("Authorization", ()):
-        scheme, _, token = value.partition(" ")
-        found.append(
-            Slot(token.strip(), "Authorization", f"{scheme} ")
-            if token
-            else Slot(scheme, "Authorization")
-        )
-    for header in _KEY_HEADERS:
-        found += (Slot(value, header) for value in call.headers.popall(header, ()))
-    found += (Slot(unquote_plus(value), None) for value in take_parameter(call, "key"))
-    offers = []
-    for offer in headers.subprotocols(call.headers):
-        if offer.startswith((_OPENAI_OFFER, _GATEWAY_OFFER)):
-            found.append(_BEARER._replace(token=offer.partition(".")[2]))
-        elif offer == _GATEWAY_PROTOCOL:
-            call.own_protocol = offer
+def remove_tokens(call: Call) -> None:
+    """Remove everything that could be a gateway token, so that no upstream sees one."""
+    offers = subprotocols(call.headers)
+    for place in IN_RELAYS:
+        if place.header is None:
+            remove_parameter(call, KEY_PARAMETER)
+        elif place.header == OFFERS:
+            offers = [offer for offer in offers if not offer.startswith(place.prefix)]
         else:
-            offers.append(offer)
-    call.headers[_OFFERS] = ", ".join(offers)
+            call.headers.popall(place.header, None)
+    if SUBPROTOCOL in offers:
+        call.own_protocol = SUBPROTOCOL
+    call.headers[OFFERS] = ", ".join(offer for offer in offers if offer != SUBPROTOCOL)
     call.headers.popall("Cookie", None)
-    return found[0] if found else None
 
 
-def take_parameter(call: Call, name: str) -> list[str]:
+def remove_parameter(call: Call, name: str) -> None:
     """Remove a parameter from the query, leaving the others exactly as they were written."""
-    pairs = [(pair, *pair.partition("=")[::2]) for pair in call.query.split("&")]
-    call.query = "&".join(pair for pair, key, _ in pairs if unquote_plus(key) != name)
-    return [value for _, key, value in pairs if unquote_plus(key) == name]
+    pairs = call.query.split("&")
+    call.query = "&".join(pair for pair in pairs if unquote_plus(pair.partition("=")[0]) != name)
 
 
 class Vault:
-    """Raises ConfigError unless every entry can be read, and kept from its agents."""
+    """The configured keys. Raises ConfigError unless each can be read, and kept from agents."""
 
     def __init__(
         self, entries: Mapping[str, Credential], upstreams: Mapping[str, Upstream]
@@ -94,8 +65,8 @@ class Vault:
             self._read(name)
         self._holders = holders
 
-    def admit(self, agent: str, upstream: str, call: Call, slot: Slot | None) -> str | None:
-        """Give the call the agent's key, if any, and name its entry. Raises if it may not go."""
+    def admit(self, agent: str, upstream: str, call: Call, place: Place) -> str | None:
+        """Put the agent's key, if any, in its token's place, and name the entry. May refuse."""
         name = self._holders.get((upstream, agent)) or self._holders.get((upstream, "*"))
         if name is None and not {agent, "*"} & set(self._upstreams[upstream].agents):
             raise GatewayError(Code.FORBIDDEN, "the config does not let you use this upstream")
@@ -107,7 +78,7 @@ class Vault:
         call.guarded = tuple(values.values())
         if name is None:
             return None
-        entry, place = self._entries[name], slot or _BEARER
+        entry, place = self._entries[name], BEARER if place.header == OFFERS else place
         if entry.header:
             call.headers[entry.header] = entry.prefix + values[name]
         elif place.header:

@@ -1,7 +1,5 @@
 """`/v1/rooms/{name}`: who may join, and a member's connection."""
 
-from base64 import b64decode
-from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
@@ -11,7 +9,12 @@ from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.auth import places
+from handoff_gateway.server.auth.access import (
+    Caller,
+    authenticate,
+)
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.rooms.member_input import MemberInput
 from handoff_gateway.server.rooms.registry import RoomRegistry
@@ -24,6 +27,8 @@ _REGISTRY = web.AppKey("room_registry", RoomRegistry)
 # By the room's name. On an open gateway, None stands for the rooms that the config leaves out.
 _ROOMS = web.AppKey("rooms", dict[str | None, Scanning])
 _FLUSH_S = 2.0
+
+routes = Routes("other protocols")
 
 
 def install(app: web.Application) -> None:
@@ -46,15 +51,21 @@ def install(app: web.Application) -> None:
         shared=gateway.store.shared,
     )
     app.on_cleanup.append(_flush)
-    app.router.add_get("/v1/rooms/{name}", _join)
 
 
 async def _flush(app: web.Application) -> None:
     await app[_REGISTRY].flush(_FLUSH_S)
 
 
-async def _join(request: web.Request) -> web.StreamResponse:
-    app, caller = request.app, await authenticate(request, _password(request))
+@routes.add(
+    "GET /v1/rooms/{name}",
+    "A WebSocket whose frames go, scanned, to the room's other members",
+    {101: None},
+    who=partial(authenticate, places=places.IN_ROOMS),
+    name="room",
+)
+async def join(request: web.Request, caller: Caller) -> web.StreamResponse:
+    app = request.app
     gateway, registry = app[GATEWAY], app[_REGISTRY]
     name = gateway.value_scanner.check("a room's name", request.match_info["name"])
     scanning = app[_ROOMS].get(name) or app[_ROOMS].get(None)
@@ -93,19 +104,11 @@ async def _join(request: web.Request) -> web.StreamResponse:
     return socket.response
 
 
-def _password(request: web.Request) -> str | None:
-    """A client that cannot set a header sends the `user:password@` of its URL as one."""
-    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() == "basic":
-        with suppress(ValueError):
-            return b64decode(encoded, validate=True).decode("latin-1").partition(":")[2]
-    return None
-
-
 def _safe_protocols(gateway: Gateway, request: web.Request) -> list[str]:
     """A browser hangs up unless one of its offers is chosen. A token is never the one."""
     return [
         offer
         for offer in subprotocols(request.headers)
-        if not offer.startswith("bearer.") and gateway.value_scanner.is_clean(offer, names.LABEL)
+        if not offer.startswith(places.OFFER.prefix)
+        and gateway.value_scanner.is_clean(offer, names.LABEL)
     ]

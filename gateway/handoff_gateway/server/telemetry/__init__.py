@@ -24,7 +24,6 @@ def observer_for(config: Config) -> Observer:
 
 def install(app: web.Application) -> None:
     """Raises ConfigError if traces are wanted and cannot be had."""
-    app.router.add_get("/metrics", prometheus.metrics)
     gateway = app[GATEWAY]
     recorder, settings = gateway.observer, gateway.config.telemetry
     if not isinstance(recorder, Recorder):

@@ -21,13 +21,20 @@ from handoff_gateway import __version__
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol.envelope import State
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.auth.access import authenticate, is_loopback
+from handoff_gateway.server.api.routes import TEXT, Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+    authenticate,
+    checked_by_handler,
+    is_loopback,
+)
 from handoff_gateway.server.state import GATEWAY
 from handoff_gateway.server.telemetry.census import Census, take_census
 from handoff_gateway.server.telemetry.meter import Meter
 from handoff_gateway.server.telemetry.totals import BOUNDS, LABEL_SEPARATOR, Totals
 from handoff_gateway.store.contract import Unavailable
 
+routes = Routes("operator")
 METER = web.AppKey("meter", Meter)
 
 _COUNTERS = {
@@ -50,7 +57,8 @@ _OPEN_STATES = (State.OFFERED, State.ACCEPTED, State.ESCALATED)
 _OTHER_QUEUES = "(other)"
 
 
-async def metrics(request: web.Request) -> web.Response:
+@routes.add("GET /metrics", "Prometheus metrics", str, who=checked_by_handler, gives=TEXT)
+async def metrics(request: web.Request, caller: Caller) -> web.Response:
     gateway = request.app[GATEWAY]
     needs_token = gateway.config.telemetry.metrics_need_token
     if needs_token or (needs_token is None and not is_loopback(gateway.config.server.host)):

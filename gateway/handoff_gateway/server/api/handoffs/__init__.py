@@ -1,13 +1,5 @@
-"""`/v1/handoffs` and `/v1/inbox`: every handoff operation, for clients with no WebSocket."""
+"""`/v1/handoffs` and `/v1/inbox`: every handoff operation, for clients with no WebSocket.
 
-from aiohttp import web
-
-from handoff_gateway.server.api.handoffs import following, inbox, operations, upload
-from handoff_gateway.server.api.handoffs.turns import TURNS, Turns
-from handoff_gateway.server.state import GATEWAY
-
-
-def install(app: web.Application) -> None:
-    app[TURNS] = Turns(app[GATEWAY])
-    for routes in (operations.routes, following.routes, upload.routes, inbox.routes):
-        app.add_routes(routes)
+`operations` has the one-shot requests, `upload` writes a stream from a body, `following` reads one
+as server-sent events, and `inbox` hands out offers. `Turns` keeps one writer's requests in order.
+"""

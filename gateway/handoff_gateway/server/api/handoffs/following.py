@@ -13,19 +13,29 @@ from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.api.handoffs.cursor import CUT, ENDED, Cursor
 from handoff_gateway.server.api.queries import EventsQuery, read_query
-from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.api.routes import SSE, Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+)
 from handoff_gateway.server.connections import event_stream
 from handoff_gateway.server.state import GATEWAY
 from handoff_gateway.server.transport.sse import EventStream
 
-routes = web.RouteTableDef()
+routes = Routes("handoffs")
 
 _DIRECTIONS = {"request": [False], "reply": [True], "both": [False, True]}
 
 
-@routes.get("/v1/handoffs/{id}/events", allow_head=False)
-async def follow(request: web.Request) -> web.StreamResponse:
-    gateway, caller = request.app[GATEWAY], await authenticate(request)
+@routes.add(
+    "GET /v1/handoffs/{id}/events",
+    "Follow a handoff to its outcome; 204 when resuming from that",
+    {200: events.Event, 204: None},
+    query=EventsQuery,
+    headers=["Last-Event-ID"],
+    gives=SSE,
+)
+async def follow(request: web.Request, caller: Caller) -> web.StreamResponse:
+    gateway = request.app[GATEWAY]
     peer, query = Peer(agent=caller.agent), read_query(request, EventsQuery)
     last_id = request.headers.get("Last-Event-ID") or query.last_event_id
     cursor = Cursor.parse(last_id) if last_id else Cursor()

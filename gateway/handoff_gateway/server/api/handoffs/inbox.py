@@ -18,21 +18,28 @@ from handoff_gateway.core.session import Session
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Close, GatewayError
 from handoff_gateway.server.api.queries import ClaimQuery, read_query
-from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.api.routes import SSE, Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+)
 from handoff_gateway.server.connections import event_stream
 from handoff_gateway.server.responses import has_left, json_response
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 from handoff_gateway.server.transport.sse import EventStream, closing_error
 
-routes = web.RouteTableDef()
+routes = Routes("agents")
 
 _GONE_CHECK_S = 0.1  # A task that is leased to a client that has left loses one of its deliveries.
 _TAKING_S = 1.0  # Allowed past `wait_s`, for an offer that is there to be committed.
 
 
-@routes.get("/v1/inbox", allow_head=False)
-async def listen(request: web.Request) -> web.StreamResponse:
-    caller = await authenticate(request)
+@routes.add(
+    "GET /v1/inbox",
+    "Receive offers and requests for bids",
+    events.Hello | events.Offer | events.BidRequest | events.Error,
+    gives=SSE,
+)
+async def inbox(request: web.Request, caller: Caller) -> web.StreamResponse:
     async with event_stream(request, caller) as stream:
         session = Session(request.app[GATEWAY], caller.agent, _OffersOnly(stream), claims=False)
         try:
@@ -42,9 +49,14 @@ async def listen(request: web.Request) -> web.StreamResponse:
     return stream.response
 
 
-@routes.post("/v1/inbox/claim")
-async def claim(request: web.Request) -> web.Response:
-    gateway, caller = request.app[GATEWAY], await authenticate(request)
+@routes.add(
+    "POST /v1/inbox/claim",
+    "Wait for one offer from the inbox or a queue; 204 when none came",
+    {200: events.Offer, 204: None},
+    query=ClaimQuery,
+)
+async def claim(request: web.Request, caller: Caller) -> web.Response:
+    gateway = request.app[GATEWAY]
     poll = _Poll(gateway, request, caller.agent, read_query(request, ClaimQuery))
     with request.app[CONNECTIONS].hold(caller, poll):
         offer = await poll.wait()

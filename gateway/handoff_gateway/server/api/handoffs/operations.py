@@ -15,16 +15,38 @@ from handoff_gateway.protocol.codec import convert, decode_json, to_request
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.api.handoffs.turns import TURNS
 from handoff_gateway.server.api.queries import AttemptQuery, HandoffPage, HandoffsQuery, read_query
-from handoff_gateway.server.auth.access import authenticate
+from handoff_gateway.server.api.routes import Route, Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+)
 from handoff_gateway.server.responses import json_response
 from handoff_gateway.server.state import GATEWAY
 
-routes = web.RouteTableDef()
+routes = Routes("handoffs")
 
 
-@routes.get("/v1/handoffs")
-async def list_handoffs(request: web.Request) -> web.Response:
-    caller, query = await authenticate(request), read_query(request, HandoffsQuery)
+async def identify_writer(request: web.Request) -> Caller:
+    return await request.app[TURNS].identify_writer(request)
+
+
+def _action(name: str, summary: str, body: type, answer: type = events.Ok, **more: Any) -> Route:
+    line = f"POST /v1/handoffs/{{id}}/{name}"
+    return routes.add(line, summary, answer, name=name, body=body, **more)
+
+
+def _decision(name: str, summary: str, *required: str) -> Route:
+    fields = {"without": {"action", "attempt", "to"} - {*required}, "required": required}
+    return _action(name, f"{summary} (operator)", requests.Decide, events.Decided, **fields)
+
+
+@routes.add(
+    "GET /v1/handoffs",
+    "List your handoffs, or as the operator anybody's, newest first",
+    HandoffPage,
+    query=HandoffsQuery,
+)
+async def list_handoffs(request: web.Request, caller: Caller) -> web.Response:
+    query = read_query(request, HandoffsQuery)
     # `agent` filters for the operator alone, whose token says who is asking. So it never clashes
     # with the `agent` by which others name themselves on an open gateway.
     page = await request.app[GATEWAY].operator.recent(
@@ -38,9 +60,16 @@ async def list_handoffs(request: web.Request) -> web.Response:
     return json_response(HandoffPage(*page))
 
 
-@routes.post("/v1/handoffs")
-async def open_handoff(request: web.Request) -> web.Response:
-    peer = await _peer(request)
+@routes.add(
+    "POST /v1/handoffs",
+    "Open a handoff; or repeat that, to resume writing its request",
+    {201: events.Opened, 200: events.Opened},
+    name="open",
+    body=requests.Open,
+    optional=["id"],
+)
+async def open_handoff(request: web.Request, caller: Caller) -> web.Response:
+    peer = Peer(agent=caller.agent)
     async with _body(request, peer) as fields:
         frame = convert({"id": secrets.token_hex(12), **fields, "type": "open"}, requests.Open)
         async with request.app[TURNS].take(peer, frame.id):
@@ -49,18 +78,29 @@ async def open_handoff(request: web.Request) -> web.Response:
     return json_response(opened, 201 if is_new else 200, Location=f"/v1/handoffs/{frame.id}")
 
 
-@routes.get("/v1/handoffs/{id}")
-async def inspect(request: web.Request) -> web.Response:
-    caller, operator = await authenticate(request), request.app[GATEWAY].operator
+@routes.add("GET /v1/handoffs/{id}", "A handoff's state and attempts", events.HandoffInfo)
+async def inspect(request: web.Request, caller: Caller) -> web.Response:
+    operator = request.app[GATEWAY].operator
     return json_response(await operator.inspect(caller.agent, request.match_info["id"]))
 
 
-@routes.post("/v1/handoffs/{id}/{action:chunk|end|accept|refuse|complete|fail|cancel|renew}")
-async def act(request: web.Request) -> web.Response:
+@_action("chunk", "Write more of the request or the reply", requests.Chunk, who=identify_writer)
+@_action("end", "End a channel, or end and seal a stream", requests.End)
+@_action(
+    "accept",
+    "Accept an offer; or repeat that, to resume writing the reply",
+    requests.Accept,
+    events.Accepted,
+)
+@_action("refuse", "Refuse an offer or a task", requests.Refuse)
+@_action("complete", "Complete a task", requests.Complete)
+@_action("fail", "Give up, as either side", requests.Fail)
+@_action("cancel", "Cancel a handoff and its sub-tasks", requests.Cancel)
+@_action("renew", "Renew a lease", requests.Renew)
+async def act(request: web.Request, caller: Caller) -> web.Response:
     gateway, turns = request.app[GATEWAY], request.app[TURNS]
-    handoff_id, action = request.match_info["id"], request.match_info["action"]
+    handoff_id, action = request.match_info["id"], request.rel_url.name
     is_chunk = action == "chunk"
-    caller = await (turns.identify_writer if is_chunk else authenticate)(request)
     peer = Peer(agent=caller.agent)
     # The turn comes before the body, so that a chunk cannot overtake one that is being rejected.
     async with turns.take(peer, handoff_id, is_chunk=is_chunk), _body(request, peer) as fields:
@@ -78,17 +118,27 @@ async def act(request: web.Request) -> web.Response:
     return json_response(events.Ok())
 
 
-@routes.post("/v1/handoffs/{id}/{action:release|deny|retry|reroute}")
-async def decide(request: web.Request) -> web.Response:
-    peer = await _peer(request)
+@_decision("release", "Release what waits for review")
+@_decision("deny", "Deny a review, an escalation or a dead letter")
+@_decision("retry", "Retry an escalation or a dead letter")
+@_decision("reroute", "Send an escalation or a dead letter to `to`", "to")
+async def decide(request: web.Request, caller: Caller) -> web.Response:
+    peer = Peer(agent=caller.agent)
     async with _body(request, peer) as fields:
-        frame = convert({**fields, **request.match_info, "type": "decide"}, requests.Decide)
+        fields |= {**request.match_info, "type": "decide", "action": request.rel_url.name}
+        frame = convert(fields, requests.Decide)
     return json_response(await request.app[GATEWAY].operator.decide(peer.agent, frame))
 
 
-@routes.post("/v1/handoffs/{id}/propose")
-async def propose(request: web.Request) -> web.Response:
-    gateway, peer = request.app[GATEWAY], await _peer(request)
+@_action(
+    "propose",
+    "Bid, or with a null score pass",
+    requests.Propose,
+    without=["attempt"],
+    nullable=["score"],
+)
+async def propose(request: web.Request, caller: Caller) -> web.Response:
+    gateway, peer = request.app[GATEWAY], Peer(agent=caller.agent)
     handoff_id = gateway.value_scanner.check("`id`", request.match_info["id"], names.ID)
     async with _body(request, peer) as fields:
         passes = fields.get("score", 0) is None
@@ -103,10 +153,6 @@ def check_sole_attempt(handoff: Handoff, peer: Peer) -> None:
     if sum(1 for each in handoff.attempts if each.owner and each.owner.agent == peer.agent) > 1:
         message = "this agent was offered the handoff more than once; give your offer's `attempt`"
         raise GatewayError(Code.BAD_REQUEST, message)
-
-
-async def _peer(request: web.Request) -> Peer:
-    return Peer(agent=(await authenticate(request)).agent)
 
 
 @asynccontextmanager

@@ -11,26 +11,37 @@ from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
-from handoff_gateway.server.api.handoffs.operations import check_sole_attempt
+from handoff_gateway.server.api.handoffs.operations import check_sole_attempt, identify_writer
 from handoff_gateway.server.api.handoffs.turns import TURNS
 from handoff_gateway.server.api.queries import UploadQuery, read_query
+from handoff_gateway.server.api.routes import TEXT, Route, Routes
+from handoff_gateway.server.auth.access import (
+    Caller,
+)
 from handoff_gateway.server.responses import json_response
 from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 from handoff_gateway.server.transport.sse import closing_error
 
-routes = web.RouteTableDef()
+routes = Routes("handoffs")
 
 _PIECE_BYTES = 16 * 1024
 # After these the client cannot know how much got through, and nobody else will end the stream.
 _BEYOND_REPAIR = (Code.BAD_REQUEST, Code.STREAM_TOO_LARGE, Code.OVERLOADED, Code.UNAUTHORIZED)
 
 
-@routes.put("/v1/handoffs/{id}/{stream:request|reply}")
-async def upload(request: web.Request) -> web.Response:
+def _route(stream: str) -> Route:
+    summary = f"Write the {stream} from a body of UTF-8 text, as it arrives"
+    details = {"who": identify_writer, "query": UploadQuery, "body": str, "takes": TEXT}
+    line = f"PUT /v1/handoffs/{{id}}/{stream}"
+    return routes.add(line, summary, events.Ok, name=f"upload_{stream}", **details)
+
+
+@_route("request")
+@_route("reply")
+async def upload(request: web.Request, caller: Caller) -> web.Response:
     gateway, turns = request.app[GATEWAY], request.app[TURNS]
-    caller = await turns.identify_writer(request)
     peer, handoff_id = Peer(agent=caller.agent), request.match_info["id"]
-    reply, has_begun = request.match_info["stream"] == "reply", False
+    reply, has_begun = request.path.endswith("/reply"), False
     try:
         gateway.quotas.count_request(peer.agent)
         query = read_query(request, UploadQuery)

@@ -1,4 +1,4 @@
-"""The OpenAPI 3.1 document, from the catalog of routes and their msgspec types."""
+"""The OpenAPI 3.1 document, from the declared routes and their msgspec types."""
 
 import re
 from functools import cache
@@ -7,8 +7,9 @@ from typing import Any
 
 from handoff_gateway import __version__
 from handoff_gateway.protocol import events, names
-from handoff_gateway.server.api.openapi.catalog import ROUTES, SSE, Route
 from handoff_gateway.server.api.openapi.schemas import Schema, generate
+from handoff_gateway.server.api.routes import SSE, Route
+from handoff_gateway.server.auth.access import anyone
 
 # The core checks these, so the types do not carry them. A key's grammar is not portable.
 _GRAMMARS = {
@@ -23,15 +24,17 @@ _NULL = {"type": "null"}
 
 
 @cache
-def openapi_document() -> Schema:
-    routes = [route for group in ROUTES.values() for route in group]
+def openapi_document(declared: tuple[Route, ...]) -> Schema:
+    routes = [route for route in declared if route.summary]
     types = [events.Error, *(t for r in routes for t in (r.query, r.body, *r.answers.values()))]
     describer = _Describer(list(dict.fromkeys(filter(None, types))))
     paths: dict[str, Schema] = {}
-    for tag, group in ROUTES.items():
-        for route in group:
-            method, path = route.method_and_path.split()
-            paths.setdefault(path, {})[method.lower()] = describer.operation(route, tag)
+    for route in routes:
+        item = paths.setdefault(re.sub(r":[^}]*}", "}", route.path), {})
+        if route.method == "*":  # OpenAPI has no word for any method.
+            item |= {m: describer.operation(route, f"{route.name}_{m}") for m in ("get", "post")}
+        else:
+            item[route.method.lower()] = describer.operation(route, route.name)
     error = {"description": "An error; `code` is stable", "content": describer.json(events.Error)}
     return {
         "openapi": "3.1.0",
@@ -58,10 +61,10 @@ class _Describer:
     def json(self, shape: Any) -> Schema:
         return {"application/json": {"schema": self._schemas[shape]}}
 
-    def operation(self, route: Route, tag: str) -> Schema:
+    def operation(self, route: Route, name: str) -> Schema:
         operation: Schema = {
-            "operationId": route.name,
-            "tags": [tag],
+            "operationId": name,
+            "tags": [route.tag],
             "summary": route.summary,
             "parameters": self._parameters(route),
             "responses": {
@@ -74,7 +77,7 @@ class _Describer:
             may_be_empty = "properties" in body and not body["required"] and "id" in _in_path(route)
             content = {route.takes: {"schema": body}}
             operation["requestBody"] = {"required": not may_be_empty, "content": content}
-        if route.public:
+        if route.who is anyone:
             operation["security"] = []
         return operation
 
@@ -137,7 +140,7 @@ class _Describer:
 
 
 def _in_path(route: Route) -> list[str]:
-    return re.findall(r"{(\w+)}", route.method_and_path)
+    return re.findall(r"{(\w+)", route.path)
 
 
 def _path_schema(name: str) -> Schema:
