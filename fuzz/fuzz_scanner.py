@@ -10,7 +10,7 @@ import atheris
 
 with atheris.instrument_imports(include=["handoff_filters"]):
     from handoff_filters import Redactor, render
-    from handoff_filters.rules.examples import fill
+    from handoff_filters.tools.examples import fill
 
 REDACTOR = Redactor()
 KNOWN = "plum-otter-7391"

@@ -1,9 +1,9 @@
 """A place where an anchor was seen, on its way to a verdict."""
 
 from handoff_filters.engine.known import Label
+from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.rules.checks import looks_random
 from handoff_filters.rules.rule import Rule, Wait
-from handoff_filters.rules.ruleset import RuleSet
 
 
 class Candidate:

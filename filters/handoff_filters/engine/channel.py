@@ -17,8 +17,8 @@ from handoff_filters.engine.candidate import Candidate
 from handoff_filters.engine.escapes import View
 from handoff_filters.engine.findings import Finding, Piece, Scanned
 from handoff_filters.engine.known import DECLARED, GUARDED, MAX_LEARNED_LENGTH, KnownValues, Label
+from handoff_filters.engine.ruleset import WORD_CHARACTERS, RuleSet
 from handoff_filters.rules.rule import CONTEXT, LEAD_LIMIT, LONG_WORD, Rule
-from handoff_filters.rules.ruleset import WORD_CHARACTERS, RuleSet
 
 MAX_ANCHOR = 64
 _HISTORY = CONTEXT + MAX_ANCHOR + LEAD_LIMIT  # How far back from a value a rule can look.

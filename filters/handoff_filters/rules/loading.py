@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
+from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.rules.checks import CHECKS, Allowlist, guarded_check
 from handoff_filters.rules.rule import Rule, RuleError
-from handoff_filters.rules.ruleset import RuleSet
 from handoff_filters.text import read_toml
 
 Document = Mapping[str, Any]

@@ -13,10 +13,10 @@ from typing import Any, Literal
 
 from handoff_filters.engine.channel import MAX_ANCHOR
 from handoff_filters.engine.escapes import OPENERS
+from handoff_filters.engine.ruleset import MAX_NAME
 from handoff_filters.rules.loading import Document, built_in_documents
 from handoff_filters.rules.patterns import CATEGORIES, REPEATS, UNBOUNDED, Node, nodes, parse
 from handoff_filters.rules.rule import RuleError
-from handoff_filters.rules.ruleset import MAX_NAME
 from handoff_filters.rules.validation import MIN_ANCHOR, check_rule, validate
 
 Status = Literal["live", "strict-only", "rejected"]

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handoff_filters import render
-from handoff_filters.rules.examples import fill
+from handoff_filters.tools.examples import fill
 from tests.filters.engine import reference
 from tests.filters.engine.streaming import LIVE, STRICT, cut, streamed
 

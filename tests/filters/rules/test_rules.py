@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from handoff_filters import Redactor, RuleError
-from handoff_filters.rules.examples import failed_examples
+from handoff_filters.tools.examples import failed_examples
 from tests.filters.engine.streaming import LIVE, at_every_cut
 from tests.support.secrets import github_token, random_text
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 
 from handoff_filters import Redactor, RuleError
-from handoff_filters.rules.examples import failed_examples
 from handoff_filters.stream import Transcoder
 from handoff_filters.text import read_toml
-from handoff_filters.tools.explain import explain
+from handoff_filters.tools.examples import failed_examples
+from handoff_filters.tools.explanation import explain
 from handoff_filters.tools.gitleaks import convert
 from handoff_filters.tools.scoring import Score
 from handoff_gateway.cli.commands.redact import ScanCommandError, load_redactor, redactor_options
