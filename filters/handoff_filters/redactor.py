@@ -7,9 +7,8 @@ from typing import Any
 from handoff_filters.engine.channel import Channel
 from handoff_filters.engine.findings import Scanned, render
 from handoff_filters.engine.known import KnownValues
-from handoff_filters.engine.ruleset import RuleSet
+from handoff_filters.engine.ruleset import RuleSet, RuleSource
 from handoff_filters.engine.scanner import Scanner
-from handoff_filters.rules.loading import RuleSource
 from handoff_filters.stream import ByteStream, Stream
 
 PROFILES = ("live", "strict")

@@ -1,6 +1,6 @@
-"""Scanning of model and agent protocols, with no I/O.
+"""Tables that describe model and agent protocols. `messages` applies them.
 
-The tables (`openai`, `anthropic`, `gemini`, `agents`) say where text lives in each protocol's
-events. `events` applies them to one message at a time, `framing` and `bodies` cut a stream of
-bytes into messages, and `documents` takes a body that is there in full.
+A *dialect* is one protocol's table, written in the terms of `spec`: its *texts* are fields whose
+values join up across events, its *ends* are events that finish them, and its *opaque* fields pass
+unscanned. `catalog` lists every dialect, and recognises a message's.
 """

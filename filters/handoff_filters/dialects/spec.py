@@ -25,6 +25,8 @@ def holds(when: When, event: Any, place: Place = ()) -> bool:
 
 
 class Message(NamedTuple):
+    """One SSE event, line or WebSocket message."""
+
     data: bytes
     # The SSE event name, or on a WebSocket the kind of frame.
     name: bytes | None = None
@@ -102,6 +104,8 @@ def common_error(problem: Problem, last: Event) -> Event:
 
 @dataclass(frozen=True, eq=False)
 class Dialect:
+    """Where one protocol keeps its texts, how it ends them, and how it reports an error."""
+
     name: str
     # A message is in this dialect if any of these holds.
     recognise: tuple[When, ...]

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from handoff_filters.engine.escapes import OPENERS
+from handoff_filters.rules.rule import OPENERS
 
 # Only an anchor's last characters are searched for, which keeps the table small. Callers compare
 # the whole anchor.
@@ -103,17 +103,17 @@ class AnchorSearch:
         self._searched = 0
 
     @cached_property
-    def gate(self) -> Table:
+    def prefilter(self) -> Table:
         """Stops at anything that needs a closer look: a key, or the opening of an escape."""
         return Table([*self._keys, *map(_encode, OPENERS)])
 
     @property
-    def has_gate(self) -> bool:
-        return "gate" in vars(self)
+    def has_prefilter(self) -> bool:
+        return "prefilter" in vars(self)
 
     def _search(self, data: bytes) -> _Hits:
         self._searched += len(data)
-        dense = self._searched > _DENSE_AFTER or self.has_gate
+        dense = self._searched > _DENSE_AFTER or self.has_prefilter
         if dense not in self._searches:
             native = self._native and _native_search(self._keys, dense)
             self._searches[dense] = native or Table(self._keys).search

@@ -7,7 +7,7 @@ from handoff_filters.rules.rule import Rule, Wait
 
 
 class Candidate:
-    """Places are in the channel's view. `start` never decreases, so it orders a heap."""
+    """A possible secret, placed in the channel's view. `start` only grows, so it orders a heap."""
 
     __slots__ = ("anchor_end", "end", "goes_on", "label", "located", "origin", "rule", "start")
 

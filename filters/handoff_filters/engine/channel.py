@@ -3,7 +3,7 @@
 The channel walks through its text once, from left to right. It stops at the first place whose
 fate depends on input still to come, and everything before that place has been handed out. Each
 step rests on an answer that no later input can change, so the output depends on the text alone
-and never on how it was cut.
+and never on how it was split into chunks.
 
 Secrets that overlap become one finding. The one that starts first names it, and among those that
 start together, the rule with the best priority.
@@ -16,11 +16,18 @@ from handoff_filters.engine.anchors import Table
 from handoff_filters.engine.candidate import Candidate
 from handoff_filters.engine.escapes import View
 from handoff_filters.engine.findings import Finding, Piece, Scanned
-from handoff_filters.engine.known import DECLARED, GUARDED, MAX_LEARNED_LENGTH, KnownValues, Label
+from handoff_filters.engine.known import MAX_LEARNED_LENGTH, KnownValues, Label
 from handoff_filters.engine.ruleset import WORD_CHARACTERS, RuleSet
-from handoff_filters.rules.rule import CONTEXT, LEAD_LIMIT, LONG_WORD, Rule
+from handoff_filters.rules.rule import (
+    CONTEXT,
+    DECLARED,
+    GUARDED,
+    LEAD_LIMIT,
+    LONG_WORD,
+    MAX_ANCHOR,
+    Rule,
+)
 
-MAX_ANCHOR = 64
 _HISTORY = CONTEXT + MAX_ANCHOR + LEAD_LIMIT  # How far back from a value a rule can look.
 _SLICE = 1 << 16  # A longer chunk is taken in slices, which bounds the candidates in memory.
 _KNOWN_STRIDE = 2048  # Searching no further for known values keeps a run of hits linear.
@@ -32,7 +39,7 @@ _tie_breaker = count()
 
 
 class _Secret:
-    """The finding being swallowed, and the rules that may still make it longer."""
+    """The value that is being hidden, and the rules that may still make it longer."""
 
     __slots__ = ("end", "finding", "growing", "reach", "start")
 
@@ -56,7 +63,7 @@ class _Secret:
 
 
 class Channel:
-    """`context` is text that rules see before the input, and that is never handed out."""
+    """The scan of one text. Rules see `context` before the input, but it is never handed out."""
 
     __slots__ = (
         "_candidates",
@@ -64,15 +71,15 @@ class Channel:
         "_known",
         "_name",
         "_place",
+        "_quick_state",
         "_rules",
         "_searched",
         "_secret",
         "_sent",
-        "_short_state",
         "_strict",
         "_unsent",
         "_view",
-        "gate_state",
+        "idle_state",
         "passed",
     )
 
@@ -90,17 +97,18 @@ class Channel:
         self._secret: _Secret | None = None
         self._sent = 0  # Input characters handed out or redacted.
         self._unsent = ""
-        # While the channel is idle, the scanner vets tokens by itself and leaves them in `passed`.
-        self.gate_state: int | None = None
+        # The prefilter's state while nothing is pending. The scanner then vets tokens by itself,
+        # and leaves them in `passed`.
+        self.idle_state: int | None = None
         self.passed = ""
-        self._short_state: int | None = None  # In place of `gate_state`, for `short_cut`.
+        self._quick_state: int | None = None  # The prefilter's state while a little is pending.
 
     @property
     def held(self) -> int:
         return len(self._unsent)
 
-    def open_gate(self, gate: Table) -> None:
-        """If at most plain text is pending, let tokens that `gate` finds nothing in skip `feed`."""
+    def resume_fast_path(self, prefilter: Table) -> None:
+        """If at most plain text is pending, let tokens that pass `prefilter` skip `feed`."""
         text = self._view.text
         if self._secret or self._view.mid_escape or self._unsent != text[self._place :]:
             return
@@ -108,22 +116,22 @@ class Channel:
             # Inside a long word, `_pass_words` would not know its length.
             in_word = self._strict and self._place and text[self._place - 1] in WORD_CHARACTERS
             if not (in_word or self._candidates):
-                self._short_state = gate.state_after(text)
+                self._quick_state = prefilter.state_after(text)
         elif self._candidates:
-            self._short_state = None if self._unsent else gate.state_after(text)
+            self._quick_state = None if self._unsent else prefilter.state_after(text)
         else:
-            self.gate_state = gate.state_after(text)
+            self.idle_state = prefilter.state_after(text)
 
-    def short_cut(self, chunk: str, gate: Table) -> str | None:
+    def feed_quickly(self, chunk: str, prefilter: Table) -> str | None:
         """What `feed` would hand out, in the common cases that need little work. Else None."""
-        state, rows = self._short_state, gate.sticky_rows
+        state, rows = self._quick_state, prefilter.sticky_rows
         if state is None:
             return None
         for byte in chunk.encode("utf-8", "surrogatepass"):
             state = rows[state][byte]
-        if gate.ends[state]:
+        if prefilter.ends[state]:
             return None
-        self._short_state = state
+        self._quick_state = state
         return self._pass_leads(chunk) if self._candidates else self._pass_words(chunk)
 
     def _pass_leads(self, chunk: str) -> str | None:
@@ -141,7 +149,7 @@ class Channel:
         self.passed = chunk
         self.absorb()
         if not waiting:
-            self.gate_state, self._short_state = self._short_state, None
+            self.idle_state, self._quick_state = self._quick_state, None
         return chunk
 
     def _pass_words(self, chunk: str) -> str | None:
@@ -168,7 +176,7 @@ class Channel:
         self._forget()
 
     def feed(self, chunk: str, final: bool = False) -> list[Piece]:
-        self.gate_state = self._short_state = None
+        self.idle_state = self._quick_state = None
         if self.passed:
             self.absorb()
         pieces: list[Piece] = []
@@ -189,7 +197,7 @@ class Channel:
         else:
             self._place = len(view.text)
         if self._secret:
-            self._swallow(self._secret)
+            self._discard_value(self._secret)
         elif self._candidates or self._strict or self._known.initials:
             self._send(view.input_start(self._place), pieces)
         else:
@@ -300,12 +308,12 @@ class Channel:
         self._secret.end = max(self._secret.end, end)
         return self._secret
 
-    def _swallow(self, secret: _Secret) -> None:
+    def _discard_value(self, secret: _Secret) -> None:
         secret.finding.end = max(self._view.input_end(secret.end), self._sent)
         self._take(secret.finding.end)
 
     def _finish(self, secret: _Secret, text: str) -> None:
-        self._swallow(secret)
+        self._discard_value(secret)
         self._secret = None
         label = Label(secret.finding.rule, secret.finding.confidence)
         if secret.end - secret.start <= MAX_LEARNED_LENGTH and label.rule not in (

@@ -9,12 +9,8 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
-# A quote escaped once, and more than once. Were both read as `"`, an escaped quote inside a
-# password would look like its end.
-ESCAPED_QUOTES = "\u2033\u2034"
+from handoff_filters.rules.rule import ESCAPED_QUOTES, INVISIBLE, OPENERS
 
-_INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
-OPENERS = "\\%\x1b" + _INVISIBLE
 _OPENERS = frozenset(OPENERS)
 
 # So that a held value cannot grow without bound, one more in a row than this reads as a space.
@@ -28,7 +24,7 @@ _ESCAPE = re.compile(
         (?<=\\) \\{{0,15}}+ (?:{_ESC}{_COLOUR}[A-Za-z] | u{_HEX}{{4}} | [nrt/"'])?
       | (?<=%) {_HEX}{{2}}
       | (?<=\x1b) (?:{_COLOUR}[A-Za-z] | \(B)
-      | (?<=[{_INVISIBLE}])
+      | (?<=[{INVISIBLE}])
     )""",
     re.VERBOSE,
 )
@@ -60,7 +56,7 @@ def _meaning(escape: str) -> str:
     if body in _LETTER_ESCAPES:
         return _LETTER_ESCAPES[body]
     char = chr(int(body[1:], 16))
-    return "" if char in _INVISIBLE else ESCAPED_QUOTES[0] if char == '"' else char
+    return "" if char in INVISIBLE else ESCAPED_QUOTES[0] if char == '"' else char
 
 
 def _escapes(source: str) -> Iterator[tuple[int, int]]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NewType
+from typing import NewType
+
+from handoff_filters.rules.rule import Confidence
 
 Scanned = NewType("Scanned", str)
 """Text that has been through the scanner. Only this package makes it."""
-
-Confidence = Literal["high", "low"]
 
 MARKER_OPENING = "[REDACTED:"
 

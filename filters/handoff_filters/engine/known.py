@@ -5,12 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from handoff_filters.engine.escapes import resolve
-from handoff_filters.engine.findings import Confidence
 from handoff_filters.rules.checks import worth_learning
 from handoff_filters.rules.encoded import HEX, spellings
-
-DECLARED = "declared"
-GUARDED = "vault"
+from handoff_filters.rules.rule import DECLARED, GUARDED, Confidence
 
 MIN_LENGTH = 6  # Anything shorter turns up in ordinary text.
 MAX_LEARNED_LENGTH = 4096
@@ -22,6 +19,8 @@ _UNRESERVED = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz01
 
 
 class Label(NamedTuple):
+    """What a finding of a value will be reported as."""
+
     rule: str
     confidence: Confidence
 

@@ -1,20 +1,22 @@
-"""A set of rules, indexed by their anchors."""
+"""The rules that a scanner runs: read from their files, and indexed by their anchors."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
 
 from handoff_filters.engine.anchors import AnchorSearch, key_of
 from handoff_filters.engine.findings import MARKER_OPENING
-from handoff_filters.engine.known import DECLARED, GUARDED
 from handoff_filters.rules.encoded import HEX, encoded_rule, spellings
-from handoff_filters.rules.rule import LONG_WORD, Rule
+from handoff_filters.rules.loading import Document, build_rules, built_in_documents
+from handoff_filters.rules.rule import DECLARED, GUARDED, LONG_WORD, MAX_NAME, Rule, RuleError
+from handoff_filters.text import read_toml
 
 WORD_CHARACTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_~-"
 _WORD = f"[{re.escape(WORD_CHARACTERS)}]"
 _LONG_WORD = re.compile(f"(?<!{_WORD}){_WORD}{{{LONG_WORD}}}")
 
-MAX_NAME = 64
 _MAX_MARKER = len(MARKER_OPENING) + MAX_NAME + 1
 
 
@@ -33,7 +35,7 @@ class _Trigger:
 
 
 class RuleSet:
-    """Immutable, and shared by every scanner of a redactor."""
+    """Rules, indexed by their anchors. Immutable, and shared by every scanner of a redactor."""
 
     def __init__(self, rules: Sequence[Rule], native: bool = True) -> None:
         self.rules = tuple(rules)
@@ -85,3 +87,53 @@ class RuleSet:
         return MARKER_OPENING.startswith(text[: len(MARKER_OPENING)]) and any(
             marker.startswith(text) for marker in self._markers
         )
+
+
+class RuleSource:
+    """The contents of an operator's rule files, and the rule set that they make.
+
+    It pickles as those contents, and a process builds each rule set once.
+    """
+
+    def __init__(self, documents: Sequence[Document]) -> None:
+        self._documents = documents
+        self._identity = repr(documents)
+        self.rules = _rule_set(self)
+
+    @classmethod
+    def read(cls, paths: Iterable[str | os.PathLike[str]]) -> "RuleSource":
+        documents: list[Document] = []
+        for path in paths:
+            from handoff_filters.rules.validation import validate  # Built-in rules need none of it.
+
+            try:
+                document = read_toml(path)
+            except ValueError as error:
+                raise RuleError(str(error)) from None
+            try:
+                validate(document, earlier=[*built_in_documents(), *documents])
+            except RuleError as error:
+                raise RuleError(f"{path}: {error}") from None
+            documents.append(document)
+        return cls(documents)
+
+    @cached_property
+    def version(self) -> str:
+        import hashlib  # Slow to import, and `redact` does not need it.
+
+        contents = repr(built_in_documents()) + self._identity
+        return hashlib.sha256(contents.encode()).hexdigest()[:12]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RuleSource, (self._documents,)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RuleSource) and self._identity == other._identity
+
+
+@lru_cache(maxsize=8)
+def _rule_set(source: RuleSource) -> RuleSet:
+    return RuleSet(build_rules(source._documents))

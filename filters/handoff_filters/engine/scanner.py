@@ -8,8 +8,9 @@ from typing import Any, TypeGuard
 from handoff_filters.engine.channel import MAX_PASSED, Channel
 from handoff_filters.engine.findings import Finding, Piece, Scanned
 from handoff_filters.engine.gate import REDACT_ONLY, RiskGate
-from handoff_filters.engine.known import GUARDED, KnownValues
-from handoff_filters.rules.loading import RuleSource
+from handoff_filters.engine.known import KnownValues
+from handoff_filters.engine.ruleset import RuleSource
+from handoff_filters.rules.rule import GUARDED
 
 _MAX_FINDINGS = 1000  # Kept in `findings`. Later ones are only counted.
 _MAX_DEPTH = 100  # Of JSON: far inside Python's recursion limit.
@@ -84,7 +85,7 @@ class Scanner:
         """Take a token that is plainly safe to send as it is. If not, it is yet to be fed."""
         # Nearly every token takes this path, so it is kept in one piece and calls nothing.
         current = self._channels.get(channel)
-        if current is None or (state := current.gate_state) is None or self._initials:
+        if current is None or (state := current.idle_state) is None or self._initials:
             return False
         if not 0 < len(text) <= _SMALL_CHUNK:
             return False
@@ -96,7 +97,7 @@ class Scanner:
             return False  # A lone surrogate, which the full scan can take.
         if self._ends[state]:
             return False
-        current.gate_state = state
+        current.idle_state = state
         current.passed = passed = current.passed + text
         if len(passed) > MAX_PASSED:
             current.absorb()
@@ -109,16 +110,16 @@ class Scanner:
                 raise TooManyChannels(f"more than {self._max_channels} channels are open")
             channel = Channel(name, self._source.rules, self._known, self._strict)
             self._channels[name] = channel
-            if not search.has_gate:  # One chunk is no reason to build it.
+            if not search.has_prefilter:  # One chunk is no reason to build it.
                 return self._record(channel.feed(text))
         if not 0 < len(text) <= _SMALL_CHUNK:
             return self._record(channel.feed(text))
-        gate = search.gate
-        self._rows, self._ends = gate.sticky_rows, gate.ends
-        if (ready := channel.short_cut(text, gate)) is not None:
+        prefilter = search.prefilter
+        self._rows, self._ends = prefilter.sticky_rows, prefilter.ends
+        if (ready := channel.feed_quickly(text, prefilter)) is not None:
             return (Scanned(ready),) if ready else ()
         pieces = self._record(channel.feed(text))
-        channel.open_gate(gate)
+        channel.resume_fast_path(prefilter)
         return pieces
 
     def close(self, channel: str = "") -> Sequence[Piece]:

@@ -14,8 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from math import log2
 
-from handoff_filters.engine.findings import Confidence
-from handoff_filters.rules.rule import HOLD_LIMIT, QUOTES, Check, Value, compile_pattern
+from handoff_filters.rules.rule import HOLD_LIMIT, QUOTES, Check, Confidence, Value, compile_pattern
 
 # The letters that commonly follow each letter: 98% of the pairs in the words of Python's standard
 # library, and half of the pairs in random text.
@@ -262,7 +261,7 @@ def password(value: Value) -> Confidence | None:
         return None  # The quote closed a string: "password: "+name
     if re.search(r"\n\s*\Z", value.before):
         announced = re.search(r"\bis:\s*\Z", value.before) and re.search(r"\d", text)
-        # Or it is a statement.
+        # A word on the line after the name is usually just the next line of code.
         return "low" if announced or (len(text) >= 12 and looks_random(text)) else None
     weak_name = re.search(r"(?<![A-Z_])(pass|Pass|pw|mdp|psk)\W*$", value.before) and not (
         re.fullmatch(r"\S{6,}\d{3}\S*", text)  # Words and a number, as people choose them.

@@ -8,8 +8,7 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterator
 from dataclasses import replace
 
-from handoff_filters.engine.findings import Confidence
-from handoff_filters.rules.rule import Rule, Value
+from handoff_filters.rules.rule import Confidence, Rule, Value
 
 HEX = -1  # In place of a base64 alignment.
 

@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
-from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.rules.checks import CHECKS, Allowlist, guarded_check
-from handoff_filters.rules.rule import Rule, RuleError
+from handoff_filters.rules.rule import Rule
 from handoff_filters.text import read_toml
 
 Document = Mapping[str, Any]
@@ -64,7 +63,7 @@ def _rule(
     allowlists = [allowlist for allowlist in allowlists if allowlist.covers(name)]
     patterns = patterns_of(entry, document.get("fragments", {}))
     if "alphabet" in entry and (allowlists or "entropy" in entry):
-        # These judge all of a value, not just enough of it.
+        # Allowlists and entropy judge the whole value, so the pattern must match all of it.
         patterns["value"] = f"(?:{patterns['value']})(?:{patterns['more']})*+"
     return Rule(
         name=name,
@@ -101,53 +100,3 @@ def build_rules(documents: Sequence[Document]) -> list[Rule]:
     ]
     entries.sort(key=lambda item: item[1].get("general", False))
     return [_rule(*item, priority, allowlists) for priority, item in enumerate(entries)]
-
-
-class RuleSource:
-    """The contents of an operator's rule files, and the rule set that they make.
-
-    It pickles as those contents, and a process builds each rule set once.
-    """
-
-    def __init__(self, documents: Sequence[Document]) -> None:
-        self._documents = documents
-        self._identity = repr(documents)
-        self.rules = _rule_set(self)
-
-    @classmethod
-    def read(cls, paths: Iterable[str | os.PathLike[str]]) -> "RuleSource":
-        documents: list[Document] = []
-        for path in paths:
-            from handoff_filters.rules.validation import validate  # Built-in rules need none of it.
-
-            try:
-                document = read_toml(path)
-            except ValueError as error:
-                raise RuleError(str(error)) from None
-            try:
-                validate(document, earlier=[*built_in_documents(), *documents])
-            except RuleError as error:
-                raise RuleError(f"{path}: {error}") from None
-            documents.append(document)
-        return cls(documents)
-
-    @cached_property
-    def version(self) -> str:
-        import hashlib  # Slow to import, and `redact` does not need it.
-
-        contents = repr(built_in_documents()) + self._identity
-        return hashlib.sha256(contents.encode()).hexdigest()[:12]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RuleSource, (self._documents,)
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, RuleSource) and self._identity == other._identity
-
-
-@lru_cache(maxsize=8)
-def _rule_set(source: RuleSource) -> RuleSet:
-    return RuleSet(build_rules(source._documents))

@@ -17,17 +17,26 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from handoff_filters.engine.escapes import ESCAPED_QUOTES
-from handoff_filters.engine.findings import Confidence
-
 if TYPE_CHECKING:
     import regex
 
+Confidence = Literal["high", "low"]
+
+# The rule names of known values: those that a sender declares, and those in the vault.
+DECLARED, GUARDED = "declared", "vault"
+
+MAX_NAME = MAX_ANCHOR = 64
 CONTEXT = 128  # Characters before an anchor that a rule may look at.
 LEAD_LIMIT = 128  # Characters between an anchor and its value.
 HOLD_LIMIT = 512  # A value still undecided at this length is judged on what there is.
 LONG_WORD = 20  # A word of this length wakes the rules that have no anchor.
 
+# Rules read text with its escapes resolved, so none can match a character that opens an escape.
+INVISIBLE = "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
+OPENERS = "\\%\x1b" + INVISIBLE
+# How rules see a quote escaped once, and more than once. Were both read as `"`, an escaped quote
+# inside a password would look like its end.
+ESCAPED_QUOTES = "\u2033\u2034"
 QUOTES = frozenset(f"\"'`«「“{ESCAPED_QUOTES}")
 
 # CPU seconds for one match of an operator's pattern. Loading refuses slow patterns; should one
@@ -171,8 +180,8 @@ class Rule:
                 return end, True
             end = step.end()
 
-    # The arguments go by position, for speed. The fourth keeps the GIL: to win it back from a
-    # busy thread takes far longer than a match.
+    # The arguments go by position, for speed. The fourth tells `regex` to keep the GIL, since
+    # getting it back from a busy thread takes far longer than a match.
     def _match(
         self, pattern: "regex.Pattern[str]", text: str, start: int, limit: int
     ) -> "regex.Match[str] | None":

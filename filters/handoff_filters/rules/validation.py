@@ -6,14 +6,20 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
-from handoff_filters.engine.channel import MAX_ANCHOR
-from handoff_filters.engine.escapes import OPENERS
-from handoff_filters.engine.known import DECLARED, GUARDED
-from handoff_filters.engine.ruleset import MAX_NAME
 from handoff_filters.rules.checks import CHECKS
 from handoff_filters.rules.loading import ALPHABETS, PATTERN_KEYS, Document, patterns_of
 from handoff_filters.rules.patterns import check_pattern, parse
-from handoff_filters.rules.rule import HOLD_LIMIT, LEAD_LIMIT, LONG_WORD, RuleError
+from handoff_filters.rules.rule import (
+    DECLARED,
+    GUARDED,
+    HOLD_LIMIT,
+    LEAD_LIMIT,
+    LONG_WORD,
+    MAX_ANCHOR,
+    MAX_NAME,
+    OPENERS,
+    RuleError,
+)
 
 MIN_ANCHOR = 3
 

@@ -1,6 +1,6 @@
 """Convert a gitleaks configuration to a rule file.
 
-A gitleaks pattern is cut into what stands before the secret, the secret, and what follows. If
+A gitleaks pattern is split into what stands before the secret, the secret, and what follows. If
 the part before it, or the secret itself, begins with a few fixed strings, those become anchors
 and the rule is live. Otherwise it can only try long words, in the strict profile.
 """
@@ -11,12 +11,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from handoff_filters.engine.channel import MAX_ANCHOR
-from handoff_filters.engine.escapes import OPENERS
-from handoff_filters.engine.ruleset import MAX_NAME
 from handoff_filters.rules.loading import Document, built_in_documents
 from handoff_filters.rules.patterns import CATEGORIES, REPEATS, UNBOUNDED, Node, nodes, parse
-from handoff_filters.rules.rule import RuleError
+from handoff_filters.rules.rule import MAX_ANCHOR, MAX_NAME, OPENERS, RuleError
 from handoff_filters.rules.validation import MIN_ANCHOR, check_rule, validate
 
 Status = Literal["live", "strict-only", "rejected"]
