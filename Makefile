@@ -19,8 +19,8 @@ help: ## List the targets
 demo: $(VENV)/.runtime ## Stream between two agents, with a key redacted on the way
 	@$(BIN)/handoff-gateway demo
 
-test: $(VENV)/.dev ## Run the tests; ARGS go to pytest
-	$(BIN)/pytest -m "not frameworks" $(ARGS)
+test: $(VENV)/.dev ## Run the tests on all cores; ARGS go to pytest
+	$(BIN)/pytest -m "not frameworks and not clients" --numprocesses auto $(ARGS)
 
 test-frameworks: $(FRAMEWORKS)/.installed ## Test with the agent frameworks and model clients
 	$(FRAMEWORKS)/bin/pytest -m frameworks $(ARGS)

@@ -1,48 +1,39 @@
-"""Latencies in an HDR histogram, which keeps three significant digits at every scale."""
+"""Latencies, counted by the microsecond, so that percentiles are exact and runs can be pooled."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
-from hdrh.histogram import HdrHistogram  # type: ignore[import-untyped]
-
-_HIGHEST_US = 3600 * 1_000_000
 _POINTS_PER_NINE = 8
 _MOST_NINES = 4
 
 
-def _histogram() -> Any:
-    return HdrHistogram(1, _HIGHEST_US, 3)
-
-
 class Latencies:
-    """Takes seconds, and answers in microseconds. Pickles as the compressed histogram."""
+    """Takes seconds, and answers in microseconds, of which the least is 1."""
 
     def __init__(self, seconds: Iterable[float] = ()) -> None:
-        histogram = _histogram()
-        for microseconds, count in Counter(round(each * 1e6) for each in seconds).items():
-            histogram.record_value(min(max(microseconds, 1), _HIGHEST_US), count)
-        self._encoded: bytes = histogram.encode()
-        self.count: int = histogram.get_total_count()
+        self._counts = Counter(max(round(each * 1e6), 1) for each in seconds)
 
     @classmethod
     def pooled(cls, parts: Iterable["Latencies"]) -> Self:
-        whole, histogram = cls(), _histogram()
+        whole = cls()
         for part in parts:
-            histogram.decode_and_add(part._encoded)
-        whole._encoded, whole.count = histogram.encode(), histogram.get_total_count()
+            whole._counts.update(part._counts)
         return whole
 
-    def __getstate__(self) -> dict[str, object]:
-        return {"_encoded": self._encoded, "count": self.count}
-
-    @cached_property
-    def _decoded(self) -> Any:
-        return HdrHistogram.decode(self._encoded)
+    @property
+    def count(self) -> int:
+        return self._counts.total()
 
     def at(self, percentile: float) -> float:
-        return float(self._decoded.get_value_at_percentile(percentile))
+        """The sample nearest to that rank, or 0 if there are none."""
+        rank = math.floor(percentile * self.count / 100 + 0.5)
+        for microseconds in sorted(self._counts):
+            rank -= self._counts[microseconds]
+            if rank <= 0:
+                return float(microseconds)
+        return 0.0
 
     def curve(self) -> list[tuple[float, float]]:
         """Percentiles, evenly spaced in nines, as far as there are samples to tell."""

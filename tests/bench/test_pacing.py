@@ -91,3 +91,9 @@ def test_histograms_survive_the_pipe_and_pool():
     pooled = Latencies.pooled(pickle.loads(pickle.dumps([quick, slow])))
     assert (pooled.count, pooled.at(50), pooled.at(99.9)) == (1000, 1000, 2000)
     assert pooled.curve()[-1] == (99.9, 2000)
+
+
+def test_percentiles_are_exact_at_every_scale():
+    latencies = Latencies([0, 0.000_002, 1.234_567, 7200])
+    assert [latencies.at(each) for each in (0, 50, 75, 100)] == [1, 2, 1_234_567, 7_200_000_000]
+    assert Latencies().at(50) == 0
