@@ -147,7 +147,7 @@ async def test_what_a_handler_hands_off_through_its_agent_is_a_child(blocking):
     assert outcome.result == outcome.id
 
 
-async def test_a_cancelled_handler_is_told_by_its_next_call(blocking):
+async def test_a_cancelled_handler_is_told_by_its_next_call_and_logs_no_error(blocking, caplog):
     reading, seen = threading.Event(), []
 
     def handler(task):
@@ -169,6 +169,7 @@ async def test_a_cancelled_handler_is_told_by_its_next_call(blocking):
         return agent.run_subtask("writer", "Second", stream="next").result
 
     assert (await asyncio.to_thread(script), seen) == ("next", ["First"])
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 async def test_data_comes_with_accept_which_serve_does_itself(blocking):

@@ -8,6 +8,7 @@ from tests.support.gateway import text_of
 from tests.support.secrets import github_token, leaks, random_text
 
 TOKEN = github_token()
+DEEP = "[" * 30000 + "]" * 30000
 OPEN = {"type": "open", "id": "h2", "to": "writer", "summary": "Draft"}
 
 
@@ -38,6 +39,15 @@ BAD_FRAMES = {
     "short secret": ({**OPEN, "secrets": ["abc"]}, "bad_request"),
     "deep": ({**OPEN, "facts": nested(80)}, "too_deep"),
     "deeper than a stack": ('{"type":"put","key":"k","value":' + "[" * 30000, "too_deep"),
+    "past the recursion limit": ('{"type":"put","key":"k","value":' + "[" * 1200, "too_deep"),
+    "deep and closed": (
+        '{"type":"put","key":"output/researcher/a","value":' + DEEP + "}",
+        "too_deep",
+    ),
+    "brackets in a string": (
+        '{"type":"put","key":"k","value":"\\"' + DEEP[:5000] + '",',
+        "bad_json",
+    ),
     "taken id": ({**OPEN, "id": "h1", "summary": "Other"}, "id_conflict"),
     "the callee's move": ({"type": "complete", "id": "h1"}, "forbidden"),
     "the operator's move": ({"type": "decide", "id": "h1", "action": "deny"}, "forbidden"),

@@ -278,7 +278,9 @@ class Agent(_Delegator[client.Agent]):
             with helper_thread() as thread:
                 running = thread.call(handler, Task(self._loop, task))
                 try:
-                    return await asyncio.shield(running)
+                    # Not `shield`, which from Python 3.14 logs an error that comes after a cancel.
+                    await asyncio.wait([running])
+                    return running.result()
                 except asyncio.CancelledError:
                     # A thread cannot be cancelled, so it counts as busy until it returns.
                     if not has_stopped and not task._finishing:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,6 +19,7 @@ _decode_request = msgspec.json.Decoder(Request).decode
 # msgspec's other messages quote the value that it rejected.
 _QUOTES_NOTHING = re.compile(r"Expected |Object missing required field |Number out of range")
 _PATH = re.compile(r" - at `(\$[\w.\[\]]*)`\Z")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -85,6 +87,9 @@ def _parse_with_surrogates(raw: bytes | str) -> Any:
         return json.loads(text, parse_constant=_finite, parse_float=_finite)
     except json.JSONDecodeError as error:
         problem = GatewayError(Code.BAD_JSON, f"not valid JSON at character {error.pos}")
+        # From Python 3.12 the parser goes past the recursion limit, and meets later mistakes first.
+        if _open_containers(error.doc[: error.pos]) > sys.getrecursionlimit():
+            problem = _too_deep()
     except UnicodeDecodeError as error:
         problem = GatewayError(Code.BAD_JSON, f"not valid UTF-8 at byte {error.start}")
     except ValueError:
@@ -92,6 +97,11 @@ def _parse_with_surrogates(raw: bytes | str) -> Any:
     except RecursionError:
         problem = _too_deep()
     raise problem
+
+
+def _open_containers(start_of_json: str) -> int:
+    count = _STRING.sub("", start_of_json).count
+    return count("[") + count("{") - count("]") - count("}")
 
 
 def _finite(literal: str) -> float:
