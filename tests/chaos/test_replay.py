@@ -6,9 +6,9 @@ import pytest
 
 from handoff_gateway import connect
 from handoff_gateway.client import participant
-from handoff_gateway.core.handoffs.actions import Handoffs
+from handoff_gateway.core.operations.actions import Handoffs
+from handoff_gateway.core.operations.streaming import Streams
 from handoff_gateway.core.streams import log
-from handoff_gateway.core.streams.service import Streams
 from tests.support.process import GatewayProcess
 from tests.support.secrets import GITHUB_MARKER, github_token
 

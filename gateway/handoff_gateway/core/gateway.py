@@ -13,22 +13,22 @@ from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.board.permissions import Permissions
 from handoff_gateway.core.bus import Bus
-from handoff_gateway.core.handoffs.actions import Handoffs
 from handoff_gateway.core.handoffs.repository import HandoffRepository
 from handoff_gateway.core.health import WatchedStore
 from handoff_gateway.core.observer import Observer
+from handoff_gateway.core.operations.actions import Handoffs
 from handoff_gateway.core.operations.maintenance import Maintenance
 from handoff_gateway.core.operations.opening import Opener
 from handoff_gateway.core.operations.operator import Operator
+from handoff_gateway.core.operations.streaming import Streams
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.routing.bids import Bids
+from handoff_gateway.core.routing.contracts import Schemas
 from handoff_gateway.core.routing.directory import Directory
 from handoff_gateway.core.routing.offers import Offers
 from handoff_gateway.core.routing.router import AskModel, Routing
-from handoff_gateway.core.routing.schemas import Schemas
 from handoff_gateway.core.streams.log import Logs
-from handoff_gateway.core.streams.service import Streams
 from handoff_gateway.core.tokens import Tokens
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events, requests

@@ -277,7 +277,7 @@ async def test_the_best_bid_within_the_deadline_wins(start_pair):
 
 
 async def test_a_schema_that_would_never_finish_is_stopped(gateway, monkeypatch):
-    monkeypatch.setattr("handoff_gateway.core.routing.schemas._PATIENCE_S", 1.0)
+    monkeypatch.setattr("handoff_gateway.core.routing.contracts._PATIENCE_S", 1.0)
     agent = await gateway.agent("a")
     doubling = {"properties": {"x": {"allOf": [{"$ref": "#"}, {"$ref": "#"}]}}}
     await agent.register(contract=Contract(params_schema=doubling))

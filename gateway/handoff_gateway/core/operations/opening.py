@@ -15,14 +15,14 @@ from handoff_gateway.core import indexes
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.board.permissions import Permissions, matches_any
 from handoff_gateway.core.handoffs import lifecycle
-from handoff_gateway.core.handoffs.actions import Handoffs
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
+from handoff_gateway.core.operations.actions import Handoffs
+from handoff_gateway.core.operations.streaming import Streams, new_scanner_name
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.routing.router import Routing
 from handoff_gateway.core.streams.log import log_name
-from handoff_gateway.core.streams.service import Streams, new_scanner_name
 from handoff_gateway.core.streams.writer import blocked
 from handoff_gateway.core.value_scanner import ScannedValue, ValueScanner
 from handoff_gateway.protocol import names, requests

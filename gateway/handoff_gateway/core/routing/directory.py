@@ -9,7 +9,7 @@ from handoff_gateway.core import indexes
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.routing import contracts
-from handoff_gateway.core.routing.schemas import Schemas
+from handoff_gateway.core.routing.contracts import Schemas
 from handoff_gateway.core.tokens import ACCOUNTS
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import names

@@ -16,9 +16,9 @@ from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.routing import contracts
+from handoff_gateway.core.routing.contracts import Schemas
 from handoff_gateway.core.routing.directory import Directory
 from handoff_gateway.core.routing.router import Routing
-from handoff_gateway.core.routing.schemas import Schemas
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Code, GatewayError

@@ -18,8 +18,8 @@ from handoff_gateway.core.handoffs.record import Handoff, Plan
 from handoff_gateway.core.handoffs.repository import Proposal
 from handoff_gateway.core.routing import contracts
 from handoff_gateway.core.routing.bids import Bids
+from handoff_gateway.core.routing.contracts import Schemas
 from handoff_gateway.core.routing.directory import Directory
-from handoff_gateway.core.routing.schemas import Schemas
 from handoff_gateway.core.tokens import Tokens
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol.envelope import AgentInfo, Envelope, OnRisk, Refusal

@@ -16,12 +16,12 @@ from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.lifecycle import Move
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository
+from handoff_gateway.core.operations.streaming import Streams
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.routing import contracts
+from handoff_gateway.core.routing.contracts import Schemas
 from handoff_gateway.core.routing.directory import Directory
-from handoff_gateway.core.routing.schemas import Schemas
 from handoff_gateway.core.streams.log import Logs
-from handoff_gateway.core.streams.service import Streams
 from handoff_gateway.core.streams.writer import blocked
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events, requests
