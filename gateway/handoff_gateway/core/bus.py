@@ -13,7 +13,7 @@ class Bus:
     def __init__(self, store: Store) -> None:
         self._handlers: dict[str, list[Handler]] = {}
         self.publish = store.publish
-        store.listen(self._hear)
+        store.listen(self._on_notice)
 
     def on(self, kind: str, handler: Handler) -> None:
         """Call `handler(rest, payload)` for each notice whose topic is `kind/rest`."""
@@ -22,7 +22,7 @@ class Bus:
     def off(self, kind: str, handler: Handler) -> None:
         self._handlers[kind].remove(handler)
 
-    def _hear(self, topic: str, payload: bytes) -> None:
+    def _on_notice(self, topic: str, payload: bytes) -> None:
         kind, _, rest = topic.partition("/")
         for handler in tuple(self._handlers.get(kind, ())):
             handler(rest, payload)

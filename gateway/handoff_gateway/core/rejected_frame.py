@@ -18,13 +18,15 @@ class _Address(msgspec.Struct):
 
 
 class RejectedFrame(NamedTuple):
+    """The fields that could be read from a frame that is not a valid request."""
+
     may_be_chunk: bool
     id: str | None
     ref: int | None = None
     attempt: int | None = None
 
 
-def salvage(raw: bytes) -> RejectedFrame:
+def parse_rejected(raw: bytes) -> RejectedFrame:
     try:
         address = msgspec.json.decode(raw, type=_Address)
     except (msgspec.DecodeError, ValueError, RecursionError):

@@ -19,13 +19,13 @@ from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.ordering import HandoffOrder
 from handoff_gateway.core.peer import Generation, Outlet, Peer
-from handoff_gateway.core.rejected_frame import salvage
+from handoff_gateway.core.rejected_frame import parse_rejected
 from handoff_gateway.core.routing.offers import Taker
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import decode_request
 from handoff_gateway.protocol.errors import Code, GatewayError
 
-_UNASKED_OFFERS = 4096  # The most offers that a connection holds without having claimed them.
+_UNCLAIMED_OFFERS = 4096  # The most offers that a connection holds without having claimed them.
 _TIME_ONE_IN = 31  # Odd, so that the sample does not keep falling on one of 2**n streams.
 _SMALL_FRAME = 512  # Always let in, since `end` and `cancel` are what frees full buffers.
 _MAX_QUEUES = 256
@@ -54,7 +54,7 @@ class Session:
         self._max_frame = gateway.config.limits.frame_bytes
         self._feeds: dict[str, Feed] = {}
         self._takers: dict[str | None, Taker] = {}
-        self._unasked: set[str] | None = None if claims else set()
+        self._unclaimed: set[str] | None = None if claims else set()
         self._invitations: dict[str, None] = {}
         self._watcher: Watcher | None = None
         self._closed = False
@@ -63,7 +63,7 @@ class Session:
         gateway.directory.connected(agent)
         outlet.send(events.Hello(agent=agent, limits=gateway.config.limits))
         if not claims:
-            gateway.offers.grant(self._taker(None), _UNASKED_OFFERS)
+            gateway.offers.grant(self._taker(None), _UNCLAIMED_OFFERS)
 
     def receive(self, raw: bytes) -> bool:
         """Take one text frame, and say whether there is room. If not, wait for `lanes.room`."""
@@ -85,13 +85,13 @@ class Session:
 
     def reject(self, raw: bytes, error: GatewayError) -> None:
         """Answer a frame that cannot be used, and stop any stream that it may have belonged to."""
-        remains = salvage(raw)
-        named = remains.id in self._feeds or remains.id in self.lanes.busy
-        if remains.may_be_chunk and named:
-            self._in_turn(remains.id, self._gateway.streams.halt)
-        elif remains.may_be_chunk:
+        frame = parse_rejected(raw)
+        named = frame.id in self._feeds or frame.id in self.lanes.busy
+        if frame.may_be_chunk and named:
+            self._in_turn(frame.id, self._gateway.streams.halt)
+        elif frame.may_be_chunk:
             self._require_seq_everywhere()
-        self._send_error(error, remains.id, remains.ref, remains.attempt)
+        self._send_error(error, frame.id, frame.ref, frame.attempt)
 
     def _invite(self, call: events.BidRequest) -> None:
         if len(self._invitations) >= _MAX_INVITATIONS:
@@ -114,7 +114,7 @@ class Session:
             feeds = list(self._feeds.values())
             for feed in feeds:
                 feed.close()
-            await self._leave([feed.live for feed in feeds])
+            await self._leave([feed.active for feed in feeds])
         finally:
             gateway.directory.disconnected(agent)
             gateway.bids.bidders[agent].discard(self._invite)
@@ -132,8 +132,8 @@ class Session:
         feed = self._feeds.get(chunk.id)
         if feed is None or chunk.id in self.lanes.busy or chunk.ref is not None:
             return False
-        live = feed.live
-        writer = live.writers.get(chunk.reply)
+        active = feed.active
+        writer = active.writers.get(chunk.reply)
         if writer is None or not writer.is_ready_for(self.peer, chunk.attempt):
             return False
         try:
@@ -141,14 +141,14 @@ class Session:
         except GatewayError as error:
             self._send_error(error, chunk.id, None, chunk.attempt)
         if writer.has_pending_work:
-            settle = partial(self._gateway.streams.settle, live, chunk.reply, writer)
+            settle = partial(self._gateway.streams.settle, active, chunk.reply, writer)
             self.lanes.add(chunk.id, partial(self._run, chunk, settle))
         return True
 
     def _in_turn(self, handoff_id: Any, act: Callable[[ActiveHandoff, Peer], None]) -> None:
         async def job() -> None:
-            if live := self._gateway.repository.cached(handoff_id):
-                act(live, self.peer)
+            if active := self._gateway.repository.cached(handoff_id):
+                act(active, self.peer)
 
         self.lanes.add(handoff_id, job)
 
@@ -158,7 +158,7 @@ class Session:
             self._in_turn(handoff_id, require_seq)
         for handoff_id, feed in self._feeds.items():
             if handoff_id not in self.lanes.busy:
-                require_seq(feed.live, self.peer)
+                require_seq(feed.active, self.peer)
 
     # Other frames
 
@@ -228,30 +228,30 @@ class Session:
                 self._answer(request, answer)
 
     async def _open(self, request: requests.Open) -> None:
-        live, next_seq, is_new = await self._gateway.opener.open(self.peer, request)
+        active, next_seq, is_new = await self._gateway.opener.open(self.peer, request)
         self._answer(request, events.Opened(id=request.id, next_seq=next_seq))
         is_first_sight = request.id not in self._feeds
-        feed = self._feed(live)
+        feed = self._feed(active)
         feed.as_caller()
         # Once the reply has begun, only `resume` can say how much of it the caller has.
-        if is_new or (is_first_sight and not live.handoff.reply):
+        if is_new or (is_first_sight and not active.handoff.reply):
             feed.read(True)
         feed.sync()
 
     async def _accept(self, request: requests.Accept) -> None:
         await self._outlet.drained()
-        live, attempt, answer, is_new = await self._gateway.handoffs.accept(self.peer, request)
+        active, attempt, answer, is_new = await self._gateway.handoffs.accept(self.peer, request)
         self._answer(request, answer)
-        feed = self._feed(live)
+        feed = self._feed(active)
         feed.as_callee(attempt)
-        if is_new and live.handoff.envelope.mode == "stream":
+        if is_new and active.handoff.envelope.mode == "stream":
             feed.read(False)
         feed.sync()
 
     async def _resume(self, request: requests.Resume) -> None:
-        live, attempt = await self._gateway.handoffs.resume(self.peer, request)
+        active, attempt = await self._gateway.handoffs.resume(self.peer, request)
         self._answer(request, None)
-        feed = self._feed(live)
+        feed = self._feed(active)
         if attempt is None:
             feed.as_caller()
         else:
@@ -294,29 +294,29 @@ class Session:
             self._takers[queue] = self._gateway.offers.taker(self.peer, queue, self._offer)
         return self._takers[queue]
 
-    def _offer(self, live: ActiveHandoff, offer: events.Offer) -> None:
+    def _offer(self, active: ActiveHandoff, offer: events.Offer) -> None:
         if self._closed:
-            self._gateway.background.spawn(self._leave([live]))
+            self._gateway.background.spawn(self._leave([active]))
             return
         self._invitations.pop(offer.id, None)
         self._outlet.send(offer)
-        if self._unasked is not None and offer.queue is None:
-            self._unasked.add(offer.id)
-        feed = self._feed(live)
+        if self._unclaimed is not None and offer.queue is None:
+            self._unclaimed.add(offer.id)
+        feed = self._feed(active)
         feed.as_callee(offer.attempt)
         feed.sync()
 
-    def _feed(self, live: ActiveHandoff) -> Feed:
-        handoff_id = live.handoff.id
+    def _feed(self, active: ActiveHandoff) -> Feed:
+        handoff_id = active.handoff.id
         if handoff_id not in self._feeds:
             forget = partial(self._forget, handoff_id)
-            self._feeds[handoff_id] = Feed(self._gateway, live, self.peer, self._outlet, forget)
+            self._feeds[handoff_id] = Feed(self._gateway, active, self.peer, self._outlet, forget)
         return self._feeds[handoff_id]
 
     def _forget(self, handoff_id: str) -> None:
         del self._feeds[handoff_id]
-        if self._unasked and handoff_id in self._unasked:
-            self._unasked.remove(handoff_id)
+        if self._unclaimed and handoff_id in self._unclaimed:
+            self._unclaimed.remove(handoff_id)
             if taker := self._takers.get(None):
                 self._gateway.offers.grant(taker)
 

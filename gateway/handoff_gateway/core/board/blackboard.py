@@ -121,11 +121,11 @@ class Board:
         # The key's last part is the value's context, as an object's key would be.
         label = request.key.rpartition("/")[2]
         if isinstance(request.value, str):
-            screened = await self._value_scanner.scan({label: request.value})
-            value = ScannedJson(encode(*screened.value.values()))
+            scanned = await self._value_scanner.scan({label: request.value})
+            value = ScannedJson(encode(*scanned.value.values()))
         else:
-            screened = await self._value_scanner.scan(request.value)
-            value = screened.json
+            scanned = await self._value_scanner.scan(request.value)
+            value = scanned.json
 
         async def attempt() -> int:
             version, changes = await self.plan_write(
@@ -134,7 +134,7 @@ class Board:
             await self._store.commit(changes)
             return version
 
-        counts = Counter(finding.rule for finding in screened.findings)
+        counts = Counter(finding.rule for finding in scanned.findings)
         redacted = [events.Redaction(rule, count) for rule, count in counts.items()]
         version = await retry_on_conflict(attempt, lock=f"board/{request.key}")
         return events.Written(key=request.key, version=version, redacted=redacted)

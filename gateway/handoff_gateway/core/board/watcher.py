@@ -27,7 +27,7 @@ class Watcher:
         self._prefixes: set[str] = set()
         self._pending: dict[str, events.Changed] = {}
         self._sending: asyncio.Task[None] | None = None
-        gateway.bus.on("board", self._hear)
+        gateway.bus.on("board", self._on_notice)
         gateway.bus.on(RESYNC, self._missed)
 
     def add(self, prefix: str) -> None:
@@ -41,12 +41,12 @@ class Watcher:
         self._prefixes.discard(prefix)
 
     def close(self) -> None:
-        self._gateway.bus.off("board", self._hear)
+        self._gateway.bus.off("board", self._on_notice)
         self._gateway.bus.off(RESYNC, self._missed)
         if self._sending:
             self._sending.cancel()
 
-    def _hear(self, _: str, payload: bytes) -> None:
+    def _on_notice(self, _: str, payload: bytes) -> None:
         change = msgspec.json.decode(payload, type=events.Changed)
         if not change.key.startswith(tuple(self._prefixes)):
             return

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from handoff_gateway.core.gateway import Gateway
 
 
-class _Marks:
-    """The frames that punctuate one stream, each sent once."""
+class _Endings:
+    """Sends a stream's `cutover` and `end` frames, each once."""
 
     def __init__(self, outlet: Outlet, reply: bool) -> None:
         self._outlet = outlet
@@ -33,13 +33,13 @@ class _Marks:
         self._channels: set[str] = set()
         self._cut = self._ended = False
 
-    def tell_channels(self, handoff: Handoff, stream: Stream, delivered: int) -> None:
+    def send_channel_ends(self, handoff: Handoff, stream: Stream, delivered: int) -> None:
         for channel, length in stream.closed.items():
             if length <= delivered and channel not in self._channels:
                 self._channels.add(channel)
                 self._outlet.send(events.End(id=handoff.id, channel=channel, reply=self._reply))
 
-    def tell_ending(self, handoff: Handoff, stream: Stream, *, withhold_end: bool) -> None:
+    def send_ending(self, handoff: Handoff, stream: Stream, *, withhold_end: bool) -> None:
         reply = self._reply
         if not reply and handoff.envelope.mode != "stream":
             return
@@ -57,18 +57,18 @@ class _Marks:
             )
 
 
-class _Reading:
+class _Reader:
     """The log's sink for one reader. With a checksum, it first goes over what the reader has."""
 
     def __init__(self, feed: "Feed", reply: bool, after: int, checksum: int | None) -> None:
         self._feed = feed
         self._outlet = feed.outlet
-        self._id = feed.live.handoff.id
+        self._id = feed.active.handoff.id
         self._reply = reply
         self._after = after
         self._checksum = checksum
         self._crc = 0
-        self._marks = _Marks(feed.outlet, reply)
+        self._endings = _Endings(feed.outlet, reply)
         self._follower: Follower | None = None
         self._stopped = False
 
@@ -91,8 +91,8 @@ class _Reading:
     def lost(self) -> None:
         self._abandon(resume_required("the stream has moved to another gateway"))
 
-    def look_again(self) -> None:
-        stream = self._feed.live.handoff.stream(self._reply)
+    def recheck(self) -> None:
+        stream = self._feed.active.handoff.stream(self._reply)
         if self._follower and stream and self._follower.after != stream.length:
             self._follower.poke()
 
@@ -105,17 +105,17 @@ class _Reading:
             self._abandon(_mismatch())
             return False
         if self._follower is None:
-            # Hindsight has rewritten a revised log, so the reader's text is bound to differ.
+            # A revised log has been rewritten, so the reader's text is bound to differ.
             verify = self._checksum is not None and not stream.revised
-            log = self._feed.live.logs[self._reply]
+            log = self._feed.active.logs[self._reply]
             self._follower = log.follow(0 if verify else self._after, self)
         follower = self._follower
-        self._marks.tell_channels(handoff, stream, follower.after)
+        self._endings.send_channel_ends(handoff, stream, follower.after)
         if stream.length is None:
             return follower.is_current
         if follower.after < stream.length:
             return False
-        self._marks.tell_ending(handoff, stream, withhold_end=stream.in_review)
+        self._endings.send_ending(handoff, stream, withhold_end=stream.in_review)
         return True
 
     def stop(self) -> None:
@@ -134,12 +134,12 @@ class Feed:
     def __init__(
         self,
         gateway: "Gateway",
-        live: ActiveHandoff,
+        active: ActiveHandoff,
         peer: Peer,
         outlet: Outlet,
         on_close: Callable[[], None],
     ) -> None:
-        self.live = live
+        self.active = active
         self.outlet = outlet
         self._gateway = gateway
         self._peer = peer
@@ -147,31 +147,31 @@ class Feed:
         self._is_caller = False
         self._attempt: int | None = None
         self._owns_attempt = False
-        self._readings: dict[bool, _Reading] = {}
-        self._own_marks: dict[bool, _Marks] = {}
+        self._readers: dict[bool, _Reader] = {}
+        self._own_endings: dict[bool, _Endings] = {}
         self._escalated_after = -1
         self._closed = False
-        live.watchers.append(self._changed)
+        active.watchers.append(self._changed)
 
     def as_caller(self) -> None:
         """Also for an operator, who sees what the caller does."""
         self._is_caller = True
 
     def as_callee(self, attempt: int) -> None:
-        attempts = self.live.handoff.attempts
+        attempts = self.active.handoff.attempts
         if attempt != self._attempt:
             self.pause(False)
-            self._own_marks.pop(True, None)
+            self._own_endings.pop(True, None)
         self._attempt = attempt
         self._owns_attempt = bool(self._peer.node) or attempts[attempt - 1].owner == self._peer
 
     def read(self, reply: bool, after: int = 0, checksum: int | None = None) -> None:
         self.pause(reply)
-        self._readings[reply] = _Reading(self, reply, after, checksum)
+        self._readers[reply] = _Reader(self, reply, after, checksum)
 
     def pause(self, reply: bool) -> None:
-        if reading := self._readings.pop(reply, None):
-            reading.stop()
+        if reader := self._readers.pop(reply, None):
+            reader.stop()
 
     def abandon(self, reply: bool, error: GatewayError) -> None:
         self.pause(reply)
@@ -179,7 +179,7 @@ class Feed:
 
     def sync(self) -> None:
         """Send whatever the client has not been told. Call it after changing the feed's roles."""
-        handoff = self.live.handoff
+        handoff = self.active.handoff
         if self._attempt is not None and not self._closed:
             self._check_attempt(handoff, self._attempt)
         if self._closed:
@@ -187,11 +187,11 @@ class Feed:
         has_everything = True
         for reply, writes in ((False, self._is_caller), (True, self._attempt is not None)):
             stream = handoff.stream(reply)
-            if reading := self._readings.get(reply):
-                has_everything &= reading.advance(handoff)
+            if reader := self._readers.get(reply):
+                has_everything &= reader.advance(handoff)
             elif writes and stream and stream.length is not None:
-                marks = self._own_marks.setdefault(reply, _Marks(self.outlet, reply))
-                marks.tell_ending(handoff, stream, withhold_end=False)
+                endings = self._own_endings.setdefault(reply, _Endings(self.outlet, reply))
+                endings.send_ending(handoff, stream, withhold_end=False)
         if verdict := handoff.verdict:
             if has_everything:
                 self.outlet.send(events.Outcome(id=handoff.id, **msgspec.structs.asdict(verdict)))
@@ -203,17 +203,17 @@ class Feed:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self.live.watchers.remove(self._changed)
-            for reply in list(self._readings):
+            self.active.watchers.remove(self._changed)
+            for reply in list(self._readers):
                 self.pause(reply)
             self._on_close()
 
     def _changed(self) -> None:
-        for reading in self._readings.values():
-            reading.look_again()
+        for reader in self._readers.values():
+            reader.recheck()
         self.sync()
-        if self._stay(self.live.handoff) is not self.live.handoff:
-            self._gateway.repository.update_later(self.live, self._stay)
+        if self._stay(self.active.handoff) is not self.active.handoff:
+            self._gateway.repository.update_later(self.active, self._stay)
 
     def _stay(self, handoff: Handoff) -> Handoff:
         return handoff if self._closed else lifecycle.stay(handoff, self._peer)
@@ -233,7 +233,7 @@ class Feed:
             self.close()
 
     def _send_error(self, error: GatewayError, attempt: int | None) -> None:
-        self.outlet.send(events.Error.of(error, id=self.live.handoff.id, attempt=attempt))
+        self.outlet.send(events.Error.of(error, id=self.active.handoff.id, attempt=attempt))
 
 
 def _mismatch() -> GatewayError:

@@ -64,20 +64,20 @@ class ActiveHandoff:
         self.logs = logs  # Like `writers`, indexed by `reply`.
         self.writers: dict[bool, StreamWriter] = {}
         self.watchers: list[Callable[[], None]] = []
-        self.known: dict[bool, Scanner] = {}  # Each direction's found and declared values.
+        self.known_values: dict[bool, Scanner] = {}  # Each direction's found and declared values.
         self.reply_secrets: dict[int, Sequence[str]] = {}  # Declared by each attempt's callee.
-        self.reply_in_doubt = False  # A chunk was rejected before the reply had a writer.
+        self.reply_needs_seq = False  # A chunk was rejected before the reply had a writer.
         self.lock = asyncio.Lock()
         self.stale = False
 
     @property
-    def knowledge(self) -> Scanner | None:
+    def best_scanner(self) -> Scanner | None:
         """The scanner that knows most of the values found or declared, if there are any."""
         for reply in (True, False):
             if (writer := self.writers.get(reply)) and writer.scanner.finding_count:
                 return writer.scanner
-            if reply in self.known:
-                return self.known[reply]
+            if reply in self.known_values:
+                return self.known_values[reply]
         return None
 
     def align_writers(self) -> None:
@@ -104,7 +104,7 @@ class ActiveHandoff:
         writer = self.writers.pop(reply)
         writer.retire()
         if writer.scanner.finding_count:
-            self.known[reply] = writer.scanner.fork()
+            self.known_values[reply] = writer.scanner.fork()
 
 
 @dataclass(eq=False)
@@ -119,39 +119,39 @@ class HandoffRepository:
     _logs: Logs
 
     def __post_init__(self) -> None:
-        self._live: WeakValueDictionary[str, ActiveHandoff] = WeakValueDictionary()
+        self._active: WeakValueDictionary[str, ActiveHandoff] = WeakValueDictionary()
         # Held so that their scanners and declared values outlast a dropped connection.
         self._kept: set[ActiveHandoff] = set()
         # Called on the node that commits a change, with the records before and after it.
         self.after_commit: list[Callable[[Handoff | None, Handoff], None]] = []
         # Called with each stream that was still being written when its handoff ended.
         self.after_abort: list[Callable[[ActiveHandoff, bool, StreamWriter], None]] = []
-        self._bus.on("handoff", self._hear)
+        self._bus.on("handoff", self._on_notice)
 
     def cached(self, handoff_id: str) -> ActiveHandoff | None:
-        return self._live.get(handoff_id)
+        return self._active.get(handoff_id)
 
     async def find(self, handoff_id: str) -> ActiveHandoff | None:
-        if (live := self._live.get(handoff_id)) or not names.ID.fullmatch(handoff_id):
-            return live
+        if (active := self._active.get(handoff_id)) or not names.ID.fullmatch(handoff_id):
+            return active
         (record,) = await self._store.get(_key(handoff_id))
         if record is None:
-            return self._live.get(handoff_id)
-        live = self._view(_decode(record.data), record.version)
+            return self._active.get(handoff_id)
+        active = self._activate(_decode(record.data), record.version)
         # Its notices are heard from now on; one may have come and gone during the read.
-        live.stale = True
-        return live
+        active.stale = True
+        return active
 
     async def get(self, handoff_id: str) -> ActiveHandoff:
-        if live := await self.find(handoff_id):
-            return live
+        if active := await self.find(handoff_id):
+            return active
         raise lifecycle.unknown_id()
 
     async def current(self, handoff_id: str) -> ActiveHandoff:
         """The handoff, brought up to date for a decision that commits nothing."""
-        live = await self.get(handoff_id)
-        await self.refresh(live)
-        return live
+        active = await self.get(handoff_id)
+        await self.refresh(active)
+        return active
 
     async def load(self, members: Sequence[str]) -> list[Handoff]:
         """The records that some members of an index name."""
@@ -165,67 +165,69 @@ class HandoffRepository:
             yield [indexes.id_of(member) for member in members]
             after = members[-1]
 
-    async def refresh(self, live: ActiveHandoff) -> None:
-        async with live.lock:
-            await self._reread(live)
+    async def refresh(self, active: ActiveHandoff) -> None:
+        async with active.lock:
+            await self._reread(active)
 
     async def refresh_all(self) -> None:
         """Make up for any notice that was lost."""
-        views = list(self._live.values())
-        for start in range(0, len(views), _PAGE):
-            page = views[start : start + _PAGE]
-            records = await self._store.get(*(_key(live.handoff.id) for live in page))
-            for live, record in zip(page, records, strict=True):
-                self._adopt_record(live, record)
-                for log in live.logs:
+        handoffs = list(self._active.values())
+        for start in range(0, len(handoffs), _PAGE):
+            page = handoffs[start : start + _PAGE]
+            records = await self._store.get(*(_key(active.handoff.id) for active in page))
+            for active, record in zip(page, records, strict=True):
+                self._adopt_record(active, record)
+                for log in active.logs:
                     for follower in log.followers:
                         follower.poke()
 
     async def create(self, proposal: Proposal) -> ActiveHandoff:
         """Store a new handoff, or raise `Conflict` if its id is taken."""
         await self._commit(None, 0, proposal)
-        live = self._view(proposal.handoff, 1)
+        active = self._activate(proposal.handoff, 1)
         self._announce(None, proposal.handoff)
-        return live
+        return active
 
-    async def update(self, live: ActiveHandoff, decide: Callable[[Handoff], Handoff]) -> Handoff:
+    async def update(self, active: ActiveHandoff, decide: Callable[[Handoff], Handoff]) -> Handoff:
         async def propose(handoff: Handoff) -> Proposal:
             return Proposal(decide(handoff))
 
-        return await self.transact(live, propose)
+        return await self.transact(active, propose)
 
-    def update_later(self, live: ActiveHandoff, decide: Callable[[Handoff], Handoff]) -> None:
+    def update_later(self, active: ActiveHandoff, decide: Callable[[Handoff], Handoff]) -> None:
         """Update in the background, trying again while the store is unavailable."""
-        self._background.retry(lambda: self.update(live, decide))
+        self._background.retry(lambda: self.update(active, decide))
 
     async def transact(
-        self, live: ActiveHandoff, propose: Callable[[Handoff], Awaitable[Proposal]]
+        self, active: ActiveHandoff, propose: Callable[[Handoff], Awaitable[Proposal]]
     ) -> Handoff:
         """Commit what `propose` makes of the latest record, asking again after a conflict."""
 
         async def attempt() -> Handoff:
-            await self._reread(live)
-            old, version = live.handoff, live.version
+            await self._reread(active)
+            old, version = active.handoff, active.version
             proposal = await propose(old)
             if proposal.handoff == old and not proposal.changes:
                 return old
-            live.stale = True  # Until it is known how the commit went.
+            active.stale = True  # Until it is known how the commit went.
             await self._commit(old, version, proposal)
-            live.stale = False
-            self._adopt(live, proposal.handoff, version + 1)
+            active.stale = False
+            self._adopt(active, proposal.handoff, version + 1)
             self._announce(old, proposal.handoff)
             return proposal.handoff
 
-        async with live.lock:
+        async with active.lock:
             return await retry_on_conflict(attempt)
 
-    def keep(self, live: ActiveHandoff) -> None:
+    def keep(self, active: ActiveHandoff) -> None:
         """Hold the handoff in memory for as long as it has state that the store lacks."""
-        remembers = live.writers or live.known or live.reply_secrets or live.reply_in_doubt
-        if remembers and not live.handoff.verdict:
-            self._kept.add(live)
+        remembers = (
+            active.writers or active.known_values or active.reply_secrets or active.reply_needs_seq
+        )
+        if remembers and not active.handoff.verdict:
+            self._kept.add(active)
         else:
-            self._kept.discard(live)
+            self._kept.discard(active)
 
     async def purge(self, handoff_id: str) -> None:
         """Remove an ended handoff with its logs and the entries that it wrote."""
@@ -244,58 +246,58 @@ class HandoffRepository:
             changes += await self._board.plan_purge(key)
         await self._store.commit([*changes, Notify(f"handoff/{handoff_id}", b"0")])
 
-    def _view(self, handoff: Handoff, version: int) -> ActiveHandoff:
-        if (live := self._live.get(handoff.id)) is None:
-            live = ActiveHandoff(
+    def _activate(self, handoff: Handoff, version: int) -> ActiveHandoff:
+        if (active := self._active.get(handoff.id)) is None:
+            active = ActiveHandoff(
                 handoff,
                 version,
                 (self._logs.get(handoff.id, False), self._logs.get(handoff.id, True)),
             )
-            self._live[handoff.id] = live
-        self._adopt(live, handoff, version)
-        return live
+            self._active[handoff.id] = active
+        self._adopt(active, handoff, version)
+        return active
 
-    async def _reread(self, live: ActiveHandoff) -> None:
-        if live.stale or self._store.shared:
-            live.stale = False
+    async def _reread(self, active: ActiveHandoff) -> None:
+        if active.stale or self._store.shared:
+            active.stale = False
             try:
-                (record,) = await self._store.get(_key(live.handoff.id))
+                (record,) = await self._store.get(_key(active.handoff.id))
             except BaseException:
-                live.stale = True
+                active.stale = True
                 raise
             if record is None:
                 raise lifecycle.unknown_id()
-            self._adopt_record(live, record)
+            self._adopt_record(active, record)
 
-    def _adopt_record(self, live: ActiveHandoff, record: Record | None) -> None:
-        if record and record.version > live.version:
-            self._adopt(live, _decode(record.data), record.version)
+    def _adopt_record(self, active: ActiveHandoff, record: Record | None) -> None:
+        if record and record.version > active.version:
+            self._adopt(active, _decode(record.data), record.version)
 
-    def _adopt(self, live: ActiveHandoff, handoff: Handoff, version: int) -> None:
-        if version > live.version:
-            live.handoff, live.version = handoff, version
-            writers = dict(live.writers)
-            live.align_writers()
-            self.keep(live)
+    def _adopt(self, active: ActiveHandoff, handoff: Handoff, version: int) -> None:
+        if version > active.version:
+            active.handoff, active.version = handoff, version
+            writers = dict(active.writers)
+            active.align_writers()
+            self.keep(active)
             if handoff.verdict:
                 for reply, writer in writers.items():
                     for hook in self.after_abort:
-                        hook(live, reply, writer)
-            for watcher in tuple(live.watchers):
+                        hook(active, reply, writer)
+            for watcher in tuple(active.watchers):
                 watcher()
 
-    def _hear(self, handoff_id: str, payload: bytes) -> None:
-        if live := self._live.get(handoff_id):
+    def _on_notice(self, handoff_id: str, payload: bytes) -> None:
+        if active := self._active.get(handoff_id):
             if (version := int(payload)) == 0:
-                del self._live[handoff_id]
-            elif version > live.version:
-                self._background.spawn(self._catch_up(live, version))
+                del self._active[handoff_id]
+            elif version > active.version:
+                self._background.spawn(self._catch_up(active, version))
 
-    async def _catch_up(self, live: ActiveHandoff, version: int) -> None:
-        async with live.lock:
-            if version > live.version:  # Unless the notice was of this node's own commit.
-                live.stale = True
-                await self._reread(live)
+    async def _catch_up(self, active: ActiveHandoff, version: int) -> None:
+        async with active.lock:
+            if version > active.version:  # Unless the notice was of this node's own commit.
+                active.stale = True
+                await self._reread(active)
 
     def _announce(self, old: Handoff | None, new: Handoff) -> None:
         for hook in self.after_commit:

@@ -35,7 +35,7 @@ _MAX_NOTE_BYTES = 16 * 1024  # Of a refusal or a failure's message, which every 
 class Acceptance(NamedTuple):
     """The result of `accept`. A repeat, which takes the attempt over, is not new."""
 
-    live: ActiveHandoff
+    active: ActiveHandoff
     attempt: int
     answer: events.Accepted
     is_new: bool
@@ -61,9 +61,9 @@ class Handoffs:
         self._repository.after_commit.append(self._after_commit)
 
     async def accept(self, peer: Peer, request: requests.Accept) -> Acceptance:
-        live = await self._repository.get(request.id)
+        active = await self._repository.get(request.id)
         scanner = self._value_scanner.scanner(request.secrets)  # For a replay, if one is needed.
-        for declared in live.reply_secrets.values():
+        for declared in active.reply_secrets.values():
             self._value_scanner.declare(scanner, declared)
         is_new, number = False, 0
 
@@ -71,41 +71,41 @@ class Handoffs:
             nonlocal is_new, number
             is_new, number = handoff.state is State.OFFERED, len(handoff.attempts)
             handoff = lifecycle.accept(handoff, peer, request.attempt, self._clock())
-            has_secrets = bool(request.secrets) or number in live.reply_secrets
+            has_secrets = bool(request.secrets) or number in active.reply_secrets
             return lifecycle.note_secrets(handoff, has_secrets)
 
-        next_seq = await self._streams.rejoin(live, peer, True, scanner, take_over)
-        live.reply_in_doubt = False
+        next_seq = await self._streams.rejoin(active, peer, True, scanner, take_over)
+        active.reply_needs_seq = False
         if request.secrets:
-            live.reply_secrets[number] = request.secrets
-            if writer := live.writers.get(True):
+            active.reply_secrets[number] = request.secrets
+            if writer := active.writers.get(True):
                 self._value_scanner.declare(writer.scanner, request.secrets)
-            self._repository.keep(live)
-        return Acceptance(live, number, await self._accepted(live.handoff, next_seq), is_new)
+            self._repository.keep(active)
+        return Acceptance(active, number, await self._accepted(active.handoff, next_seq), is_new)
 
     async def resume(
         self, peer: Peer, request: requests.Resume
     ) -> tuple[ActiveHandoff, int | None]:
         """Check that `peer` may read. For a callee, take its attempt over and give its number."""
-        live = await self._repository.current(request.id)
-        handoff = live.handoff
+        active = await self._repository.current(request.id)
+        handoff = active.handoff
         number = len(handoff.attempts)
         as_callee = request.attempt is not None or not request.reply or peer.agent != handoff.sender
         if as_callee and handoff.callee == peer.agent and request.attempt in (None, number):
             if handoff.attempt and peer.node:
                 await self._repository.update(
-                    live, lambda h: lifecycle.accept(h, peer, request.attempt, self._clock())
+                    active, lambda h: lifecycle.accept(h, peer, request.attempt, self._clock())
                 )
-            return live, number
+            return active, number
         if request.attempt is None and peer.agent in (handoff.sender, OPERATOR):
-            return live, None
+            return active, None
         lifecycle.attempt_of(handoff, peer, request.attempt, take_over=True)
         raise GatewayError(Code.WRONG_STATE, "accept the offer first")
 
     async def refuse(self, peer: Peer, request: requests.Refuse) -> ActiveHandoff:
-        live = await self._repository.get(request.id)
+        active = await self._repository.get(request.id)
         given = request.refusal
-        evidence, recovery = await self._scan_note(peer, live, [given.evidence, given.recovery])
+        evidence, recovery = await self._scan_note(peer, active, [given.evidence, given.recovery])
         refusal = msgspec.structs.replace(given, evidence=evidence, recovery=recovery)
 
         def refuse(handoff: Handoff) -> Handoff:
@@ -117,19 +117,21 @@ class Handoffs:
                 lifecycle.take(handoff, peer, attempt.lease_s, now), refusal, now
             )
 
-        await self._flush_and_update(live, refuse)
-        return live
+        await self._flush_and_update(active, refuse)
+        return active
 
     async def complete(self, peer: Peer, request: requests.Complete) -> ActiveHandoff:
-        live = await self._repository.current(request.id)
-        if _is_repeated_completion(live.handoff, peer, request.attempt):
-            return live
-        lifecycle.accepted_attempt(live.handoff, peer, request.attempt)
-        if live.handoff.reply:
+        active = await self._repository.current(request.id)
+        if _is_repeated_completion(active.handoff, peer, request.attempt):
+            return active
+        lifecycle.accepted_attempt(active.handoff, peer, request.attempt)
+        if active.handoff.reply:
             end = requests.End(id=request.id, attempt=request.attempt, reply=True)
             await self._streams.end(peer, end)
-        screened = await self._value_scanner.scan(request.result, self._streams.reply_scanner(live))
-        result = screened.value
+        scanned = await self._value_scanner.scan(
+            request.result, self._streams.reply_scanner(active)
+        )
+        result = scanned.value
         contract = await self._directory.contract(peer.agent)
         refusal = contract and await contracts.result_breach(self._schemas, contract, result)
 
@@ -137,19 +139,19 @@ class Handoffs:
             lifecycle.accepted_attempt(handoff, peer, request.attempt)
             if handoff.reply and not handoff.reply.sealed:
                 raise GatewayError(Code.WRONG_STATE, "the reply began meanwhile; complete again")
-            if handoff.on_risk == "block" and self._value_scanner.is_risky(screened.findings):
-                error = blocked(finding.rule for finding in screened.findings)
+            if handoff.on_risk == "block" and self._value_scanner.is_risky(scanned.findings):
+                error = blocked(finding.rule for finding in scanned.findings)
                 return lifecycle.fail(handoff, error.code, error.message, self._clock())
             if refusal:
                 return lifecycle.refuse(handoff, refusal, self._clock())
             return lifecycle.complete(handoff, result, self._clock())
 
-        await self._repository.update(live, complete)
-        return live
+        await self._repository.update(active, complete)
+        return active
 
     async def fail(self, peer: Peer, request: requests.Fail) -> ActiveHandoff:
-        live = await self._repository.get(request.id)
-        (message,) = await self._scan_note(peer, live, [request.message])
+        active = await self._repository.get(request.id)
+        (message,) = await self._scan_note(peer, active, [request.message])
 
         def fail(handoff: Handoff) -> Handoff:
             attempt = handoff.attempt
@@ -159,24 +161,24 @@ class Handoffs:
             lifecycle.attempt_of(handoff, peer, request.attempt, take_over=False)
             return lifecycle.give_up(handoff, "failed", message, self._clock())
 
-        await self._flush_and_update(live, fail)
-        return live
+        await self._flush_and_update(active, fail)
+        return active
 
     async def cancel(self, peer: Peer, request: requests.Cancel) -> ActiveHandoff:
-        live = await self._repository.get(request.id)
+        active = await self._repository.get(request.id)
         if peer.agent != OPERATOR:
-            lifecycle.check_caller(live.handoff, peer.agent)
+            lifecycle.check_caller(active.handoff, peer.agent)
         await self._repository.update(
-            live, lambda h: lifecycle.finish(h, Move.CANCEL, self._clock())
+            active, lambda h: lifecycle.finish(h, Move.CANCEL, self._clock())
         )
-        return live
+        return active
 
     async def renew(self, peer: Peer, request: requests.Renew) -> ActiveHandoff:
-        live = await self._repository.get(request.id)
+        active = await self._repository.get(request.id)
         await self._repository.update(
-            live, lambda handoff: lifecycle.renew(handoff, peer, request.attempt, self._clock())
+            active, lambda handoff: lifecycle.renew(handoff, peer, request.attempt, self._clock())
         )
-        return live
+        return active
 
     async def cancel_children(self, parent: Handoff) -> None:
         """Cancel the children of a handoff that did not complete. Their ends do the same."""
@@ -201,23 +203,22 @@ class Handoffs:
             self._background.retry(lambda: self.cancel_children(new))
 
     async def _flush_and_update(
-        self, live: ActiveHandoff, decide: Callable[[Handoff], Handoff]
+        self, active: ActiveHandoff, decide: Callable[[Handoff], Handoff]
     ) -> None:
         # A reader on another node gets the outcome after every chunk that was written here.
-        await self._logs.flush(live.logs)
-        await self._repository.update(live, decide)
+        await self._logs.flush(active.logs)
+        await self._repository.update(active, decide)
 
-    async def _scan_note(self, peer: Peer, live: ActiveHandoff, parts: list[Any]) -> list[Any]:
+    async def _scan_note(self, peer: Peer, active: ActiveHandoff, parts: list[Any]) -> list[Any]:
         streams = self._streams
-        await self._repository.refresh(live)
-        from_callee = peer.agent == live.handoff.callee
-        scanner = streams.reply_scanner(live) if from_callee else streams.informed_scanner(live)
-        screened = await self._value_scanner.scan(parts, scanner)
-        if len(screened.json) > _MAX_NOTE_BYTES:
+        await self._repository.refresh(active)
+        from_callee = peer.agent == active.handoff.callee
+        scanner = streams.reply_scanner(active) if from_callee else streams.informed_scanner(active)
+        scanned = await self._value_scanner.scan(parts, scanner)
+        if len(scanned.json) > _MAX_NOTE_BYTES:
             message = f"a refusal or a message holds up to {_MAX_NOTE_BYTES} bytes"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
-        scanned: list[Any] = screened.value
-        return scanned
+        return list(scanned.value)
 
     async def _accepted(self, handoff: Handoff, next_seq: int) -> events.Accepted:
         envelope, request = handoff.envelope, handoff.request

@@ -85,9 +85,9 @@ class Maintenance:
     async def leave(self, handoffs: Iterable[ActiveHandoff], peer: Peer) -> None:
         """Start the grace time of each handoff that a closed connection took part in."""
 
-        async def leave_one(live: ActiveHandoff) -> None:
+        async def leave_one(active: ActiveHandoff) -> None:
             def mark() -> Awaitable[Handoff]:
-                return self._repository.update(live, lambda handoff: self._leave(handoff, {peer}))
+                return self._repository.update(active, lambda handoff: self._leave(handoff, {peer}))
 
             try:
                 await mark()
@@ -154,9 +154,9 @@ class Maintenance:
 
     async def _fire(self, handoff_id: str) -> None:
         try:
-            live = await self._repository.get(handoff_id)
+            active = await self._repository.get(handoff_id)
             handoff = await self._repository.update(
-                live, lambda h: lifecycle.expire(h, self._clock())
+                active, lambda h: lifecycle.expire(h, self._clock())
             )
             if not handoff.verdict and handoff.retry_at and handoff.retry_at <= self._clock():
                 target = await self._routing.choose(handoff)
@@ -167,13 +167,13 @@ class Maintenance:
                     return await self._routing.dispatch(latest, target)
 
                 with suppress(Full):  # The callee's last slot has just gone; this is still due.
-                    await self._repository.transact(live, propose)
+                    await self._repository.transact(active, propose)
             self._wake.set()
         finally:
             self._firing.discard(handoff_id)
 
     async def _recheck(self) -> None:
-        await self._offers.look_again()
+        await self._offers.recheck()
         if self._store.shared:
             self._directory.announce()
             await self._repository.refresh_all()

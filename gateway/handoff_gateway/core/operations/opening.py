@@ -37,12 +37,12 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 class Opening(NamedTuple):
     """The result of `open`. A repeat, which takes the request over, is not new."""
 
-    live: ActiveHandoff
+    active: ActiveHandoff
     next_seq: int
     is_new: bool
 
 
-class _Intake(NamedTuple):
+class _ScannedOpen(NamedTuple):
     """An `open` frame after scanning."""
 
     envelope: Envelope
@@ -72,19 +72,19 @@ class Opener:
     async def open(self, peer: Peer, request: requests.Open) -> Opening:
         # Queues are ordered by this, so it is taken before any wait and never repeats.
         created_at = self._last_created_at = max(self._clock(), self._last_created_at + 2e-6)
-        intake = await self._scan(request)
+        scanned = await self._scan(request)
 
         async def attempt() -> Opening:
-            if live := await self._repository.find(request.id):
-                return await self._reopen(live, peer, intake)
-            return Opening(await self._create(peer, intake, created_at), 1, True)
+            if active := await self._repository.find(request.id):
+                return await self._reopen(active, peer, scanned)
+            return Opening(await self._create(peer, scanned, created_at), 1, True)
 
         opening = await retry_on_conflict(attempt)
-        if request.secrets or intake.findings:
-            if writer := opening.live.writers.get(False):  # A repeat may declare more.
+        if request.secrets or scanned.findings:
+            if writer := opening.active.writers.get(False):  # A repeat may declare more.
                 self._value_scanner.declare(writer.scanner, request.secrets)
-            opening.live.known[False] = (writer or intake).scanner.fork()
-            self._repository.keep(opening.live)
+            opening.active.known_values[False] = (writer or scanned).scanner.fork()
+            self._repository.keep(opening.active)
         return opening
 
     def _check(self, request: requests.Open) -> None:
@@ -108,7 +108,7 @@ class Opener:
         if request.mode == "stream" and request.data is not None:
             raise GatewayError(Code.BAD_REQUEST, "`data` needs `mode` push, pointer or pull")
 
-    async def _scan(self, request: requests.Open) -> _Intake:
+    async def _scan(self, request: requests.Open) -> _ScannedOpen:
         value_scanner, limit = self._value_scanner, self._config.limits.envelope_bytes
         scanner = value_scanner.scanner(request.secrets)
         self._check(request)
@@ -128,10 +128,10 @@ class Opener:
         digest = hashlib.sha256(msgspec.json.encode(envelope, order="deterministic"))
         digest.update(data.json if data else b"")
         findings = [*head.findings, *(data.findings if data else ())]
-        return _Intake(envelope, data, findings, head.scanner, digest.hexdigest())
+        return _ScannedOpen(envelope, data, findings, head.scanner, digest.hexdigest())
 
-    async def _reopen(self, live: ActiveHandoff, peer: Peer, intake: _Intake) -> Opening:
-        if (live.handoff.sender, live.handoff.fingerprint) != (peer.agent, intake.fingerprint):
+    async def _reopen(self, active: ActiveHandoff, peer: Peer, scanned: _ScannedOpen) -> Opening:
+        if (active.handoff.sender, active.handoff.fingerprint) != (peer.agent, scanned.fingerprint):
             raise GatewayError(Code.ID_CONFLICT, "another handoff has this id; choose a new one")
 
         def take_over(handoff: Handoff) -> Handoff:
@@ -141,11 +141,11 @@ class Opener:
                 raise lifecycle.superseded()
             return replace(handoff, caller=peer, caller_away_until=None)
 
-        next_seq = await self._streams.rejoin(live, peer, False, intake.scanner, take_over)
-        return Opening(live, next_seq, False)
+        next_seq = await self._streams.rejoin(active, peer, False, scanned.scanner, take_over)
+        return Opening(active, next_seq, False)
 
-    async def _create(self, peer: Peer, intake: _Intake, created_at: float) -> ActiveHandoff:
-        envelope = intake.envelope
+    async def _create(self, peer: Peer, scanned: _ScannedOpen, created_at: float) -> ActiveHandoff:
+        envelope = scanned.envelope
         await self._routing.check_destination(envelope.to, envelope.mode == "pull")
         parent = await self._parent(peer, envelope)
         await self._check_grants(peer, envelope, parent)
@@ -155,7 +155,7 @@ class Opener:
         handoff = Handoff(
             envelope=envelope,
             caller=peer,
-            fingerprint=intake.fingerprint,
+            fingerprint=scanned.fingerprint,
             on_risk=self._routing.on_risk(envelope),
             created_at=created_at,
             deadline=deadline,
@@ -163,19 +163,19 @@ class Opener:
             route=envelope.to,
             chain=(*parent.chain, parent.sender) if parent else (),
         )
-        rejected = self._reject(handoff, intake)
-        proposal = Proposal(rejected) if rejected else await self._admit(handoff, intake)
-        live = await self._commit(proposal)
+        rejected = self._reject(handoff, scanned)
+        proposal = Proposal(rejected) if rejected else await self._admit(handoff, scanned)
+        active = await self._commit(proposal)
         if name := proposal.handoff.request.scanner:
-            self._streams.start(live, peer, False, name, intake.scanner)
+            self._streams.start(active, peer, False, name, scanned.scanner)
         if parent:
             # Either the parent's end finds this child, or this finds the parent's end.
             await self._handoffs.cancel_children(
                 (await self._repository.current(parent.id)).handoff
             )
-        return live
+        return active
 
-    def _reject(self, handoff: Handoff, intake: _Intake) -> Handoff | None:
+    def _reject(self, handoff: Handoff, scanned: _ScannedOpen) -> Handoff | None:
         now, limit = handoff.created_at, self._config.limits.delegation_depth
         if len(handoff.chain) >= limit:
             chain = " -> ".join([*handoff.chain, handoff.sender, handoff.envelope.to])
@@ -185,15 +185,15 @@ class Opener:
                 "do the work without handing it on",
             )
             return lifecycle.finish(handoff, lifecycle.Move.REFUSE, now, refusal=refusal)
-        if handoff.on_risk == "block" and self._value_scanner.is_risky(intake.findings):
-            error = blocked(finding.rule for finding in intake.findings)
+        if handoff.on_risk == "block" and self._value_scanner.is_risky(scanned.findings):
+            error = blocked(finding.rule for finding in scanned.findings)
             return lifecycle.fail(handoff, error.code, error.message, now)
         return None
 
-    async def _admit(self, handoff: Handoff, intake: _Intake) -> Proposal:
+    async def _admit(self, handoff: Handoff, scanned: _ScannedOpen) -> Proposal:
         target = await self._routing.choose(handoff)
         changes: list[Change]
-        if (data := intake.data) is None:
+        if (data := scanned.data) is None:
             name = new_scanner_name()
             changes = [Assign(log_name(handoff.id, False), name)]
             handoff = lifecycle.assign_scanner(handoff, False, name)
@@ -238,14 +238,14 @@ class Opener:
     async def _parent(self, peer: Peer, envelope: Envelope) -> Handoff | None:
         if envelope.parent is None:
             return None
-        live = await self._repository.find(envelope.parent)
-        if live:
-            await self._repository.refresh(live)
-        if not live or peer.agent not in _parties(live.handoff):
+        active = await self._repository.find(envelope.parent)
+        if active:
+            await self._repository.refresh(active)
+        if not active or peer.agent not in _parties(active.handoff):
             raise GatewayError(Code.UNKNOWN_ID, "`parent` is not a handoff of yours")
-        if live.handoff.verdict and live.handoff.state is not State.COMPLETED:
-            raise GatewayError(Code.WRONG_STATE, f"the parent is {live.handoff.state}")
-        return live.handoff
+        if active.handoff.verdict and active.handoff.state is not State.COMPLETED:
+            raise GatewayError(Code.WRONG_STATE, f"the parent is {active.handoff.state}")
+        return active.handoff
 
     async def _check_grants(self, peer: Peer, envelope: Envelope, parent: Handoff | None) -> None:
         permissions = self._permissions

@@ -79,13 +79,15 @@ class Operator:
             raise GatewayError(Code.FORBIDDEN, "this needs the operator's token")
         if (request.action == "reroute") != (request.to is not None):
             raise GatewayError(Code.BAD_REQUEST, "`to` is required with `reroute`, and only there")
-        live = await self._repository.current(request.id)
+        active = await self._repository.current(request.id)
         if request.to is not None:
-            await self._routing.check_destination(request.to, live.handoff.envelope.mode == "pull")
+            await self._routing.check_destination(
+                request.to, active.handoff.envelope.mode == "pull"
+            )
         note = self._audit.note(agent, request.action, handoff=request.id, detail=request.to)
         is_retry = request.action in ("retry", "reroute")
-        if is_retry and live.handoff.verdict and live.handoff.escalation:
-            handoff = await self._open_again(live, request.to)
+        if is_retry and active.handoff.verdict and active.handoff.escalation:
+            handoff = await self._open_again(active, request.to)
             await self._store.commit(note)
             return events.Decided(id=handoff.id, state=handoff.state)
 
@@ -96,12 +98,12 @@ class Operator:
             decide = lifecycle.release if request.action == "release" else lifecycle.deny
             return Proposal(decide(handoff, now), note)
 
-        handoff = await self._repository.transact(live, propose)
+        handoff = await self._repository.transact(active, propose)
         return events.Decided(id=handoff.id, state=handoff.state)
 
-    async def _open_again(self, live: ActiveHandoff, to: str | None) -> Handoff:
+    async def _open_again(self, active: ActiveHandoff, to: str | None) -> Handoff:
         """A dead letter that has timed out has had its outcome, so its retry is a new handoff."""
-        old = live.handoff
+        old = active.handoff
         entry = await self._board.read(old.pointer(), old.request.version)
         if entry is None:
             raise GatewayError(Code.NOT_FOUND, "the task's data is no longer on the blackboard")
@@ -112,8 +114,8 @@ class Operator:
         }
         request = requests.Open(**fields, data=msgspec.json.decode(entry.value))
         opening = await self._opener.open(Peer(agent=old.sender), request)
-        await self._repository.update(live, lambda h: msgspec.structs.replace(h, escalation=None))
-        return opening.live.handoff
+        await self._repository.update(active, lambda h: msgspec.structs.replace(h, escalation=None))
+        return opening.active.handoff
 
 
 def _may_see(handoff: Handoff, agent: str) -> bool:

@@ -47,55 +47,55 @@ class Streams:
         self._repository.after_abort.append(self._revise_unsealed)
 
     async def write(self, peer: Peer, chunk: requests.Chunk) -> StreamWriter:
-        live = await self._repository.get(chunk.id)
+        active = await self._repository.get(chunk.id)
         try:
-            writer = await self._ready_writer(live, peer, chunk.reply, chunk.attempt)
+            writer = await self._ready_writer(active, peer, chunk.reply, chunk.attempt)
             writer.write(chunk)
-            await self.settle(live, chunk.reply, writer)
+            await self.settle(active, chunk.reply, writer)
         except Exception:
-            self.halt(live, peer, chunk.reply)
+            self.halt(active, peer, chunk.reply)
             raise
         return writer
 
     async def end(self, peer: Peer, request: requests.End) -> ActiveHandoff:
-        live, reply = await self._repository.get(request.id), request.reply
-        if not live.writers.get(reply):
-            await self._repository.refresh(live)
-        handoff = live.handoff
+        active, reply = await self._repository.get(request.id), request.reply
+        if not active.writers.get(reply):
+            await self._repository.refresh(active)
+        handoff = active.handoff
         stream = handoff.stream(reply)
         if stream and stream.sealed and peer.agent == (handoff.callee if reply else handoff.sender):
-            return live  # A repeat.
-        writer = await self._ready_writer(live, peer, reply, request.attempt)
+            return active  # A repeat.
+        writer = await self._ready_writer(active, peer, reply, request.attempt)
         if request.channel:
-            await self._end_channel(live, reply, writer, request.channel)
+            await self._end_channel(active, reply, writer, request.channel)
         else:
             writer.end()
-            await self.settle(live, reply, writer)
-            await self._seal(live, reply, writer)
-        return live
+            await self.settle(active, reply, writer)
+            await self._seal(active, reply, writer)
+        return active
 
-    def halt(self, live: ActiveHandoff, peer: Peer, reply: bool | None = None) -> None:
+    def halt(self, active: ActiveHandoff, peer: Peer, reply: bool | None = None) -> None:
         """A chunk from `peer` was rejected. It may have been meant for either direction."""
-        owned = {key: writer for key, writer in live.writers.items() if writer.owner == peer}
+        owned = {key: writer for key, writer in active.writers.items() if writer.owner == peer}
         for writer in [owned[reply]] if reply is not None and reply in owned else owned.values():
             writer.halt()
-        self._require_seq_of_unstarted_reply(live, peer)
+        self._require_seq_of_unstarted_reply(active, peer)
 
-    def require_seq(self, live: ActiveHandoff, peer: Peer) -> None:
+    def require_seq(self, active: ActiveHandoff, peer: Peer) -> None:
         """A frame from `peer` was lost, and may have been a chunk of this handoff."""
-        for writer in live.writers.values():
+        for writer in active.writers.values():
             if writer.owner == peer:
                 writer.require_seq()
-        self._require_seq_of_unstarted_reply(live, peer)
+        self._require_seq_of_unstarted_reply(active, peer)
 
-    def _require_seq_of_unstarted_reply(self, live: ActiveHandoff, peer: Peer) -> None:
-        attempt = live.handoff.attempt
-        if attempt and attempt.owner == peer and not live.handoff.reply:
-            live.reply_in_doubt = True
+    def _require_seq_of_unstarted_reply(self, active: ActiveHandoff, peer: Peer) -> None:
+        attempt = active.handoff.attempt
+        if attempt and attempt.owner == peer and not active.handoff.reply:
+            active.reply_needs_seq = True
 
     async def rejoin(
         self,
-        live: ActiveHandoff,
+        active: ActiveHandoff,
         peer: Peer,
         reply: bool,
         scanner: Scanner,
@@ -103,32 +103,32 @@ class Streams:
     ) -> int:
         """Make `peer` the stream's writer, and return the `seq` at which it is to continue."""
         name = new_scanner_name()
-        await live.logs[reply].flush()
+        await active.logs[reply].flush()
 
         async def propose(handoff: Handoff) -> Proposal:
             handoff = take_over(handoff)
             stream = handoff.stream(reply)
-            writer = live.writers.get(reply)
+            writer = active.writers.get(reply)
             if not stream or stream.sealed or handoff.verdict or (writer and writer.log.writer):
                 return Proposal(handoff)
             # The scanner's state is gone, and held text is never stored: start again from 1.
             handoff = lifecycle.assign_scanner(handoff, reply, name)
-            return Proposal(handoff, [Assign(live.logs[reply].name, name)])
+            return Proposal(handoff, [Assign(active.logs[reply].name, name)])
 
-        handoff = await self._repository.transact(live, propose)
+        handoff = await self._repository.transact(active, propose)
         if (stream := handoff.stream(reply)) and stream.scanner == name:
-            logged = pieces_of(await live.logs[reply].entries())
-            self.start(live, peer, reply, name, scanner, logged)
-        if not (writer := live.writers.get(reply)):
+            logged = pieces_of(await active.logs[reply].entries())
+            self.start(active, peer, reply, name, scanner, logged)
+        if not (writer := active.writers.get(reply)):
             return 1
         if writer.owner != peer:
             raise lifecycle.superseded()
-        await self.settle(live, reply, writer)
+        await self.settle(active, reply, writer)
         return writer.resume()
 
     def start(
         self,
-        live: ActiveHandoff,
+        active: ActiveHandoff,
         peer: Peer,
         reply: bool,
         name: str,
@@ -138,17 +138,17 @@ class Streams:
         is_informed: bool = False,
     ) -> None:
         """Give the stream the writer that was committed as `name`, unless that is out of date."""
-        stream = live.handoff.stream(reply)
+        stream = active.handoff.stream(reply)
         if not stream or stream.scanner != name:
             raise lifecycle.superseded()
-        live.logs[reply].assign(name, len(logged))
-        live.writers[reply] = StreamWriter(
-            handoff_id=live.handoff.id,
+        active.logs[reply].assign(name, len(logged))
+        active.writers[reply] = StreamWriter(
+            handoff_id=active.handoff.id,
             reply=reply,
             owner=peer,
-            log=live.logs[reply],
+            log=active.logs[reply],
             scanner=scanner,
-            on_risk=live.handoff.on_risk,
+            on_risk=active.handoff.on_risk,
             logged=logged,
             was_cut=bool(stream.cut_by),
             is_informed=is_informed,
@@ -157,25 +157,25 @@ class Streams:
             quotas=self._quotas,
             observer=self._observer,
         )
-        live.align_writers()
-        self._repository.keep(live)
+        active.align_writers()
+        self._repository.keep(active)
 
-    async def settle(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
+    async def settle(self, active: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
         """Do the writer's pending work: commit its log, its cut or its failure, or scan on."""
         while writer.has_pending_work:
             if writer.log.needs_flush:
                 await writer.log.flush()
             elif writer.failure:
-                await self._fail(live, reply, writer, writer.failure)
+                await self._fail(active, reply, writer, writer.failure)
             elif writer.cut_is_pending:
-                await self._cut(live, reply, writer)
+                await self._cut(active, reply, writer)
             else:
                 writer.write_backlog()
                 await asyncio.sleep(0)
 
-    def _revise_unsealed(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
+    def _revise_unsealed(self, active: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
         """A stream that will never be sealed still has found values removed from its log."""
-        stream, log = live.handoff.stream(reply), writer.log
+        stream, log = active.handoff.stream(reply), writer.log
         if not writer.scanner.finding_count or not stream or stream.sealed:
             return
         scanner = writer.scanner.fork()
@@ -193,38 +193,38 @@ class Streams:
                 revised = lifecycle.revise(handoff, reply)
                 return Proposal(revised, [Rewrite(log.name, sealed.revised_log)])
 
-            await self._repository.transact(live, propose)
+            await self._repository.transact(active, propose)
 
         self._background.retry(revise)
 
-    def reply_scanner(self, live: ActiveHandoff) -> Scanner:
+    def reply_scanner(self, active: ActiveHandoff) -> Scanner:
         """The scanner for what the callee says, which must know the values that it declared."""
-        attempt = live.handoff.attempt
-        if attempt and attempt.has_secrets and attempt.number not in live.reply_secrets:
+        attempt = active.handoff.attempt
+        if attempt and attempt.has_secrets and attempt.number not in active.reply_secrets:
             raise resume_required("this gateway does not have the `secrets` given to `accept`")
-        return self.informed_scanner(live)
+        return self.informed_scanner(active)
 
-    def informed_scanner(self, live: ActiveHandoff) -> Scanner:
+    def informed_scanner(self, active: ActiveHandoff) -> Scanner:
         """A scanner that knows every value found in, or declared for, the handoff so far."""
-        value_scanner, knowledge = self._value_scanner, live.knowledge
-        scanner = knowledge.fork() if knowledge else value_scanner.scanner()
-        for declared in live.reply_secrets.values():
+        value_scanner, best_scanner = self._value_scanner, active.best_scanner
+        scanner = best_scanner.fork() if best_scanner else value_scanner.scanner()
+        for declared in active.reply_secrets.values():
             value_scanner.declare(scanner, declared)
         return scanner
 
     async def _ready_writer(
-        self, live: ActiveHandoff, peer: Peer, reply: bool, attempt: int | None
+        self, active: ActiveHandoff, peer: Peer, reply: bool, attempt: int | None
     ) -> StreamWriter:
-        if (writer := live.writers.get(reply)) and writer.owner == peer:
-            await self.settle(live, reply, writer)
+        if (writer := active.writers.get(reply)) and writer.owner == peer:
+            await self.settle(active, reply, writer)
             if not writer.retired and writer.is_ready_for(peer, attempt):
                 return writer
-        await self._repository.refresh(live)
-        self._check_may_write(live.handoff, peer, reply, attempt)
-        if live.handoff.stream(reply):
+        await self._repository.refresh(active)
+        self._check_may_write(active.handoff, peer, reply, attempt)
+        if active.handoff.stream(reply):
             raise resume_required("this gateway does not have the stream's scanner")
-        await self._start_reply(live, peer, attempt)
-        return await self._ready_writer(live, peer, reply, attempt)
+        await self._start_reply(active, peer, attempt)
+        return await self._ready_writer(active, peer, reply, attempt)
 
     def _check_may_write(
         self, handoff: Handoff, peer: Peer, reply: bool, attempt: int | None
@@ -240,44 +240,47 @@ class Streams:
         if not reply and handoff.caller != peer:
             raise lifecycle.superseded()
 
-    async def _start_reply(self, live: ActiveHandoff, peer: Peer, attempt: int | None) -> None:
+    async def _start_reply(self, active: ActiveHandoff, peer: Peer, attempt: int | None) -> None:
         # Committed before any of the reply goes out, since it rules out another attempt.
-        name, scanner = new_scanner_name(), self.reply_scanner(live)
-        is_informed = live.knowledge is not None
+        name, scanner = new_scanner_name(), self.reply_scanner(active)
+        is_informed = active.best_scanner is not None
 
         async def propose(handoff: Handoff) -> Proposal:
             lifecycle.accepted_attempt(handoff, peer, attempt)
             if handoff.reply:
                 raise resume_required("the reply has been started already")
             started = lifecycle.assign_scanner(handoff, True, name)
-            return Proposal(started, [Assign(live.logs[True].name, name)])
+            return Proposal(started, [Assign(active.logs[True].name, name)])
 
-        await self._repository.transact(live, propose)
-        self.start(live, peer, True, name, scanner, is_informed=is_informed)
-        if live.reply_in_doubt and (writer := live.writers.get(True)):
+        await self._repository.transact(active, propose)
+        self.start(active, peer, True, name, scanner, is_informed=is_informed)
+        if active.reply_needs_seq and (writer := active.writers.get(True)):
             writer.require_seq()
 
     async def _commit_as(
         self,
-        live: ActiveHandoff,
+        active: ActiveHandoff,
         reply: bool,
         writer: StreamWriter,
         decide: Callable[[Handoff], Handoff],
     ) -> None:
         await writer.log.flush()
         await self._repository.update(
-            live, lambda handoff: decide(_check_writer(handoff, reply, writer))
+            active, lambda handoff: decide(_check_writer(handoff, reply, writer))
         )
 
-    async def _cut(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
+    async def _cut(self, active: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
         await self._commit_as(
-            live, reply, writer, lambda h: lifecycle.cut(h, reply, writer.log.length, writer.cut_by)
+            active,
+            reply,
+            writer,
+            lambda h: lifecycle.cut(h, reply, writer.log.length, writer.cut_by),
         )
         writer.cut_is_pending = False
 
     async def _fail(
         self,
-        live: ActiveHandoff,
+        active: ActiveHandoff,
         reply: bool,
         writer: StreamWriter,
         failure: GatewayError | Refusal,
@@ -288,25 +291,25 @@ class Streams:
                 return lifecycle.finish(handoff, lifecycle.Move.REFUSE, now, refusal=failure)
             return lifecycle.fail(handoff, failure.code, failure.message, now)
 
-        await self._commit_as(live, reply, writer, fail)
+        await self._commit_as(active, reply, writer, fail)
         # A block or a refusal is the policy at work, and the outcome says all there is to say.
         if isinstance(failure, GatewayError) and failure.code != Code.BLOCKED:
             raise failure
 
     async def _end_channel(
-        self, live: ActiveHandoff, reply: bool, writer: StreamWriter, channel: str
+        self, active: ActiveHandoff, reply: bool, writer: StreamWriter, channel: str
     ) -> None:
         writer.end_channel(channel)
-        await self.settle(live, reply, writer)
+        await self.settle(active, reply, writer)
         if not writer.cut_by and not writer.retired:
             await self._commit_as(
-                live,
+                active,
                 reply,
                 writer,
                 lambda h: lifecycle.end_channel(h, reply, channel, writer.log.length),
             )
 
-    async def _seal(self, live: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
+    async def _seal(self, active: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
         if writer.retired:
             return  # The text that was held to the end has blocked the handoff.
         log, scanner = writer.log, writer.scanner
@@ -332,9 +335,9 @@ class Streams:
                 changes.append(Rewrite(log.name, sealed.revised_log))
             return Proposal(handoff, changes)
 
-        await self._repository.transact(live, propose)
+        await self._repository.transact(active, propose)
         for finding in sealed.new_findings:
-            self._observer.found(finding, live.handoff.id)
+            self._observer.found(finding, active.handoff.id)
 
 
 def _check_writer(handoff: Handoff, reply: bool, writer: StreamWriter) -> Handoff:

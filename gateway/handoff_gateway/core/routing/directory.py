@@ -40,13 +40,13 @@ class Directory:
 
     async def register(self, agent: str, profile: Profile) -> None:
         fields = {name: getattr(profile, name) for name in Profile.__struct_fields__}
-        screened = await self._value_scanner.scan(fields)
-        if len(screened.json) > _MAX_PROFILE_BYTES:
+        scanned = await self._value_scanner.scan(fields)
+        if len(scanned.json) > _MAX_PROFILE_BYTES:
             message = f"a registration holds up to {_MAX_PROFILE_BYTES} bytes"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
         for capability in profile.capabilities:
             self._value_scanner.check("a capability", capability, names.LABEL)
-        profile = convert(screened.value, Profile)
+        profile = convert(scanned.value, Profile)
         if profile.contract:
             await contracts.check_schemas(Schemas(self._background), profile.contract)
 
@@ -57,7 +57,7 @@ class Directory:
             await self._store.commit(
                 [
                     Expect(key, record.version if record else 0),
-                    Put(key, screened.json),
+                    Put(key, scanned.json),
                     Add(_PROFILES, agent),
                     *(Remove(f"capability/{name}", agent) for name in old),
                     *(Add(f"capability/{name}", agent) for name in profile.capabilities),

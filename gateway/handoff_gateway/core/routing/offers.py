@@ -54,7 +54,7 @@ class Offers:
 
     def __post_init__(self) -> None:
         self._takers: dict[str, deque[Taker]] = {}  # Those with credit, in turn.
-        self._pumping: dict[str, bool] = {}  # Whether there is a reason to look once more.
+        self._matching: dict[str, bool] = {}  # Whether there is a reason to look once more.
         self._bus.on("inbox", lambda name, _: self._wake(indexes.inbox(name)))
         self._bus.on("queue", lambda name, _: self._wake(indexes.queue(name)))
 
@@ -80,30 +80,30 @@ class Offers:
         """For good, though an offer that is being committed may still arrive."""
         if taker.credit > 0:
             self._takers[taker.index].remove(taker)
-            self._tidy(taker.index)
+            self._drop_if_empty(taker.index)
         taker.credit = -1
 
-    async def look_again(self) -> None:
+    async def recheck(self) -> None:
         """Make up for any notice that was lost, or look that failed."""
         wanted = list(self._takers)
         for index, count in zip(wanted, await self._store.count(*wanted), strict=True):
             if count:
                 self._wake(index)
 
-    def _tidy(self, index: str) -> None:
+    def _drop_if_empty(self, index: str) -> None:
         if not self._takers[index]:
             del self._takers[index]
 
     def _wake(self, index: str) -> None:
         if index in self._takers:
-            if index not in self._pumping:
-                self._background.spawn(self._pump(index))
-            self._pumping[index] = True
+            if index not in self._matching:
+                self._background.spawn(self._match(index))
+            self._matching[index] = True
 
-    async def _pump(self, index: str) -> None:
+    async def _match(self, index: str) -> None:
         try:
-            while self._pumping[index] and index in self._takers:
-                self._pumping[index] = False
+            while self._matching[index] and index in self._takers:
+                self._matching[index] = False
                 members = await self._store.members(index, limit=_BATCH)
                 pairs = [(each, taker) for each in members if (taker := self._next_taker(index))]
                 takes = [self._take(indexes.id_of(member), taker) for member, taker in pairs]
@@ -117,9 +117,9 @@ class Offers:
                 for result in results:
                     if isinstance(result, BaseException):
                         raise result
-                self._pumping[index] |= bool(pairs)
+                self._matching[index] |= bool(pairs)
         finally:
-            del self._pumping[index]
+            del self._matching[index]
 
     def _next_taker(self, index: str) -> Taker | None:
         if not (takers := self._takers.get(index)):
@@ -128,18 +128,18 @@ class Offers:
         taker.credit -= 1
         if taker.credit:
             takers.append(taker)
-        self._tidy(index)
+        self._drop_if_empty(index)
         return taker
 
     async def _take(
         self, handoff_id: str, taker: Taker
     ) -> tuple[ActiveHandoff, events.Offer] | None:
         peer = taker.peer
-        live = await self._repository.get(handoff_id)
+        active = await self._repository.get(handoff_id)
         # A queue's worker is known only now, so this is when its contract applies.
-        pulled = live.handoff.envelope.mode == "pull"
+        pulled = active.handoff.envelope.mode == "pull"
         contract = await self._directory.contract(peer.agent) if pulled else None
-        refusal = contract and await contracts.breach(self._schemas, contract, live.handoff, 0)
+        refusal = contract and await contracts.breach(self._schemas, contract, active.handoff, 0)
         if refusal and refusal.kind == "policy":  # Another worker may well serve this caller.
             refusal = msgspec.structs.replace(refusal, disposition="retryable")
         taken = False
@@ -153,18 +153,18 @@ class Offers:
             return lifecycle.refuse(handoff, refusal, self._clock()) if refusal else handoff
 
         try:
-            handoff = await self._repository.update(live, take)
+            handoff = await self._repository.update(active, take)
         except Exception:
             # The commit may have gone through, with nobody to be told of the offer.
             self._repository.update_later(
-                live, lambda h: lifecycle.put_back(h, peer, self._clock())
+                active, lambda h: lifecycle.put_back(h, peer, self._clock())
             )
             raise
-        return (live, offer_of(handoff)) if taken and not refusal else None
+        return (active, offer_of(handoff)) if taken and not refusal else None
 
     async def give_back(self, peer: Peer, handoff_id: str) -> None:
-        live = await self._repository.get(handoff_id)
-        await self._repository.update(live, lambda h: lifecycle.give_back(h, peer))
+        active = await self._repository.get(handoff_id)
+        await self._repository.update(active, lambda h: lifecycle.give_back(h, peer))
 
 
 def offer_of(handoff: Handoff) -> events.Offer:

@@ -29,16 +29,18 @@ class Waiting:
         self._dismissed = closing_error(code, reason)
         self._news.set()
 
-    async def until_ended(self, live: ActiveHandoff) -> None:
-        live.watchers.append(self._news.set)
+    async def until_ended(self, active: ActiveHandoff) -> None:
+        active.watchers.append(self._news.set)
         try:
-            while not live.handoff.verdict and not self._dismissed and not has_left(self._request):
+            while (
+                not active.handoff.verdict and not self._dismissed and not has_left(self._request)
+            ):
                 self._news.clear()
                 await self._news.wait()
         finally:
-            live.watchers.remove(self._news.set)
+            active.watchers.remove(self._news.set)
         if self._dismissed:
-            raise rpc.as_rpc_error(self._dismissed, taskId=live.handoff.id)
+            raise rpc.as_rpc_error(self._dismissed, taskId=active.handoff.id)
 
 
 class ResultStream(EventStream):

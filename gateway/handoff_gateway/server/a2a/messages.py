@@ -57,7 +57,7 @@ async def open_handoff(gateway: Gateway, peer: Peer, to: str, message: Message) 
     async def open_as(handoff_id: str) -> ActiveHandoff:
         address = {"id": handoff_id, "to": to, "thread": message.context_id or handoff_id}
         request = convert({**fields, **address, "mode": "push"}, requests.Open)
-        return (await gateway.opener.open(peer, request)).live
+        return (await gateway.opener.open(peer, request)).active
 
     digest = hashlib.sha256(encode([peer.agent, to, message.message_id])).hexdigest()
     try:

@@ -71,27 +71,27 @@ class Tasks:
             await self._find(task_id)
             why = "a task takes one message; send the next with the `contextId` alone"
             raise RpcError(Reason.UNSUPPORTED_OPERATION, why)
-        live = await open_handoff(self._gateway, self._peer, self._name, request.message)
-        return live, not configuration.return_immediately
+        active = await open_handoff(self._gateway, self._peer, self._name, request.message)
+        return active, not configuration.return_immediately
 
     async def subscribe(self, params: Any) -> ActiveHandoff:
-        live = await self._find(convert(params, _OnTask).id)
-        if live.handoff.verdict:
+        active = await self._find(convert(params, _OnTask).id)
+        if active.handoff.verdict:
             raise RpcError(Reason.UNSUPPORTED_OPERATION, "the task has ended; use GetTask")
-        return live
+        return active
 
     async def get(self, params: Any) -> Json:
         return await self.describe(await self._find(convert(params, _OnTask).id))
 
     async def cancel(self, params: Any) -> Json:
-        live = await self._find(convert(params, _OnTask).id)
+        active = await self._find(convert(params, _OnTask).id)
         try:
-            await self._gateway.perform(self._peer, requests.Cancel(id=live.handoff.id))
+            await self._gateway.perform(self._peer, requests.Cancel(id=active.handoff.id))
         except GatewayError as error:
             if error.code != Code.WRONG_STATE:
                 raise
             raise RpcError(Reason.TASK_NOT_CANCELABLE, "the task has ended") from None
-        return await self.describe(live)
+        return await self.describe(active)
 
     async def list(self, params: Any) -> Json:
         request, gateway = convert(params, _List), self._gateway
@@ -118,10 +118,10 @@ class Tasks:
             "totalSize": len(found),
         }
 
-    async def describe(self, live: ActiveHandoff) -> Json:
+    async def describe(self, active: ActiveHandoff) -> Json:
         # The record is taken first, so that a task is never ahead of its text.
-        handoff = live.handoff
-        return shapes.task(handoff, await reply_text(self._gateway, self._peer, live))
+        handoff = active.handoff
+        return shapes.task(handoff, await reply_text(self._gateway, self._peer, active))
 
     async def _in_full(self, ids: Sequence[str]) -> Sequence[Json]:
         """The tasks with their artifacts, until they fill a frame."""
@@ -133,10 +133,10 @@ class Tasks:
         return tasks
 
     async def _find(self, task_id: str) -> ActiveHandoff:
-        live = await self._gateway.repository.current(task_id)
-        if not self._is_mine(live.handoff):
+        active = await self._gateway.repository.current(task_id)
+        if not self._is_mine(active.handoff):
             raise lifecycle.unknown_id()
-        return live
+        return active
 
     def _is_mine(self, handoff: Handoff) -> bool:
         return handoff.envelope.to == self._name and self._peer.agent in (handoff.sender, OPERATOR)

@@ -23,7 +23,7 @@ class Turns:
         self._gateway = gateway
         self._locks: dict[tuple[str, str], asyncio.Lock] = {}
         self._waiting: Counter[tuple[str, str]] = Counter()
-        gateway.bus.on("rejected", self._hear)
+        gateway.bus.on("rejected", self._on_notice)
 
     @asynccontextmanager
     async def take(
@@ -58,31 +58,31 @@ class Turns:
             return await request.app[ACCESS].identify(request)
         except Unavailable:
             # Nobody can say whose chunk this was, so each writer has to prove it lost none.
-            if live := self._gateway.repository.cached(request.match_info["id"]):
-                for agent in filter(None, (live.handoff.sender, live.handoff.callee)):
-                    self._gateway.streams.require_seq(live, Peer(agent=agent))
+            if active := self._gateway.repository.cached(request.match_info["id"]):
+                for agent in filter(None, (active.handoff.sender, active.handoff.callee)):
+                    self._gateway.streams.require_seq(active, Peer(agent=agent))
             raise
 
     async def halt(self, peer: Peer, handoff_id: str) -> None:
         gateway = self._gateway
         with suppress(Unavailable):
-            if (live := await gateway.repository.find(handoff_id)) is None:
+            if (active := await gateway.repository.find(handoff_id)) is None:
                 return
-            gateway.streams.halt(live, peer)
-            gateway.repository.keep(live)
+            gateway.streams.halt(active, peer)
+            gateway.repository.keep(active)
             if gateway.store.shared:  # The stream's scanner may be on another node.
                 notice = msgspec.json.encode([gateway.node, peer.agent])
                 await gateway.bus.publish(f"rejected/{handoff_id}", notice)
 
-    def _hear(self, handoff_id: str, payload: bytes) -> None:
+    def _on_notice(self, handoff_id: str, payload: bytes) -> None:
         gateway = self._gateway
         node, agent = msgspec.json.decode(payload)
 
         async def require_seq() -> None:
             # Not a halt, since the writer may have resumed before this notice came.
-            live = await gateway.repository.get(handoff_id)
-            gateway.streams.require_seq(live, Peer(agent=agent))
-            gateway.repository.keep(live)
+            active = await gateway.repository.get(handoff_id)
+            gateway.streams.require_seq(active, Peer(agent=agent))
+            gateway.repository.keep(active)
 
         if node != gateway.node:
             gateway.background.spawn(require_seq())
