@@ -1,8 +1,9 @@
-"""Order without head-of-line blocking: jobs of one lane run in turn, and lanes side by side."""
+"""Order without head-of-line blocking, for sockets and HTTP alike."""
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import asynccontextmanager
 from typing import TypeAlias
 
 from handoff_gateway.core.background import Background
@@ -16,6 +17,8 @@ _JOB_OVERHEAD = 256
 
 
 class HandoffOrder:
+    """Runs the jobs of one *lane*, such as a handoff, in turn, and lanes side by side."""
+
     __slots__ = ("_background", "_bytes", "_waiter", "busy")
 
     def __init__(self, background: Background) -> None:
@@ -35,6 +38,22 @@ class HandoffOrder:
             self._background.spawn(self._run(lane))
         self.busy[lane].append((job, size + _JOB_OVERHEAD))
         self._bytes += size + _JOB_OVERHEAD
+
+    @asynccontextmanager
+    async def turn(self, lane: Hashable) -> AsyncIterator[None]:
+        """Run the block as one of the lane's jobs, in the caller's own task."""
+        started, finished = asyncio.Event(), asyncio.Event()
+
+        async def job() -> None:
+            started.set()
+            await finished.wait()
+
+        self.add(lane, job)
+        try:
+            await started.wait()
+            yield
+        finally:
+            finished.set()
 
     async def room(self) -> None:
         while self.is_full:

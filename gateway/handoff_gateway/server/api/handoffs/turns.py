@@ -1,7 +1,5 @@
 """What a socket gives a writer for free: order, and notice of a chunk that went missing."""
 
-import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -9,6 +7,7 @@ import msgspec
 from aiohttp import web
 
 from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.ordering import HandoffOrder
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.auth.access import Caller
@@ -19,10 +18,11 @@ _MAX_WAITING = 256
 
 
 class Turns:
+    """Orders HTTP requests on a handoff, and halts a stream whose chunk was rejected."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._locks: dict[tuple[str, str], asyncio.Lock] = {}
-        self._waiting: Counter[tuple[str, str]] = Counter()
+        self._order = HandoffOrder(gateway.background)
         gateway.bus.on("rejected", self._on_notice)
 
     @asynccontextmanager
@@ -34,23 +34,17 @@ class Turns:
         A chunk that fails for any reason halts its stream before the next request has its turn.
         """
         lane = peer.agent, handoff_id
-        if self._waiting[lane] >= _MAX_WAITING:
+        if len(self._order.busy.get(lane, ())) + 1 >= _MAX_WAITING:  # One more is running.
             if is_chunk:
                 await self.halt(peer, handoff_id)
             raise GatewayError(Code.RATE_LIMITED, f"{_MAX_WAITING} requests wait on this handoff")
-        self._waiting[lane] += 1
-        try:
-            async with self._locks.setdefault(lane, asyncio.Lock()):
-                try:
-                    yield
-                except Exception:
-                    if is_chunk:
-                        await self.halt(peer, handoff_id)
-                    raise
-        finally:
-            self._waiting[lane] -= 1
-            if not self._waiting[lane]:
-                del self._waiting[lane], self._locks[lane]
+        async with self._order.turn(lane):
+            try:
+                yield
+            except Exception:
+                if is_chunk:
+                    await self.halt(peer, handoff_id)
+                raise
 
     async def identify_writer(self, request: web.Request) -> Caller:
         """Chunks do not count against an agent's rate of requests, here as on a socket."""
