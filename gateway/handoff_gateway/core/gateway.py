@@ -67,102 +67,44 @@ class Gateway:
         self.config = config
         self.redactor = redactor
         self.clock = clock
-        self.observer = observer or Observer()
-        self.node = secrets.token_hex(8)
+        self.observer = observer = observer or Observer()
+        self.node = node = secrets.token_hex(8)
         self.draining = False
 
-        self.store = WatchedStore(store, self.observer)
-        self.bus = Bus(self.store)
-        self.background = Background()
-        self.quotas = Quotas(config.limits)
-        self.value_scanner = ValueScanner(redactor, config, self.background, self.observer)
-        self.schemas = Schemas(self.background)
-        self.audit = Audit(self.store, clock)
-        self.tokens = Tokens(self.store)
-        self.permissions = Permissions(config, self.store)
-        self.directory = Directory(self.store, self.value_scanner, self.background, self.node)
-        self.logs = Logs(self.store, self.bus, self.background)
-        self.board = Board(
-            self.store, self.value_scanner, self.permissions, self.audit, config.retention, clock
+        self.store = store = WatchedStore(store, observer)
+        self.bus = bus = Bus(store)
+        self.background = tasks = Background()
+        self.quotas = quotas = Quotas(config.limits)
+        self.value_scanner = scanner = ValueScanner(redactor, config, tasks, observer)
+        self.audit = audit = Audit(store, clock)
+        self.tokens = tokens = Tokens(store)
+        self.permissions = permissions = Permissions(config, store)
+        self.logs = logs = Logs(store, bus, tasks)
+        self.board = board = Board(store, scanner, permissions, audit, config.retention, clock)
+        self.repository = repo = HandoffRepository(store, bus, tasks, board, audit, logs)
+
+        schemas = Schemas(tasks)
+        self.directory = directory = Directory(store, scanner, tasks, node)
+        self.bids = Bids(bus)
+        self.routing = routing = Routing(
+            config, store, scanner, schemas, directory, tokens, self.bids, clock, ask_model
+        )
+        self.offers = offers = Offers(
+            store, bus, tasks, repo, scanner, schemas, directory, routing, clock
         )
 
-        self.repository = HandoffRepository(
-            self.store, self.bus, self.background, self.board, self.audit, self.logs
-        )
-        self.bids = Bids(self.bus)
-        self.routing = Routing(
-            config,
-            self.store,
-            self.value_scanner,
-            self.schemas,
-            self.directory,
-            self.tokens,
-            self.bids,
-            clock,
-            ask_model,
-        )
-        self.offers = Offers(
-            self.store,
-            self.bus,
-            self.background,
-            self.repository,
-            self.value_scanner,
-            self.schemas,
-            self.directory,
-            self.routing,
-            clock,
-        )
-        self.streams = Streams(
-            config,
-            self.background,
-            self.repository,
-            self.board,
-            self.value_scanner,
-            self.quotas,
-            self.observer,
-            redactor,
-            clock,
+        self.streams = streams = Streams(
+            config, tasks, repo, board, scanner, quotas, observer, redactor, clock
         )
         self.handoffs = Handoffs(
-            config,
-            self.store,
-            self.background,
-            self.repository,
-            self.board,
-            self.logs,
-            self.value_scanner,
-            self.schemas,
-            self.directory,
-            self.streams,
-            clock,
+            config, store, tasks, repo, board, logs, scanner, schemas, directory, streams, clock
         )
         self.opener = Opener(
-            config,
-            self.repository,
-            self.board,
-            self.permissions,
-            self.value_scanner,
-            self.routing,
-            self.streams,
-            self.handoffs,
-            clock,
+            config, repo, board, permissions, scanner, routing, streams, self.handoffs, clock
         )
-        self.operator = Operator(
-            self.store, self.repository, self.board, self.audit, self.routing, self.opener, clock
-        )
+        self.operator = Operator(store, repo, board, audit, routing, self.opener, clock)
         self.maintenance = Maintenance(
-            config,
-            self.store,
-            self.bus,
-            self.background,
-            self.repository,
-            self.board,
-            self.audit,
-            self.directory,
-            self.routing,
-            self.offers,
-            self.node,
-            clock,
+            config, store, bus, tasks, repo, board, audit, directory, routing, offers, node, clock
         )
 
     async def start(self) -> None:
