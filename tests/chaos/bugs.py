@@ -9,7 +9,7 @@ from handoff_gateway.core.streams import writer
 from handoff_gateway.core.streams.log import StreamLog
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.envelope import State
-from handoff_gateway.server.connections import Connections
+from handoff_gateway.server.auth.connections import Connections
 
 
 def _around(owner, name):

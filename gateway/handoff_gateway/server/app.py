@@ -6,31 +6,23 @@ from aiohttp.typedefs import Handler
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.server import telemetry
 from handoff_gateway.server.a2a import endpoint as a2a
-from handoff_gateway.server.api import (
-    agents,
-    board,
-    health,
-    listings,
-    openapi,
-    routes,
-    websocket,
-)
+from handoff_gateway.server.api import agents, board, health, openapi, operator, routes, websocket
 from handoff_gateway.server.api.handoffs import following, inbox, operations, upload
 from handoff_gateway.server.api.handoffs.turns import TURNS, Turns
-from handoff_gateway.server.auth.access import Access
-from handoff_gateway.server.connections import Connections
+from handoff_gateway.server.api.routes import GATEWAY
+from handoff_gateway.server.auth.access import ACCESS, Access
+from handoff_gateway.server.auth.connections import CONNECTIONS, Connections
 from handoff_gateway.server.console import api as console
 from handoff_gateway.server.console import assets
 from handoff_gateway.server.relay import upstreams
 from handoff_gateway.server.responses import coded_errors
 from handoff_gateway.server.rooms import endpoint as rooms
-from handoff_gateway.server.state import ACCESS, CONNECTIONS, GATEWAY
 from handoff_gateway.server.telemetry import prometheus
 
 # In the order of the OpenAPI document.
 _WITH_ROUTES = (
-    *(operations, following, upload, inbox, listings, board),
-    *(agents, prometheus, assets, console),
+    *(operations, following, upload, inbox, agents, board),
+    *(operator, prometheus, assets, console),
     *(websocket, rooms, upstreams, a2a, health, openapi),
 )
 

@@ -2,6 +2,6 @@
 
 from handoff_gateway.server.api.routes import GATEWAY
 from handoff_gateway.server.auth.access import ACCESS
-from handoff_gateway.server.connections import CONNECTIONS
+from handoff_gateway.server.auth.connections import CONNECTIONS
 
 __all__ = ["ACCESS", "CONNECTIONS", "GATEWAY"]

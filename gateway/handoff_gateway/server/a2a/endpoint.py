@@ -16,12 +16,12 @@ from handoff_gateway.server.a2a.answers import ResultStream, Waiting
 from handoff_gateway.server.a2a.following import Following
 from handoff_gateway.server.a2a.methods import Tasks, unsupported
 from handoff_gateway.server.a2a.rpc import Call, CallId, Reason, RpcError
-from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
+from handoff_gateway.server.auth.connections import CONNECTIONS
 from handoff_gateway.server.responses import json_response, read_json
-from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 
 routes = Routes("other protocols")
 

@@ -9,13 +9,12 @@ from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.api.queries import read_query
-from handoff_gateway.server.api.routes import SSE, Routes
+from handoff_gateway.server.api.routes import GATEWAY, SSE, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
-from handoff_gateway.server.connections import event_stream
+from handoff_gateway.server.auth.connections import event_stream
 from handoff_gateway.server.responses import json_response, read_json
-from handoff_gateway.server.state import GATEWAY
 
 routes = Routes("board")
 

@@ -3,13 +3,12 @@
 from aiohttp import web
 
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
     anyone,
 )
 from handoff_gateway.server.responses import json_response
-from handoff_gateway.server.state import GATEWAY
 
 routes = Routes("service")
 

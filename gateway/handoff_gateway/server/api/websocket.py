@@ -8,12 +8,12 @@ from aiohttp import WSMsgType, web
 from handoff_gateway.core.peer import Generation
 from handoff_gateway.core.session import Session
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth.access import (
     SUBPROTOCOL,
     Caller,
 )
-from handoff_gateway.server.state import CONNECTIONS, GATEWAY
+from handoff_gateway.server.auth.connections import CONNECTIONS
 from handoff_gateway.server.transport.frame_reader import FastFrameReader
 from handoff_gateway.server.transport.socket import Socket
 

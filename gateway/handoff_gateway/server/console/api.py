@@ -8,14 +8,13 @@ from handoff_gateway.core import indexes
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import convert
 from handoff_gateway.server.api.queries import read_query
-from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
     authenticate_operator,
 )
 from handoff_gateway.server.console import family, playground
 from handoff_gateway.server.responses import json_response, read_json
-from handoff_gateway.server.state import GATEWAY
 from handoff_gateway.server.telemetry.census import take_census
 from handoff_gateway.server.telemetry.meter import Meter
 from handoff_gateway.server.telemetry.prometheus import METER

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple, TypeVar
 from handoff_filters import Redactor, RuleError
 from handoff_gateway.config import Config, ConfigError, Server
 from handoff_gateway.core.gateway import Gateway
-from handoff_gateway.server import model_router, telemetry
+from handoff_gateway.server import telemetry
 from handoff_gateway.server.app import make_app
 from handoff_gateway.server.auth.access import is_loopback
+from handoff_gateway.server.auth.connections import CONNECTIONS
 from handoff_gateway.server.auth.operator_token import ensure_operator_token
-from handoff_gateway.server.process import address
-from handoff_gateway.server.state import CONNECTIONS
+from handoff_gateway.server.process import address, model_router
 from handoff_gateway.server.transport.listener import listening as listening
 from handoff_gateway.server.transport.unauthenticated import (
     UNAUTHENTICATED,

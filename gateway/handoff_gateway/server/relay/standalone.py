@@ -17,11 +17,11 @@ from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.auth.access import is_loopback
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
-from handoff_gateway.server.process.run import listening
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.proxy import forward
 from handoff_gateway.server.responses import json_response
+from handoff_gateway.server.transport.listener import listening
 from handoff_gateway.store import open_store
 
 BOARD_PATH = "/_handoff/board"

@@ -8,12 +8,13 @@ from aiohttp import web
 from handoff_gateway.config import ConfigError
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
-from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
     authenticate,
     checked_by_handler,
 )
+from handoff_gateway.server.auth.connections import CONNECTIONS
 from handoff_gateway.server.auth.places import IN_RELAYS, read_token
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
@@ -22,7 +23,6 @@ from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.proxy import forward
 from handoff_gateway.server.relay.vault import Vault, remove_parameter, remove_tokens
 from handoff_gateway.server.relay.vault_audit import VaultAudit
-from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 
 LINKS = web.AppKey("links", dict[str, UpstreamClient])
 _VAULT = web.AppKey("vault", Vault)

@@ -9,17 +9,17 @@ from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.api.routes import Routes
+from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth import places
 from handoff_gateway.server.auth.access import (
     Caller,
     authenticate,
 )
+from handoff_gateway.server.auth.connections import CONNECTIONS
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.rooms.member_input import MemberInput
 from handoff_gateway.server.rooms.registry import RoomRegistry
 from handoff_gateway.server.rooms.scanning import Scanning
-from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 from handoff_gateway.server.transport.send_queue import Account
 from handoff_gateway.server.transport.socket import Socket, subprotocols
 

@@ -9,8 +9,8 @@ from aiohttp import web
 
 from handoff_gateway.config import Config, ConfigError
 from handoff_gateway.core.observer import Observer
+from handoff_gateway.server.api.routes import GATEWAY
 from handoff_gateway.server.relay.upstreams import LINKS
-from handoff_gateway.server.state import GATEWAY
 from handoff_gateway.server.telemetry import prometheus
 from handoff_gateway.server.telemetry.meter import Meter
 from handoff_gateway.server.telemetry.recorder import Recorder

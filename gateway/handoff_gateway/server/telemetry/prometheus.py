@@ -21,14 +21,13 @@ from handoff_gateway import __version__
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol.envelope import State
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.api.routes import TEXT, Routes
+from handoff_gateway.server.api.routes import GATEWAY, TEXT, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
     authenticate,
     checked_by_handler,
     is_loopback,
 )
-from handoff_gateway.server.state import GATEWAY
 from handoff_gateway.server.telemetry.census import Census, take_census
 from handoff_gateway.server.telemetry.meter import Meter
 from handoff_gateway.server.telemetry.totals import BOUNDS, LABEL_SEPARATOR, Totals

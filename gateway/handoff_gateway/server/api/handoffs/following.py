@@ -13,12 +13,11 @@ from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.api.handoffs.cursor import CUT, ENDED, Cursor
 from handoff_gateway.server.api.queries import EventsQuery, read_query
-from handoff_gateway.server.api.routes import SSE, Routes
+from handoff_gateway.server.api.routes import GATEWAY, SSE, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
-from handoff_gateway.server.connections import event_stream
-from handoff_gateway.server.state import GATEWAY
+from handoff_gateway.server.auth.connections import event_stream
 from handoff_gateway.server.transport.sse import EventStream
 
 routes = Routes("handoffs")

@@ -18,13 +18,12 @@ from handoff_gateway.core.session import Session
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Close, GatewayError
 from handoff_gateway.server.api.queries import ClaimQuery, read_query
-from handoff_gateway.server.api.routes import SSE, Routes
+from handoff_gateway.server.api.routes import GATEWAY, SSE, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
-from handoff_gateway.server.connections import event_stream
+from handoff_gateway.server.auth.connections import CONNECTIONS, event_stream
 from handoff_gateway.server.responses import has_left, json_response
-from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 from handoff_gateway.server.transport.sse import EventStream, closing_error
 
 routes = Routes("agents")

@@ -15,12 +15,11 @@ from handoff_gateway.protocol.codec import convert, decode_json, to_request
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.api.handoffs.turns import TURNS
 from handoff_gateway.server.api.queries import AttemptQuery, HandoffPage, HandoffsQuery, read_query
-from handoff_gateway.server.api.routes import Route, Routes
+from handoff_gateway.server.api.routes import GATEWAY, Route, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
 from handoff_gateway.server.responses import json_response
-from handoff_gateway.server.state import GATEWAY
 
 routes = Routes("handoffs")
 

@@ -14,12 +14,12 @@ from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.server.api.handoffs.operations import check_sole_attempt, identify_writer
 from handoff_gateway.server.api.handoffs.turns import TURNS
 from handoff_gateway.server.api.queries import UploadQuery, read_query
-from handoff_gateway.server.api.routes import TEXT, Route, Routes
+from handoff_gateway.server.api.routes import GATEWAY, TEXT, Route, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
+from handoff_gateway.server.auth.connections import CONNECTIONS
 from handoff_gateway.server.responses import json_response
-from handoff_gateway.server.state import CONNECTIONS, GATEWAY
 from handoff_gateway.server.transport.sse import closing_error
 
 routes = Routes("handoffs")
