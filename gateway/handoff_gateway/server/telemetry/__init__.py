@@ -12,10 +12,9 @@ from handoff_gateway.core.observer import Observer
 from handoff_gateway.server.api.routes import GATEWAY
 from handoff_gateway.server.relay.upstreams import LINKS
 from handoff_gateway.server.telemetry import prometheus
-from handoff_gateway.server.telemetry.meter import Meter
+from handoff_gateway.server.telemetry.meter import Meter, Workers
 from handoff_gateway.server.telemetry.recorder import Recorder
 from handoff_gateway.server.telemetry.tracer import Tracer
-from handoff_gateway.server.telemetry.workers import Workers
 
 
 def observer_for(config: Config) -> Observer:

@@ -1,17 +1,52 @@
 """The gateway's numbers over time: totals on demand, and a short history for the console."""
 
 import asyncio
+import logging
 import time
 from collections import deque
+from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from handoff_gateway.server.telemetry.recorder import Recorder
 from handoff_gateway.server.telemetry.totals import Totals
-from handoff_gateway.server.telemetry.workers import Workers
+
+logger = logging.getLogger("handoff_gateway")
 
 HISTORY_S = 300
 _TICK_S = 0.25
+
+
+class Workers:
+    """Adds up the numbers of a gateway's workers, through one small file each.
+
+    A file's numbers only rise, and a dead worker's file stays, so no counter falls when a scrape
+    reaches another worker than the last one did.
+    """
+
+    def __init__(self, folder: Path, node: str) -> None:
+        self._folder = folder
+        self._own = folder / f"{node}.totals"
+        self._is_failing = False
+
+    def share(self, totals: Totals) -> None:
+        draft = self._own.with_suffix(".draft")
+        try:
+            draft.write_bytes(msgspec.msgpack.encode(totals))
+            draft.replace(self._own)
+        except OSError as error:
+            if not self._is_failing:
+                logger.warning("this worker's metrics cannot be shared: %s", error.strerror)
+            self._is_failing = True
+        else:
+            self._is_failing = False
+
+    def totals(self) -> Totals:
+        return Totals.of(
+            msgspec.msgpack.decode(path.read_bytes(), type=Totals)
+            for path in self._folder.glob("*.totals")
+        )
 
 
 class Sample(Struct, frozen=True):

@@ -1,15 +1,29 @@
-"""The OpenAPI 3.1 document, from the declared routes and their msgspec types."""
+"""`/openapi.json` and `/v1/schema.json`, made from the declared routes and their msgspec types.
+
+They say nothing of this gateway, so they need no token.
+"""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeAlias
+
+import msgspec
+from aiohttp import web
 
 from handoff_gateway import __version__
-from handoff_gateway.protocol import events, names
-from handoff_gateway.server.api.openapi.schemas import Schema, generate
-from handoff_gateway.server.api.routes import SSE, Route
-from handoff_gateway.server.auth.access import anyone
+from handoff_gateway.protocol import events, names, requests
+from handoff_gateway.server.api.routes import ROUTES, SSE, Route, Routes
+from handoff_gateway.server.auth.access import Caller, anyone
+from handoff_gateway.server.responses import json_response
+
+routes = Routes("service")
+
+Schema: TypeAlias = dict[str, Any]
+
+# msgspec puts the module into a name that two types share, such as `Chunk`.
+_QUALIFIED = re.compile(r"handoff_gateway[._]+protocol[._]+(request|event)s[._]+(\w+)")
 
 # The core checks these, so the types do not carry them. A key's grammar is not portable.
 _GRAMMARS = {
@@ -21,6 +35,42 @@ _HEADERS = {"If-Match": {"pattern": '^"[0-9]{1,15}"$'}, "If-None-Match": {"const
 _SOCKET_ONLY = ("type", "ref")
 _STRING = {"type": "string"}
 _NULL = {"type": "null"}
+
+
+@routes.add("GET /v1/schema.json", "JSON Schema of the frames", dict, who=anyone)
+async def schema(request: web.Request, caller: Caller) -> web.Response:
+    return json_response(frame_schema())
+
+
+@routes.add("GET /openapi.json", "This document", dict, who=anyone)
+async def openapi(request: web.Request, caller: Caller) -> web.Response:
+    return json_response(openapi_document(request.app[ROUTES]))
+
+
+def generate(types: Sequence[Any], location: str) -> tuple[list[Schema], dict[str, Schema]]:
+    """A schema for each type, and the named ones that they refer to under `location`."""
+    generated = msgspec.json.schema_components(types, ref_template=location + "/{name}")
+    text = msgspec.json.encode(generated).decode()
+    schemas, named = msgspec.json.decode(_QUALIFIED.sub(lambda m: m[2] + m[1].title(), text))
+    for name, schema in named.items():
+        schema["title"] = name
+    return schemas, named
+
+
+@cache
+def frame_schema() -> Schema:
+    (request, event), named = generate([requests.Request, events.Event], "#/$defs")
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Frame",
+        "description": "One frame of the handoff-gateway protocol.",
+        "anyOf": [{"$ref": "#/$defs/Request"}, {"$ref": "#/$defs/Event"}],
+        "$defs": {
+            "Request": {"description": requests.__doc__, **request},
+            "Event": {"description": events.__doc__, **event},
+            **named,
+        },
+    }
 
 
 @cache
