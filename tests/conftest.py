@@ -1,8 +1,10 @@
 import logging
+import subprocess
 import uuid
 
 import pytest
 
+from tests.support import needs
 from tests.support.gateway import Node, Pair
 from tests.support.redis import RedisServer
 
@@ -71,3 +73,22 @@ def start_pair(request, start_gateway):
 @pytest.fixture
 async def pair(start_pair):
     return await start_pair()
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """A leaf for a public name, signed by an authority that is not in the file, and its key."""
+    folder = tmp_path_factory.mktemp("tls")
+    request = [needs.program("openssl"), "req", "-x509", "-nodes", "-newkey", "rsa:2048"]
+    for options in (
+        "-subj /CN=authority -keyout ca.key -out ca.pem",
+        "-subj /CN=gateway.example -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key",
+    ):
+        subprocess.run([*request, *options.split()], cwd=folder, check=True, capture_output=True)
+    return {"tls_cert": str(folder / "cert.pem"), "tls_key": str(folder / "key.pem")}
+
+
+@pytest.fixture(params=["1", "0"], ids=["fast", "plain"])
+def both_paths(request, monkeypatch):
+    """Run the test with the transport's fast paths on, and again with them off."""
+    monkeypatch.setenv("HANDOFF_FAST_PATHS", request.param)

@@ -6,7 +6,6 @@ import pytest
 from click.testing import CliRunner
 
 from handoff_gateway.cli import main
-from tests.support import needs
 from tests.support.process import COMMAND, environment
 
 
@@ -52,16 +51,3 @@ async def spawn(gateway):
         with suppress(ProcessLookupError):
             process.kill()
         await process.communicate()
-
-
-@pytest.fixture(scope="session")
-def certificate(tmp_path_factory):
-    """A leaf for a public name, signed by an authority that is not in the file, and its key."""
-    folder = tmp_path_factory.mktemp("tls")
-    request = [needs.program("openssl"), "req", "-x509", "-nodes", "-newkey", "rsa:2048"]
-    for options in (
-        "-subj /CN=authority -keyout ca.key -out ca.pem",
-        "-subj /CN=gateway.example -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key",
-    ):
-        subprocess.run([*request, *options.split()], cwd=folder, check=True, capture_output=True)
-    return {"tls_cert": str(folder / "cert.pem"), "tls_key": str(folder / "key.pem")}
