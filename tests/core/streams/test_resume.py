@@ -8,6 +8,8 @@ import pytest
 from tests.support.gateway import eventually, text_of
 from tests.support.secrets import GITHUB_MARKER, github_token
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 TOKEN = github_token()
 ENVELOPE = {"id": "h1", "to": "writer", "summary": "Draft"}
 

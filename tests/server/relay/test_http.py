@@ -15,6 +15,8 @@ from tests.support.model_streams import chat_chunk, parse_sse, sse
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks
 from tests.support.upstreams import recording, start_stream, streaming
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 TOKEN = github_token()
 HELD = sse([chat_chunk({"content": TOKEN[:12]})])
 

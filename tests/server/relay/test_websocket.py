@@ -1,6 +1,7 @@
 import asyncio
 import json
 import logging
+import random
 
 import pytest
 from aiohttp import WSMsgType, web
@@ -141,6 +142,39 @@ async def test_observe_changes_no_frame(net):
 )
 async def test_a_message_that_cannot_be_scanned_closes_the_socket(net, message, settings, code):
     assert (await everything(await net.relay(saying(message), **settings)))[:2] == ([], code)
+
+
+@pytest.mark.parametrize("compression", [None, "deflate"])
+@pytest.mark.parametrize(
+    "message", ["x " * 500, random.Random(1).randbytes(1000)], ids=["text", "incompressible"]
+)
+async def test_the_size_limit_is_exact(net, compression, message):
+    relay = await net.relay(websocket(echo), max_event_bytes=1000)
+    async with dial(relay, compression=compression) as client:
+        await client.send(message)
+        assert await client.recv() == message
+        await client.send(message + message[:1])
+        with pytest.raises(ConnectionClosed):
+            await client.recv()
+    assert client.close_code == 1009
+
+
+@pytest.mark.parametrize("settings", [{}, {"on_risk": "observe"}, {"scan": "responses"}])
+async def test_a_clients_text_that_is_not_utf8_closes_it_and_goes_no_further(net, settings):
+    heard = asyncio.Future()
+
+    async def listen(socket):
+        heard.set_result(await socket.receive())
+
+    async with dial(await net.relay(websocket(listen), **settings)) as client:
+        await client.send(b"caf\xe9 ", text=True)
+        await client.wait_closed()
+    assert (client.close_code, (await heard).type) == (1007, WSMsgType.CLOSE)
+
+
+async def test_an_upstreams_text_that_is_not_utf8_goes_no_further(net):
+    relay = await net.relay(websocket(lambda each: each.send_frame(b"caf\xe9 ", WSMsgType.TEXT)))
+    assert await everything(relay) == ([], 1007, "bad_encoding: a text frame is not UTF-8")
 
 
 async def test_an_upstream_that_vanishes_gives_bad_gateway_and_no_held_text(net):

@@ -12,6 +12,8 @@ from tests.server.rooms.helpers import KEY, join, receive, text_until, until_clo
 from tests.support.gateway import eventually
 from tests.support.secrets import GITHUB_MARKER, leaks
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 
 def chat_event(text=None, finish=None):
     delta = {} if text is None else {"content": text}
@@ -156,6 +158,23 @@ async def test_forbidden_message_closes_its_sender_and_reaches_nobody(
     assert await until_closed(ann) == ([], code)
     await (await join(node, "operator")).send("y " * 50)
     assert await receive(bob) == "y " * 50
+
+
+@pytest.mark.parametrize("text", [b"caf\xe9 ", b"cut \xe9\x9b", b'{"a": "\xed\xa0\x80"}'])
+async def test_text_that_is_not_utf8_closes_its_sender_alone(start_room, text):
+    node = await start_room()
+    (ann, bob), cat = await pair(node), await join(node, "cat")
+    await ann.send(text, text=True)
+    assert await until_closed(ann) == ([], 1007)
+    await cat.send(["still ", "here "])
+    assert await receive(bob) == "still here "
+
+
+async def test_message_of_exactly_the_limit_passes(start_room):
+    ann, bob = await pair(await start_room(max_message_bytes=100))
+    for message in ("é " * 33 + " ", b"\xff\x00" * 50):
+        await ann.send(message)
+        assert await receive(bob) == message
 
 
 async def test_membership_is_by_config(start_room):

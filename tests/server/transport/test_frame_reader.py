@@ -24,7 +24,7 @@ def frame(data, opcode=Opcode.TEXT, fin=True):
     return Frame(opcode, data, fin).serialize(mask=True)
 
 
-class Line:
+class Connection:
     def __init__(self):
         self.seen, self.direct = [], []
         self.ended = asyncio.Event()
@@ -39,8 +39,8 @@ class Line:
     async def handle(self, request):
         socket = Socket(request, max_frame=1 << 20)
         await socket.accept()
-        intake = FastFrameReader(socket, self.take)
-        while (message := await intake.receive())[0] in (WSMsgType.TEXT, WSMsgType.PING):
+        reader = FastFrameReader(socket, self.take)
+        while (message := await reader.receive())[0] in (WSMsgType.TEXT, WSMsgType.PING):
             self.seen.append(message[1])
         self.ended.set()
         return socket.response
@@ -65,27 +65,31 @@ class Line:
 
 @asynccontextmanager
 async def connected(early=b""):
-    line, app = Line(), web.Application()
-    app.router.add_get("/", line.handle)
+    connection, app = Connection(), web.Application()
+    app.router.add_get("/", connection.handle)
     async with listening(app, "127.0.0.1", 0) as url:
-        reader, line.writer = await asyncio.open_connection("127.0.0.1", url.rpartition(":")[2])
-        line.writer.write(HANDSHAKE + early)
+        reader, connection.writer = await asyncio.open_connection(
+            "127.0.0.1", url.rpartition(":")[2]
+        )
+        connection.writer.write(HANDSHAKE + early)
         await reader.readuntil(b"\r\n\r\n")
         try:
-            yield line
+            yield connection
         finally:
-            line.writer.transport.abort()
+            connection.writer.transport.abort()
 
 
-async def test_a_lone_frame_is_taken_directly_while_there_is_room():
+@pytest.mark.parametrize("switch", ["1", "0"])
+async def test_a_lone_frame_is_taken_directly_while_there_is_room(monkeypatch, switch):
+    monkeypatch.setenv("HANDOFF_FAST_PATHS", switch)
     sizes = [b"x" * size for size in (0, 125, 126, 5000)]
-    async with connected() as line:
-        await line.say(b"first", *sizes, b"full", b"waits", b"again")
-        assert line.direct == [*sizes, b"full", b"again"]
+    async with connected() as connection:
+        await connection.say(b"first", *sizes, b"full", b"waits", b"again")
+        assert connection.direct == ([*sizes, b"full", b"again"] if switch == "1" else [])
 
 
 @pytest.mark.parametrize("seed", range(6))
-async def test_every_cutting_gives_the_same_messages(seed):
+async def test_every_cutting_gives_the_same_messages(seed, both_paths):
     chance = random.Random(seed)
     payloads = [chance.randbytes(chance.choice([0, 5, 125, 126, 70_000])) for _ in range(30)]
     frames = [
@@ -99,30 +103,31 @@ async def test_every_cutting_gives_the_same_messages(seed):
         end = len(b"".join(frames[:number]))
         cuts |= {end, end - chance.randrange(6)} if chance.random() < 0.2 else {end}
     cuts = sorted({*chance.sample(sorted(cuts), len(cuts) * 4 // 5), 0, len(wire)})
-    async with connected() as line:
-        await line.write(*(wire[start:end] for start, end in pairwise(cuts)))
-        await line.has_seen(len(payloads))
-        assert line.seen == payloads
+    async with connected() as connection:
+        await connection.write(*(wire[start:end] for start, end in pairwise(cuts)))
+        await connection.has_seen(len(payloads))
+        assert connection.seen == payloads
 
 
 @pytest.mark.parametrize("with_handshake", [False, True])
 async def test_the_rest_of_a_frame_is_never_taken_for_a_frame(with_handshake):
     inner = frame(b"inner")
     header = bytes([0x81, 0x80 | len(inner), 0, 0, 0, 0])
-    async with connected(early=header * with_handshake) as line:
+    async with connected(early=header * with_handshake) as connection:
         if not with_handshake:
-            await line.say(b"first", b"second")
-            await line.write(header)
-        await line.write(inner)
-        await line.say(b"last")
-        await line.has_seen(2 if with_handshake else 4)
-        assert line.seen[-2:] == [inner, b"last"]
+            await connection.say(b"first", b"second")
+            await connection.write(header)
+        await connection.write(inner)
+        await connection.say(b"last")
+        await connection.has_seen(2 if with_handshake else 4)
+        assert connection.seen[-2:] == [inner, b"last"]
 
 
-async def test_a_failure_ends_the_connection_and_quotes_nothing(caplog):
-    async with connected() as line:
-        await line.say(b"first")
-        await line.write(frame(b"poison"))
-        await line.ended.wait()
+async def test_a_failure_ends_the_connection_and_quotes_nothing(caplog, monkeypatch):
+    monkeypatch.setenv("HANDOFF_FAST_PATHS", "1")
+    async with connected() as connection:
+        await connection.say(b"first")
+        await connection.write(frame(b"poison"))
+        await connection.ended.wait()
     assert "ValueError" in caplog.text
     assert "ValueError: the frame" not in caplog.text
