@@ -14,8 +14,9 @@ from handoff_filters import Redactor
 from handoff_filters.dialects.catalog import custom
 from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages.bodies import body_for
-from handoff_filters.messages.documents import MediaType, redact_document
+from handoff_filters.messages.documents import redact_document
 from handoff_filters.messages.guard import Guard, Policy
+from handoff_filters.messages.media import MediaType
 from tests.filters.messages.test_tables import TEXTS
 
 _REDACTOR = Redactor()

@@ -1,10 +1,8 @@
 """Single-channel views of a scanner, for text and for bytes."""
 
-import codecs
-
 from handoff_filters.engine.findings import Finding, Scanned, render
 from handoff_filters.engine.scanner import Scanner
-from handoff_filters.text import WIDE_ENCODINGS, encoding_of
+from handoff_filters.text import Transcoder
 
 
 class Stream:
@@ -24,42 +22,6 @@ class Stream:
     def close(self) -> Scanned:
         """End the stream normally, and return the rest."""
         return render(self._scanner.close())
-
-
-class Transcoder:
-    """Decodes bytes piece by piece, such that encoding the text gives the same bytes back.
-
-    The input is UTF-8, valid or not, unless a byte order mark says UTF-16 or UTF-32.
-    """
-
-    def __init__(self) -> None:
-        self._head = b""
-        self._codec = ("utf-8", "surrogateescape")
-        self._decoder: codecs.IncrementalDecoder | None = None
-        self.leftover = b""  # The end of UTF-16 or UTF-32 input that stops inside a character.
-
-    def decode(self, data: bytes, final: bool = False) -> str:
-        if self._decoder is None:
-            data = self._head = self._head + data
-            if not final and any(mark.startswith(data) for mark in WIDE_ENCODINGS):
-                return ""
-            if (encoding := encoding_of(data)) != "utf-8":
-                self._codec = (encoding, "surrogatepass")
-            self._decoder = codecs.getincrementaldecoder(self._codec[0])(self._codec[1])
-            self._head = b""
-        wide = self._codec[0] != "utf-8"
-        try:
-            text = self._decoder.decode(data, final and not wide)
-        except UnicodeDecodeError:
-            text = None  # The error holds the input, so it must not be chained.
-        if text is None:
-            raise ValueError(f"the input is not valid {self._codec[0].upper()}")
-        if final:
-            self.leftover = self._decoder.getstate()[0]
-        return text
-
-    def encode(self, text: str) -> bytes:
-        return text.encode(*self._codec) + self.leftover
 
 
 class ByteStream:

@@ -1,16 +1,17 @@
 """Scanning of a body that arrives in chunks, chosen by its media type."""
 
-import codecs
 from typing import Protocol
 
 from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.messages.documents import MediaType
-from handoff_filters.messages.framing import SSE_STARTS, Ndjson, Sse
+from handoff_filters.messages.framing import Ndjson, Sse
 from handoff_filters.messages.guard import Guard
+from handoff_filters.messages.media import SSE_PREAMBLE, Kind, MediaType, kind_of
+
+_FRAMINGS: dict[Kind | None, type[Sse | Ndjson]] = {Kind.SSE: Sse, Kind.LINES: Ndjson}
 
 
 class Body(Protocol):
-    """`feed` and `close` append to `out`, which keeps the clean part if they abort."""
+    """Scans a body. `feed` and `close` append to `out`, which keeps what was clean on an abort."""
 
     def feed(self, chunk: bytes, out: list[bytes]) -> None: ...
 
@@ -20,14 +21,9 @@ class Body(Protocol):
         """The bytes that report a failure, or None if only a broken connection can."""
 
 
-def is_event_stream(media: MediaType) -> bool:
-    return media.name == "text/event-stream" or media.is_lines
-
-
 def body_for(guard: Guard, media: MediaType) -> Body:
-    if is_event_stream(media):
-        return Ndjson(guard) if media.is_lines else Sse(guard)
-    return _Undeclared(guard, media)
+    framing = _FRAMINGS.get(kind_of(media, b"", is_reply=True, is_whole=False))
+    return framing(guard) if framing else _Undeclared(guard, media)
 
 
 class Unscanned:
@@ -59,44 +55,50 @@ class Unscanned:
 
 
 class _Undeclared:
-    """Waits for the first few bytes, since events are often served as plain text."""
+    """Waits until the first bytes tell the body's kind."""
 
     def __init__(self, guard: Guard, media: MediaType) -> None:
         self._guard, self._media = guard, media
         self._start = b""
+        self._text: _Text | None = None
         self._body: Body | None = None
 
-    def feed(self, chunk: bytes, out: list[bytes]) -> None:
+    def feed(self, chunk: bytes, out: list[bytes], *, final: bool = False) -> None:
         if self._body:
             return self._body.feed(chunk, out)
-        self._start += chunk
-        if not any(sign.startswith(self._start) for sign in (*SSE_STARTS, b"\xff", b"\xfe")):
-            self._decide(out)
+        start = self._start + chunk
+        kind = kind_of(self._media, start, is_reply=True, is_whole=final)
+        if kind is Kind.SSE:
+            if self._text:
+                self._text.close(out)
+            self._body = Sse(self._guard)
+            return self._body.feed(start, out)
+        # Keep-alives must not wait for the first event, so they go ahead as text.
+        preamble = None if kind else SSE_PREAMBLE.match(start)
+        ready = preamble[0] if preamble else start
+        self._start = start[len(ready) :]
+        if ready:
+            self._text = self._text or _Text(self._guard, self._media, start)
+            self._body = self._text if kind else None
+            self._text.feed(ready, out)
         return None
 
     def close(self, out: list[bytes]) -> None:
-        (self._body or self._decide(out)).close(out)
+        if not self._body:
+            self.feed(b"", out, final=True)
+        if body := self._body or self._text:
+            body.close(out)
 
     def ending(self, stop: StreamAborted) -> bytes | None:
         return self._body.ending(stop) if self._body else None
 
-    def _decide(self, out: list[bytes]) -> Body:
-        if self._start.startswith(SSE_STARTS):
-            self._body = Sse(self._guard)
-        else:
-            self._body = _Text(self._guard, self._media, self._media.encoding(self._start))
-        self._body.feed(self._start, out)
-        return self._body
-
 
 class _Text:
-    """One text. Unless it was declared to be text, it is binary from its first invalid byte."""
+    """One text, which is binary from the first byte that cannot be read."""
 
-    def __init__(self, guard: Guard, media: MediaType, encoding: str) -> None:
+    def __init__(self, guard: Guard, media: MediaType, start: bytes) -> None:
         self._guard = guard
-        self._encoding = encoding
-        self._errors = media.errors(encoding)
-        self._decoder = codecs.getincrementaldecoder(encoding)(self._errors)
+        self._transcoder, self._is_readable = media.transcoder(start)
         self._channel = guard.open("text")
         self._is_binary = False
         # A vault value may straddle two binary chunks, so its possible start waits here.
@@ -104,18 +106,16 @@ class _Text:
         self._tail_size = max(map(len, guard.vault_spellings), default=0)
 
     def feed(self, chunk: bytes, out: list[bytes], *, final: bool = False) -> None:
+        if not self._is_readable:
+            self._guard.binary(chunk)
         if not self._is_binary:
-            try:
-                text, chunk = self._decoder.decode(chunk, final), b""
-            except UnicodeDecodeError as error:
-                self._is_binary = True
-                text = error.object[: error.start].decode(self._encoding, self._errors)
-                chunk = error.object[error.start :]
+            text, chunk = self._transcoder.read(chunk, final)
+            self._is_binary = bool(chunk)
             safe = self._guard.feed(self._channel, text)
             if final or self._is_binary:
                 safe += self._guard.close(self._channel)
                 self._guard.end_reply()
-            out.append(safe.encode(self._encoding, self._errors))
+            out.append(self._transcoder.encode(safe))
             self._guard.check()
         if self._is_binary:
             self._guard.binary(chunk, self._tail)

@@ -2,26 +2,34 @@
 
 import json
 import re
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import orjson
 
 # orjson reads an integer past 64 bits as a float.
 _LONG_NUMBER = re.compile(rb"[:,\[]\s*-?\d{19}")
+_PUNCTUATION = re.compile(r"[\s,:\]}]*")
 
 
-def has_long_number(data: bytes) -> bool:
-    return _LONG_NUMBER.search(data) is not None
+class _Float(float):
+    """orjson would write NaN and Infinity as null. It refuses a subclass instead."""
+
+
+# One object for each, so that a document that holds NaN equals itself.
+_CONSTANTS = {name: _Float(name) for name in ("NaN", "Infinity", "-Infinity")}
+_DECODER = json.JSONDecoder(parse_float=_Float, parse_constant=_CONSTANTS.get)
 
 
 def loads(data: bytes) -> Any:
     """Parse a document, NaN and half a surrogate pair included, or raise ValueError."""
-    if not has_long_number(data):
+    if not _LONG_NUMBER.search(data):
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
             pass
-    return json.loads(data.decode())
+    return _DECODER.decode(data.decode())
 
 
 def loads_or_none(data: bytes) -> Any:
@@ -36,6 +44,36 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
         return json.dumps(value, separators=(",", ":")).encode()
+
+
+def rewrite(data: bytes, new: Any) -> bytes:
+    """The document `data`, changed to hold `new`. Whatever is the same keeps its spelling."""
+    old = loads(data)
+    if hides_text(data, old):
+        return dumps(new)
+    text, out = data.decode(), list[str]()
+    end = _splice(text, 0, old, new, out)
+    return "".join([*out, text[end:]]).encode()
+
+
+def _splice(text: str, at: int, old: Any, new: Any, out: list[str]) -> int:
+    """Append the next value of `text` to `out`, as `new`, and return how far that has read."""
+    start = next(_PUNCTUATION.finditer(text, at)).end()
+    is_same = old is new or old == new
+    is_alike = isinstance(old, dict | list) and type(old) is type(new) and len(old) == len(new)
+    if is_same or not is_alike:
+        end = _DECODER.raw_decode(text, start)[1]
+        out.append(text[at:end] if is_same else text[at:start] + dumps(new).decode())
+        return end
+    out.append(text[at : start + 1])
+    at = start + 1
+    for old_item, new_item in zip(_items(old), _items(new), strict=True):
+        at = _splice(text, at, old_item, new_item, out)
+    return at
+
+
+def _items(container: Any) -> Iterable[Any]:
+    return chain.from_iterable(container.items()) if isinstance(container, dict) else container
 
 
 def hides_text(data: bytes, value: Any) -> bool:

@@ -1,65 +1,20 @@
 """Scanning of a body that is there in full: JSON, a multipart form, text or binary."""
 
-import codecs
 import re
-from email.message import Message as Headers
-from typing import Any, NamedTuple
+from typing import Any
 
 from handoff_filters.dialects.catalog import recognise
 from handoff_filters.dialects.paths import find, steps
 from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages import codec
 from handoff_filters.messages.events import EventFilter
-from handoff_filters.messages.framing import SSE_STARTS, Ndjson, Sse
+from handoff_filters.messages.framing import Ndjson, Sse
 from handoff_filters.messages.guard import Guard
+from handoff_filters.messages.media import Kind, MediaType, kind_of
 from handoff_filters.messages.values import Values
+from handoff_filters.text import UTF8_BOM, Transcoder
 
-_BOMS = ((codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
 _PART_NAME = re.compile(rb'[; ]name="([^"]{1,64})"')
-
-
-class MediaType(NamedTuple):
-    name: str
-    charset: str | None = None
-    boundary: str | None = None
-
-    @classmethod
-    def parse(cls, header: str) -> "MediaType":
-        if ";" not in header:
-            return cls(header.strip().lower())
-        parsed = Headers()
-        parsed["Content-Type"] = header
-        return cls(parsed.get_content_type(), parsed.get_content_charset(), parsed.get_boundary())
-
-    @property
-    def is_json(self) -> bool:
-        return self.name.endswith(("/json", "+json"))
-
-    @property
-    def is_lines(self) -> bool:
-        return self.name.endswith(("ndjson", "jsonl", "jsonlines", "json-lines", "stream+json"))
-
-    @property
-    def is_text(self) -> bool:
-        """Declared to be text, so that a stray byte does not make it binary."""
-        textual = self.name.startswith("text/") or self.name.endswith(("xml", "urlencoded", "yaml"))
-        return textual or self.is_json or self.is_lines or self.charset is not None
-
-    def encoding(self, start: bytes) -> str:
-        """A codec in which ASCII reads as ASCII, and which gives every byte back as it was."""
-        if self.name.startswith(("audio/", "video/", "image/")):
-            return "utf-8"
-        for bom, name in _BOMS:
-            if start.startswith(bom) and self.is_text:
-                return name
-        wide = {"utf-16": "utf-16-le", "utf-16le": "utf-16-le", "utf-16be": "utf-16-be"}
-        return wide.get(self.charset or "", "utf-8")
-
-    def errors(self, encoding: str) -> str:
-        """The error handler that carries a flaw in declared text through the scan unchanged."""
-        if not self.is_text:
-            return "strict"
-        return "surrogateescape" if encoding == "utf-8" else "surrogatepass"
 
 
 def redact_document(guard: Guard, body: bytes, media: MediaType, *, is_reply: bool) -> bytes:
@@ -73,12 +28,15 @@ def redact_document(guard: Guard, body: bytes, media: MediaType, *, is_reply: bo
 
 
 def _redact(guard: Guard, body: bytes, media: MediaType, is_reply: bool) -> bytes:
-    if media.name.startswith("multipart/") and media.boundary:
-        return _redact_parts(guard, body, b"--" + media.boundary.encode(errors="replace"))
-    data = body.removeprefix(codecs.BOM_UTF8).strip()
-    if is_reply and data.startswith(SSE_STARTS) and b"\n\n" in body.replace(b"\r", b""):
-        return _redact_events(guard, body)
-    if data.startswith((b"{", b"[")):
+    kind = kind_of(media, body, is_reply=is_reply, is_whole=True)
+    if kind is Kind.MULTIPART:
+        return _redact_parts(guard, body, f"--{media.boundary}".encode(errors="replace"))
+    if kind is Kind.SSE:
+        return _redact_events(Sse(guard), body)
+    if kind is Kind.LINES:
+        return _redact_lines(guard, body)
+    if kind is Kind.JSON:
+        data = body.removeprefix(UTF8_BOM)
         try:
             value = codec.loads(data)
         except ValueError:
@@ -86,7 +44,8 @@ def _redact(guard: Guard, body: bytes, media: MediaType, is_reply: bool) -> byte
             if media.is_lines or (media.is_json and is_reply):
                 return _redact_lines(guard, body)
         else:
-            return _redact_json(guard, value, data, is_reply) or body
+            clean = _redact_json(guard, value, data, is_reply)
+            return body.removesuffix(data) + clean if clean else body
     return _redact_text(guard, body, media)
 
 
@@ -101,47 +60,42 @@ def _redact_json(guard: Guard, value: Any, data: bytes, is_reply: bool) -> bytes
             before, event = events.feed(event) or ([], event)
             sent += [*(message.data for message in before), event]
         sent += [message.data for message in events.close()]
-        return b"[%b]" % b",".join(sent) if changed or sent != received else None
+        changed |= sent != received
+        return codec.rewrite(data, [*map(codec.loads, sent)]) if changed else None
     guard.tally.scanned_chars += len(data)
     dialect = recognise(value)
     paths = dialect.unstreamed if is_reply else ()
     streamable = {place for path in paths for place, _ in find(value, steps(path))}
     values = Values(guard, dialect, frozenset(), streamable)
     clean = values.redact(value)
-    return codec.dumps(clean) if changed or values.changed else None
+    return codec.rewrite(data, clean) if changed or values.changed else None
 
 
-def _redact_events(guard: Guard, body: bytes) -> bytes:
-    events, out = Sse(guard), list[bytes]()
+def _redact_events(events: Sse | Ndjson, body: bytes) -> bytes:
+    out: list[bytes] = []
     events.feed(body, out)
     events.close(out)
     return b"".join(out)
 
 
 def _redact_lines(guard: Guard, body: bytes) -> bytes:
-    lines, out = Ndjson(guard), list[bytes]()
     try:
-        lines.feed(body, out)
-        lines.close(out)
+        return _redact_events(Ndjson(guard), body)
     except StreamAborted as stop:
         if stop.problem.code in ("bad_json", "upstream_cut_off"):
             raise StreamAborted("bad_json", "the body is declared to be JSON but is not") from None
         raise
-    return b"".join(out)
 
 
 def _redact_text(guard: Guard, body: bytes, media: MediaType) -> bytes:
-    encoding = media.encoding(body)
-    errors = media.errors(encoding)
-    # UTF-16 that was cut off may end in half a code unit.
-    end = len(body) if encoding == "utf-8" else len(body) & ~1
-    try:
-        text = body[:end].decode(encoding, errors)
-    except UnicodeDecodeError:
+    transcoder, is_readable = media.transcoder(body)
+    text, flawed = transcoder.read(body, final=True)
+    if flawed or not is_readable:
         guard.binary(body)
-        return body
-    clean = guard.redact(text)
-    return body if clean == text else clean.encode(encoding, errors) + body[end:]
+        if not media.is_text:
+            return body
+    clean = transcoder.encode(guard.redact(text)) + (flawed and guard.redact_bytes(flawed))
+    return body if clean == body else clean
 
 
 def _redact_parts(guard: Guard, body: bytes, boundary: bytes) -> bytes:
@@ -162,6 +116,7 @@ def _redact_parts(guard: Guard, body: bytes, boundary: bytes) -> bytes:
 
 def _redact_field(guard: Guard, name: bytes, content: bytes) -> bytes:
     """A form field's name is its value's context."""
-    text = content.decode(errors="surrogateescape")
+    transcoder = Transcoder("utf-8")
+    text = transcoder.decode(content, final=True)
     (clean,) = guard.redact_json({name.decode("latin-1"): text}).values()
-    return content if clean == text else str(clean).encode(errors="surrogateescape")
+    return transcoder.encode(clean)

@@ -160,7 +160,7 @@ class EventFilter:
             replace(event, place, text)
         changed |= values.changed
         rewritten = changed or any(texts[delta.place] != delta.received for delta in deltas)
-        self._last = sent = codec.dumps(event) if rewritten else data
+        self._last = sent = codec.rewrite(data, event) if rewritten else data
         for flow, place in last_places.items():
             flow.sent(event, sent, name, place)
 

@@ -7,11 +7,8 @@ from handoff_filters.dialects.spec import Message, Problem, StreamAborted
 from handoff_filters.messages import codec
 from handoff_filters.messages.events import EventFilter
 from handoff_filters.messages.guard import Guard
+from handoff_filters.text import UTF8_BOM
 
-# Events are often served as plain text, and are then known by how they start.
-SSE_STARTS = (b"data:", b"event:")
-
-_BOM = b"\xef\xbb\xbf"
 _EOL = rb"(?>\r\n|\r|\n)"
 _LINE = re.compile(rb"([^\r\n]*)(" + _EOL + rb"|\Z)")
 _BLANK_LINE = re.compile(_EOL * 2)
@@ -32,7 +29,7 @@ _MAX_CLEAN_NAMES, _MAX_NAME_BYTES = 128, 128
 class Framing(ABC):
     """A body that is a stream of messages.
 
-    `feed` and `close` append to `out`, which so keeps what was clean if they raise StreamAborted.
+    `feed` and `close` append to `out`, which keeps what was clean if they raise StreamAborted.
     """
 
     def __init__(self, guard: Guard) -> None:
@@ -74,6 +71,8 @@ class Framing(ABC):
 
 
 class Sse(Framing):
+    """Server-sent events. An event's size includes its fields and its blank line."""
+
     def __init__(self, guard: Guard) -> None:
         super().__init__(guard)
         self._clean_names: set[bytes | None] = {None}
@@ -129,7 +128,7 @@ class Sse(Framing):
             out.append(b"\n\n")
 
     def _feed_event(self, raw: bytes, out: list[bytes]) -> None:
-        bom = _BOM if raw.startswith(_BOM) else b""
+        bom = UTF8_BOM if raw.startswith(UTF8_BOM) else b""
         lines = _lines(raw[len(bom) :])
         clean = [(self._scan_field(line), ending) for line, ending in lines]
         names = [_value(line) for line, _ in clean if _field(line) == b"event"]
@@ -154,16 +153,18 @@ class Sse(Framing):
 
 
 class Ndjson(Framing):
+    """One JSON message on each line. A line's size leaves out its ending."""
+
     def feed(self, chunk: bytes, out: list[bytes]) -> None:
         *lines, rest = chunk.split(b"\n")
         if lines and self._pending:
             lines[0] = bytes(self._pending) + lines[0]
             self._pending.clear()
         for line in lines:
-            self._check_size(len(line))
+            self._check_size(len(line) - line.endswith(b"\r"))
             self._feed_line(line, b"\n", out)
         self._pending += rest
-        self._check_size(len(self._pending))
+        self._check_size(len(self._pending) - self._pending.endswith(b"\r"))
 
     def encode(self, message: Message) -> bytes:
         return message.data + b"\n"
@@ -176,7 +177,7 @@ class Ndjson(Framing):
             out.append(b"\n")
 
     def _feed_line(self, line: bytes, ending: bytes, out: list[bytes]) -> None:
-        data = line.removeprefix(_BOM).strip()
+        data = line.removeprefix(UTF8_BOM).strip()
         if data.startswith((b"{", b"[")):
             rewrite = self.events.feed(data)
             if self.events.is_plain_text:

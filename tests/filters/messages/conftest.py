@@ -3,8 +3,8 @@ import pytest
 from handoff_filters import Redactor
 from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages.bodies import body_for
-from handoff_filters.messages.documents import MediaType
 from handoff_filters.messages.guard import Guard, Policy
+from handoff_filters.messages.media import MediaType
 from tests.support.model_streams import parse_sse, sse
 
 REDACTOR = Redactor()

@@ -5,8 +5,9 @@ import pytest
 
 from handoff_filters import Redactor
 from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.messages.documents import MediaType, redact_document
+from handoff_filters.messages.documents import redact_document
 from handoff_filters.messages.guard import Guard, Policy
+from handoff_filters.messages.media import MediaType
 from tests.support import model_streams as streams
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
 

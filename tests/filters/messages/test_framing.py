@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from handoff_filters.messages.bodies import body_for
+from handoff_filters.messages.media import MediaType
 from tests.support import model_streams as streams
 from tests.support.model_streams import chat_chunk, parse_sse, sse
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
@@ -144,3 +146,22 @@ def test_binary_content_never_carries_a_vault_value(scan):
     for chunks in chunkings(b"\x89" + key.encode() + b"\x89"):
         assert not leaks(key, scan.chunks(chunks, "image/png", guarded=(key,)).decode("latin-1"), 3)
         assert scan.problem.code == "blocked"
+
+
+@pytest.mark.parametrize("opening", ["\ufeff", "\n", ": hi\r\n\r\n", "id: 1\n", "retry: 5\n\n"])
+def test_events_as_plain_text_are_recognised_wherever_they_are_cut(scan, opening):
+    body = f"{opening}data: {TOKEN[:9]}\n\ndata: {TOKEN[9:]}\n\n".encode()
+    for chunks in chunkings(body):
+        out = scan.chunks(chunks, "text/plain").removeprefix("\ufeff".encode())
+        assert plain_text(out) == GITHUB_MARKER
+
+
+def test_a_keep_alive_does_not_wait_for_the_first_event(scan):
+    body, out = body_for(scan.new_guard(), MediaType("text/plain")), []
+    body.feed(b": ping\n\n", out)
+    assert b"".join(out) == b": ping\n\n"
+
+
+def test_the_wait_for_a_body_s_kind_is_bounded(scan):
+    scan.chunks([b":", *[b"a" * 1000] * 9], "text/plain", max_event_bytes=5000)
+    assert scan.problem.code == "frame_too_large"

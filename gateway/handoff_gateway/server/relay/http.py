@@ -10,9 +10,10 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.messages.bodies import Body, Unscanned, body_for, is_event_stream
-from handoff_filters.messages.documents import MediaType, redact_document
+from handoff_filters.messages.bodies import Body, Unscanned, body_for
+from handoff_filters.messages.documents import redact_document
 from handoff_filters.messages.guard import Guard
+from handoff_filters.messages.media import MediaType
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay import a2a, failures, headers
@@ -150,7 +151,7 @@ class _Reply:
         needs_whole = self._media.is_json or self._media.name.startswith("multipart/")
         may_be_whole = fits and not self._media.name.startswith(("audio/", "video/"))
         whole = may_be_whole or (needs_whole and (size is None or link.enforces("responses")))
-        if whole and link.scans("responses") and not is_event_stream(self._media):
+        if whole and link.scans("responses") and not self._media.is_event_stream:
             return await self._forward_whole()
         return await self._forward_stream()
 
