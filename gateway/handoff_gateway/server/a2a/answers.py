@@ -51,8 +51,7 @@ class ResultStream(EventStream):
         self._call_id = call_id
 
     def close(self, code: Close, reason: str) -> None:
-        if code is not Close.TOO_SLOW:  # With no room for an error, `send` would come back here.
-            self._fail(closing_error(code, reason))
+        self._fail(closing_error(code, reason))
         self.end()
         super().close(code, reason)
 

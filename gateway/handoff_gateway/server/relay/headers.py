@@ -31,11 +31,6 @@ def _without(headers: MultiMapping[str], dropped: frozenset[str]) -> CIMultiDict
     return CIMultiDict((key, value) for key, value in headers.items() if key.lower() not in dropped)
 
 
-def subprotocols(headers: MultiMapping[str]) -> list[str]:
-    offers = ",".join(headers.getall("Sec-WebSocket-Protocol", ())).split(",")
-    return [offer.strip() for offer in offers if offer.strip()]
-
-
 def for_upstream(call: Call, *, scanned: bool) -> CIMultiDict[str]:
     headers = _without(call.headers, _NOT_UPSTREAM | _RANGES if scanned else _NOT_UPSTREAM)
     if accepted := headers.get("Accept-Encoding"):

@@ -1,4 +1,4 @@
-"""One WebSocket connection: its two handshakes, and how it ends."""
+"""One relayed WebSocket: its two handshakes, and how it ends."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ _PROTOCOL = "Sec-WebSocket-Protocol"
 _CLOSE_TIMEOUT_S = 10.0
 
 Socket = web.WebSocketResponse[Any] | aiohttp.ClientWebSocketResponse[Any]
-_Ending = asyncio.Future[Any]
+_Outcome = asyncio.Future[Any]
 
 
 class _Declined(Exception):
@@ -35,20 +35,20 @@ class _Declined(Exception):
         self.response = response
 
 
-async def tunnel(link: UpstreamClient, call: Call) -> web.StreamResponse:
+async def forward_websocket(link: UpstreamClient, call: Call) -> web.StreamResponse:
     request, config = call.request, link.config
     if not _is_handshake(request):
         return failures.response(Problem(Code.BAD_REQUEST, "malformed WebSocket handshake", 400))
-    answers: list[aiohttp.ClientResponse] = []
+    responses: list[aiohttp.ClientResponse] = []
 
     # `ws_connect` would follow a redirect, and would throw away the body of a refusal.
     async def only_upgrade(
         handshake: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        answers.append(await send(handshake))
-        if answers[-1].status != HTTPStatus.SWITCHING_PROTOCOLS:
-            raise _Declined(answers[-1])
-        return answers[-1]
+        responses.append(await send(handshake))
+        if responses[-1].status != HTTPStatus.SWITCHING_PROTOCOLS:
+            raise _Declined(responses[-1])
+        return responses[-1]
 
     options: dict[str, Any] = {
         "autoclose": False,
@@ -74,7 +74,7 @@ async def tunnel(link: UpstreamClient, call: Call) -> web.StreamResponse:
         except Exception as error:
             return failures.response(link.failed(request, error).problem)
 
-        answer, chosen = answers[-1], upstream.protocol or call.own_protocol
+        response, chosen = responses[-1], upstream.protocol or call.own_protocol
         if chosen not in subprotocols(request.headers):
             chosen = None
         client: web.WebSocketResponse[Any] = web.WebSocketResponse(
@@ -84,12 +84,12 @@ async def tunnel(link: UpstreamClient, call: Call) -> web.StreamResponse:
             connection = _Connection(link, call, client, upstream)
             guard = connection.receiving.guard
             client.headers.extend(
-                headers.for_client(call, answer.headers, answer.url, link.target, guard)
+                headers.for_client(call, response.headers, response.url, link.target, guard)
             )
             await client.prepare(_offering(request, chosen))
             await connection.run()
         finally:
-            answer.close()
+            response.close()
     return client
 
 
@@ -122,11 +122,11 @@ class _Connection:
         self.receiving = _pump(link, call, "responses", upstream, client)
 
     async def run(self) -> None:
-        pumps: dict[_Ending, Pump] = {
+        pumps: dict[_Outcome, Pump] = {
             asyncio.create_task(pump.run()): pump for pump in (self.receiving, self.sending)
         }
         try:
-            first = await self._first_ending([*pumps, self._dismissed])
+            first = await self._first_to_end([*pumps, self._dismissed])
         finally:
             for task in pumps:
                 task.cancel()
@@ -135,19 +135,19 @@ class _Connection:
             async with asyncio.timeout(_CLOSE_TIMEOUT_S):
                 await self._end(first, pumps.get(first, self.receiving))
 
-    async def _first_ending(self, endings: list[_Ending]) -> _Ending:
-        done, pending = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-        if all(isinstance(ending.exception(), ConnectionError) for ending in done):
+    async def _first_to_end(self, outcomes: list[_Outcome]) -> _Outcome:
+        done, pending = await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+        if all(isinstance(outcome.exception(), ConnectionError) for outcome in done):
             # A write failed, so the other pump is about to read why.
             await asyncio.wait(
                 pending, timeout=_CLOSE_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED
             )
-        ended = [ending for ending in endings if ending.done()]
-        return min(ended, key=lambda ending: isinstance(ending.exception(), ConnectionError))
+        ended = [outcome for outcome in outcomes if outcome.done()]
+        return min(ended, key=lambda outcome: isinstance(outcome.exception(), ConnectionError))
 
-    async def _end(self, ending: _Ending, pump: Pump) -> None:
+    async def _end(self, outcome: _Outcome, pump: Pump) -> None:
         try:
-            closing = ending.result()
+            closing = outcome.result()
             if pump is self.sending:
                 await self.receiving.keep_cut()
             if closing is None and (pump is self.sending or has_left(self._request)):
