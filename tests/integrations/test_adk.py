@@ -187,3 +187,32 @@ class TestRemote(contract.RemoteContract):
         script = model(Call("writer", '{"request": "x"}'), "Ok.")
         await run(LlmAgent(name="triage", model=script, tools=[tool]))
         contract.tells_the_model_of_the_refusal(script)
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "agents.remote_a2a_agent.RemoteA2aAgent",
+        "plugins.base_plugin.BasePlugin.before_model_callback",
+        "plugins.base_plugin.BasePlugin.before_agent_callback",
+    ],
+)
+def test_a_guard_that_cannot_attach_says_so(monkeypatch, hook):
+    monkeypatch.delattr(f"google.adk.{hook}")
+    with pytest.raises(RuntimeError, match=f"cannot attach.*{hook.rpartition('.')[2]}"):
+        guard()
+
+
+async def test_an_a2a_agent_is_guarded_whatever_its_class_is_called(request):
+    request.addfinalizer(lambda: setattr(RemoteA2aAgent, "__name__", "RemoteA2aAgent"))
+    RemoteA2aAgent.__name__ = "Renamed"
+    await test_the_history_sent_to_an_a2a_peer_which_no_model_callback_sees(guarded=True)
+
+
+async def test_nothing_is_sent_to_an_a2a_peer_that_takes_no_interceptor():
+    async with contract.a2a_peer() as (url, bodies):
+        peer = RemoteA2aAgent("peer", f"{url}/.well-known/agent-card.json")
+        del peer._config.request_interceptors
+        with pytest.raises(RuntimeError, match=r"cannot attach.*request_interceptors"):
+            await run(triage_for(peer, Call("fetch_key")), guarded=True)
+    assert bodies == []

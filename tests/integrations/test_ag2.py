@@ -131,3 +131,10 @@ class TestRemote(contract.RemoteContract):
         contract.tells_the_model_of_the_refusal(triage.config)
         (failed,) = [event for event in history if isinstance(event, events.TaskFailed)]
         assert failed.error.refusal == contract.REFUSAL
+
+
+@pytest.mark.parametrize("hook", ["on_llm_call", "on_tool_execution"])
+def test_a_guard_that_cannot_attach_says_so(monkeypatch, hook):
+    monkeypatch.delattr(f"ag2.middleware.base.BaseMiddleware.{hook}")
+    with pytest.raises(RuntimeError, match=f"cannot attach.*{hook}"):
+        guard()

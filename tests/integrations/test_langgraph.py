@@ -206,3 +206,10 @@ class TestRemote(contract.RemoteContract):
     async def test_a_failure_raises(self, gateway):
         with pytest.raises(Failed, match="out of ink"):
             await anext(await self.tokens(gateway, lambda task: task.fail("out of ink")))
+
+
+def test_a_guard_that_cannot_attach_says_so():
+    graph = in_sequence(triage=agent(model("Done."))).compile()
+    del graph.nodes["triage"].bound
+    with pytest.raises(RuntimeError, match=r"cannot attach.*bound"):
+        guard(graph)

@@ -173,3 +173,11 @@ class TestRemote(contract.RemoteContract):
         run.cancel()
         await contract.soon(stall.cancelled.wait())
         assert run.final_output is None
+
+
+def test_a_guard_that_cannot_attach_says_so(monkeypatch):
+    config = RunConfig()
+    del config.call_model_input_filter
+    monkeypatch.delattr(RunConfig, "call_model_input_filter")
+    with pytest.raises(RuntimeError, match=r"cannot attach.*call_model_input_filter"):
+        guard(config)

@@ -39,6 +39,16 @@ def requires(extra: str) -> Iterator[None]:
 # guard
 
 
+def require_hooks(owner: object, *names: str) -> None:
+    """Raise if a framework lacks a hook, since overriding one that is gone redacts nothing."""
+    for name in names:
+        if not hasattr(owner, name):
+            where = getattr(owner, "__name__", type(owner).__name__)
+            raise RuntimeError(
+                f"guard() cannot attach to this version of the framework: {where} has no `{name}`"
+            )
+
+
 class GuardOptions(TypedDict, total=False):
     """The keyword arguments of every framework's `guard`."""
 

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Hashable, Iterable, Iterator
 from contextlib import aclosing
+from importlib import import_module, metadata
 from typing import Any, Unpack
 
 from handoff_gateway.client import HandoffError, Refused, Task
@@ -38,7 +39,8 @@ def guard(**options: Unpack[GuardOptions]) -> BasePlugin:
 
     That includes a `RemoteA2aAgent`, which calls no model and so meets no model callback.
     """
-    return _Guard(Scrubber(options))
+    _shared.require_hooks(BasePlugin, "before_model_callback", "before_agent_callback")
+    return _Guard(Scrubber(options), _a2a_agent_types())
 
 
 def handler(agent: BaseAgent | App, *, run_config: RunConfig | None = None) -> Handler:
@@ -93,8 +95,9 @@ def remote(
 
 
 class _Guard(BasePlugin):
-    def __init__(self, scrub: Scrubber) -> None:
+    def __init__(self, scrub: Scrubber, a2a_agent_types: tuple[type, ...]) -> None:
         super().__init__(_PLUGIN_NAME)
+        self._a2a_agent_types = a2a_agent_types
         self.scrub = scrub
 
     async def before_model_callback(
@@ -109,15 +112,24 @@ class _Guard(BasePlugin):
     async def before_agent_callback(
         self, *, agent: BaseAgent, callback_context: CallbackContext
     ) -> None:
-        # By name, since importing the class needs ADK's A2A extra.
-        if any(kind.__name__ == "RemoteA2aAgent" for kind in type(agent).__mro__):
+        if isinstance(agent, self._a2a_agent_types):
             _intercept_requests(agent)
+
+
+def _a2a_agent_types() -> tuple[type, ...]:
+    if not any(metadata.distributions(name="a2a-sdk")):
+        return ()  # Without ADK's A2A extra, no such agent can be made.
+    module = import_module("google.adk.agents.remote_a2a_agent")
+    _shared.require_hooks(module, "RemoteA2aAgent")
+    return (module.RemoteA2aAgent,)
 
 
 def _intercept_requests(agent: Any) -> None:
     from google.adk.a2a.agent.config import RequestInterceptor
 
-    # ADK takes interceptors only in the constructor. Should this field go, the run fails.
+    # ADK takes interceptors only in the constructor, so this sets a private field.
+    _shared.require_hooks(agent, "_config")
+    _shared.require_hooks(agent._config, "request_interceptors")
     interceptors = agent._config.request_interceptors or []
     if not any(each.before_request is _redact_request for each in interceptors):
         interceptors = [*interceptors, RequestInterceptor(before_request=_redact_request)]

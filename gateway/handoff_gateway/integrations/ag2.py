@@ -31,6 +31,7 @@ def guard(**options: Unpack[GuardOptions]) -> Middleware:
     A child is a tool. Its `variables` are redacted with its arguments, since it inherits them
     and an A2A child sends them to its peer.
     """
+    _shared.require_hooks(BaseMiddleware, "on_llm_call", "on_tool_execution")
     return Middleware(_Guard, scrub=Scrubber(options, records=(events.BaseEvent,)))
 
 

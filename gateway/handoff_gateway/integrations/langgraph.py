@@ -38,6 +38,7 @@ def guard(graph: _G, **options: Unpack[GuardOptions]) -> _G:
     """
     if not isinstance(graph, CompiledStateGraph):
         raise TypeError("guard() takes a compiled graph: guard(builder.compile())")
+    _shared.require_hooks(CompiledStateGraph, "stream", "astream")
     scrub = Scrubber(options)
     fields = {**vars(graph), "nodes": _guard_nodes(graph, scrub), "scrub": scrub}
     return cast(_G, _GuardedGraph(**fields))
@@ -157,6 +158,7 @@ def _guard_nodes(graph: _Graph, scrub: Scrubber) -> dict[str, Any]:
     nodes = dict(graph.nodes)
     for name, node in graph.nodes.items():
         if name != START and name not in scrub.trusted:
+            _shared.require_hooks(node, "bound")
             nodes[name] = node.copy({"bound": _guard_node(node.bound, scrub)})
     return nodes
 

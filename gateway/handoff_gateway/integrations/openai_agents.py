@@ -44,6 +44,7 @@ def guard(run_config: RunConfig | None = None, **options: Unpack[GuardOptions]) 
     """
     scrub = Scrubber(options)
     guarded = copy.copy(run_config) if run_config else RunConfig()
+    _shared.require_hooks(guarded, "call_model_input_filter")
     earlier = guarded.call_model_input_filter
 
     async def redact(call: CallModelData[Any]) -> ModelInputData:
