@@ -14,7 +14,7 @@ from handoff_gateway.server.auth.access import (
     Caller,
 )
 from handoff_gateway.server.auth.connections import CONNECTIONS
-from handoff_gateway.server.transport.frame_reader import FastFrameReader
+from handoff_gateway.server.transport.fast_paths import FastFrameReader
 from handoff_gateway.server.transport.socket import Socket
 
 routes = Routes("other protocols")
@@ -56,10 +56,10 @@ def _generation(given: str | None) -> Generation | None:
 
 
 async def _read(socket: Socket, session: Session) -> None:
-    intake, lanes = FastFrameReader(socket, session.receive), session.lanes
+    reader, lanes = FastFrameReader(socket, session.receive), session.lanes
     turn = 0
     while not socket.closing:
-        kind, payload = await intake.receive()
+        kind, payload = await reader.receive()
         if kind is WSMsgType.TEXT:
             session.receive(payload)
         elif kind is WSMsgType.BINARY:

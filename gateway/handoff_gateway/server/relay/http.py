@@ -20,7 +20,7 @@ from handoff_gateway.server.relay import a2a, failures, headers
 from handoff_gateway.server.relay.client import INLINE_BYTES, UpstreamClient
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.responses import has_left
-from handoff_gateway.server.transport import body_reader
+from handoff_gateway.server.transport import fast_paths
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _READABLE = ("identity", *headers.ENCODINGS)
@@ -217,7 +217,7 @@ class _Reply:
             if (
                 client
                 and not unanswered
-                and (size := await body_reader.forward(upstream, client, scan, out))
+                and (size := await fast_paths.forward_body(upstream, client, scan, out))
             ):
                 watchdog.waited, unanswered = None, size
             elif chunk := await upstream.content.readany():

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import WSMsgType, web
 from websockets.frames import Frame, Opcode
 
-from handoff_gateway.server.transport.frame_reader import FastFrameReader
+from handoff_gateway.server.transport.fast_paths import FastFrameReader
 from handoff_gateway.server.transport.listener import listening
 from handoff_gateway.server.transport.socket import Socket
 from tests.support.gateway import eventually
