@@ -9,7 +9,8 @@ from handoff_gateway.core.streams import writer
 from handoff_gateway.core.streams.log import StreamLog
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.envelope import State
-from handoff_gateway.server.auth.connections import Connections
+from handoff_gateway.server.api.routes import GATEWAY
+from handoff_gateway.server.process import run
 
 
 def _around(owner, name):
@@ -67,14 +68,14 @@ def vanish():
 def two_outcomes():
     """A gateway that drains tells callers of an outcome that it does not store."""
 
-    @_around(Connections, "drain")
-    def _(drain, self):
-        for invite in set().union(*self._gateway.bids.bidders.values()):
+    @_around(run, "drain")
+    def _(drain, app):
+        for invite in set().union(*app[GATEWAY].bids.bidders.values()):
             session = invite.__self__
             for handoff_id, feed in session._feeds.items():
                 if feed._is_caller:  # The callee goes on, to another outcome.
                     session._outlet.send(events.Outcome(id=handoff_id, state=State.CANCELLED))
-        return drain(self)
+        return drain(app)
 
 
 def no_outcome():

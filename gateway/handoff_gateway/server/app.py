@@ -35,7 +35,9 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
     app[ACCESS] = Access(
         gateway.config.server, gateway.tokens, gateway.value_scanner, gateway.quotas, operator_token
     )
-    app[CONNECTIONS] = Connections(gateway)
+    app[CONNECTIONS] = Connections(
+        gateway.config.limits, gateway.tokens, gateway.bus, gateway.background
+    )
     app[TURNS] = Turns(gateway)
     routes.install(app, *(module.routes for module in _WITH_ROUTES))
     upstreams.install(app)
@@ -43,6 +45,12 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
     telemetry.install(app)
     app.on_response_prepare.append(_allow_origin)
     return app
+
+
+async def drain(app: web.Application) -> None:
+    """Refuse new connections, and ask the open ones to reconnect elsewhere."""
+    app[GATEWAY].draining = True
+    await app[CONNECTIONS].drain()
 
 
 @web.middleware

@@ -42,6 +42,8 @@ class _Metadata(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True, rename="camel"):
+    """A client's message, which opens a handoff."""
+
     message_id: Annotated[str, Meta(min_length=1)]
     parts: Annotated[list[_Part], Meta(min_length=1, max_length=4096)]
     role: Literal["ROLE_USER", "ROLE_AGENT"] = "ROLE_USER"

@@ -56,6 +56,8 @@ class _List(Struct, frozen=True, rename="camel"):
 
 
 class Tasks:
+    """The handoffs from one caller to one agent or route, as A2A tasks."""
+
     def __init__(self, gateway: Gateway, peer: Peer, name: str) -> None:
         self._gateway = gateway
         self._peer = peer

@@ -15,12 +15,16 @@ _ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
 
 
 class Call(Struct, frozen=True):
+    """A JSON-RPC request, less its id."""
+
     jsonrpc: Literal["2.0"]
     method: str
     params: Any = {}
 
 
 class Reason(IntEnum):
+    """The error codes of JSON-RPC and of A2A."""
+
     JSON_PARSE = -32700
     INVALID_REQUEST = -32600
     METHOD_NOT_FOUND = -32601
@@ -35,6 +39,8 @@ class Reason(IntEnum):
 
 
 class RpcError(Exception):
+    """A failure that is answered as JSON-RPC's `error`."""
+
     def __init__(self, reason: Reason, message: str, **details: str) -> None:
         super().__init__(message)
         self.reason = reason

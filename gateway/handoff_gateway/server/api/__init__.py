@@ -1,1 +1,1 @@
-"""The `/v1` routes and the native WebSocket."""
+"""The `/v1` routes and the native WebSocket. `routes` says how to declare a `Route`."""

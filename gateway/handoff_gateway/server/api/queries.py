@@ -18,6 +18,8 @@ _UnixTime: TypeAlias = Annotated[float, Meta(ge=0, le=1e10)]
 
 
 class HandoffsQuery(Struct, frozen=True):
+    """Which handoffs to list."""
+
     state: State | None = None
     agent: _Name | None = None
     waiting: bool = False
@@ -26,11 +28,15 @@ class HandoffsQuery(Struct, frozen=True):
 
 
 class HandoffPage(Struct, frozen=True):
+    """Some handoffs, newest first, and the cursor of the next page."""
+
     handoffs: list[HandoffInfo]
     next: str | None
 
 
 class AuditQuery(Struct, frozen=True):
+    """Which audit records to list."""
+
     agent: _Name | None = None
     handoff: _Name | None = None
     key: _Name | None = None
@@ -41,20 +47,28 @@ class AuditQuery(Struct, frozen=True):
 
 
 class AttemptQuery(Struct, frozen=True):
+    """The attempt that a callee acts for."""
+
     attempt: Positive | None = None
 
 
 class EventsQuery(AttemptQuery, frozen=True):
+    """Which streams to follow, and from which event."""
+
     stream: Literal["request", "reply", "both"] | None = None
     last_event_id: str | None = None
 
 
 class UploadQuery(AttemptQuery, frozen=True):
+    """The channel to write, and whether the body's end ends it."""
+
     channel: str | None = None
     end: bool = True
 
 
 class ClaimQuery(Struct, frozen=True):
+    """The queue to claim from, if not the inbox, and how long to wait."""
+
     queue: str | None = None
     lease_s: Seconds | None = None
     wait_s: Annotated[float, Meta(ge=0, le=60)] = 20.0

@@ -11,21 +11,29 @@ _PAGE = 1000
 
 
 class Issued(msgspec.Struct, frozen=True):
+    """An agent's new token, which is shown only this once."""
+
     name: str
     token: str
 
 
 class Listed(msgspec.Struct, frozen=True):
+    """An agent that has a token."""
+
     name: str
     issued_at: float
 
 
 class AccountPage(msgspec.Struct, frozen=True):
+    """Some agents, and the cursor of the next page."""
+
     agents: list[Listed]
     next: str | None
 
 
 class Accounts:
+    """Issues, rotates, revokes and lists agents' tokens."""
+
     def __init__(self, tokens: Tokens, redactor: Redactor) -> None:
         self._tokens = tokens
         self._redactor = redactor

@@ -8,8 +8,11 @@ from typing import Protocol
 
 from aiohttp import web
 
-from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.background import Background
+from handoff_gateway.core.bus import Bus
+from handoff_gateway.core.tokens import Tokens
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
+from handoff_gateway.protocol.limits import Limits
 from handoff_gateway.server.auth.access import Caller
 from handoff_gateway.server.transport.sse import EventStream
 from handoff_gateway.store.contract import RESYNC
@@ -19,6 +22,8 @@ _PROBES_PER_TURN = 256
 
 
 class Connection(Protocol):
+    """A socket, event stream or long request, which the node can probe and close."""
+
     def probe(self) -> None:
         """Called once per heartbeat: ping an idle peer, and drop one that did not answer."""
 
@@ -26,16 +31,18 @@ class Connection(Protocol):
 
 
 class Connections:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    """This node's open connections, each with its caller."""
+
+    def __init__(self, limits: Limits, tokens: Tokens, bus: Bus, background: Background) -> None:
+        self._limits = limits
+        self._tokens = tokens
+        self._draining = False
         self._open: dict[Connection, Caller] = {}
         self._per_agent: Counter[str] = Counter()
         self._all_closed = asyncio.Event()
-        gateway.bus.on("revoked", lambda digest, _: self._revoke({digest}))
-        gateway.bus.on(
-            RESYNC, lambda *_: gateway.maintenance.retry_in_background(self._recheck_tokens)
-        )
-        gateway.background.spawn(self._keep_probing())
+        bus.on("revoked", lambda digest, _: self._revoke({digest}))
+        bus.on(RESYNC, lambda *_: background.retry(self._recheck_tokens))
+        background.spawn(self._keep_probing())
 
     def __len__(self) -> int:
         return len(self._open)
@@ -43,8 +50,8 @@ class Connections:
     @contextmanager
     def hold(self, caller: Caller, connection: Connection) -> Iterator[None]:
         """Enter before the response begins, since this may refuse."""
-        limit = self._gateway.config.limits.connections_per_agent
-        if self._gateway.draining:
+        limit = self._limits.connections_per_agent
+        if self._draining:
             raise GatewayError(Code.DRAINING, "this gateway is shutting down; connect again")
         if self._per_agent[caller.agent] >= limit:
             raise GatewayError(Code.TOO_MANY_CONNECTIONS, f"this agent has {limit} connections")
@@ -57,11 +64,11 @@ class Connections:
             self._per_agent[caller.agent] -= 1
             if not self._per_agent[caller.agent]:
                 del self._per_agent[caller.agent]
-            if self._gateway.draining and not self._open:
+            if self._draining and not self._open:
                 self._all_closed.set()
 
     async def drain(self) -> None:
-        self._gateway.draining = True
+        self._draining = True
         if not self._open:
             return
         for connection in list(self._open):
@@ -76,12 +83,12 @@ class Connections:
 
     async def _recheck_tokens(self) -> None:
         digests = {caller.digest for caller in self._open.values() if caller.digest}
-        self._revoke({each for each in digests if not await self._gateway.tokens.agent_of(each)})
+        self._revoke({each for each in digests if not await self._tokens.agent_of(each)})
 
     async def _keep_probing(self) -> None:
         # One timer for all, where aiohttp's own heartbeat would reset one on every read.
         while True:
-            await asyncio.sleep(self._gateway.config.limits.heartbeat_s)
+            await asyncio.sleep(self._limits.heartbeat_s)
             for count, connection in enumerate(list(self._open), 1):
                 connection.probe()
                 if count % _PROBES_PER_TURN == 0:

@@ -13,6 +13,8 @@ _SUMMARY_CHARS = 200
 
 
 class Member(Struct):
+    """A handoff and its sub-tasks."""
+
     id: str
     to: str
     summary: str
@@ -22,17 +24,17 @@ class Member(Struct):
 
 
 async def tree(gateway: Gateway, handoff_id: str) -> Member:
-    """From the oldest ancestor down. The handoff's own sub-tasks get the room first."""
+    """The tree from the oldest ancestor down. If not all fit, the handoff's own come first."""
     handoff = (await gateway.repository.current(handoff_id)).handoff
-    line = [_member(handoff)]
+    lineage = [_member(handoff)]
     for _ in range(len(handoff.chain)):
         if not (parent := await gateway.repository.find(handoff.envelope.parent or "")):
             break
         handoff = parent.handoff
-        line.append(_member(handoff))
-    below = {above.id: member for member, above in pairwise(line)}
+        lineage.append(_member(handoff))
+    below = {above.id: member for member, above in pairwise(lineage)}
 
-    room, pending = _MAX_MEMBERS, list(line)
+    room, pending = _MAX_MEMBERS, list(lineage)
     while pending:
         generation, pending = pending, []
         sizes = await gateway.store.count(*(indexes.children(each.id) for each in generation))
@@ -48,7 +50,7 @@ async def tree(gateway: Gateway, handoff_id: str) -> Member:
                 children[known.id] = known
             member.children = list(children.values())
             member.omitted = max(0, size - len(children))
-    return line[-1]
+    return lineage[-1]
 
 
 def _member(handoff: Handoff) -> Member:

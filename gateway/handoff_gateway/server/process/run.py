@@ -15,9 +15,8 @@ from handoff_filters import Redactor, RuleError
 from handoff_gateway.config import Config, ConfigError, Server
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.server import telemetry
-from handoff_gateway.server.app import make_app
+from handoff_gateway.server.app import drain, make_app
 from handoff_gateway.server.auth.access import is_loopback
-from handoff_gateway.server.auth.connections import CONNECTIONS
 from handoff_gateway.server.auth.operator_token import ensure_operator_token
 from handoff_gateway.server.process import address, model_router
 from handoff_gateway.server.transport.listener import listening as listening
@@ -77,7 +76,7 @@ async def running(config: Config) -> AsyncIterator[Running]:
         url = await stack.enter_async_context(
             listening(app, settings.host, settings.port, tls=tls, share=settings.workers > 1)
         )
-        stack.push_async_callback(app[CONNECTIONS].drain)
+        stack.push_async_callback(drain, app)
         if settings.workers == 1:  # Otherwise the supervisor does, as it outlives each worker.
             stack.enter_context(address.published(settings, url))
         yield Running(gateway, url, operator_token)

@@ -10,6 +10,8 @@ _MAX_UNNAMED_QUEUES = 100
 
 
 class QueueDepth(Struct, frozen=True):
+    """How full one queue is."""
+
     name: str
     ready: int
     in_progress: int  # Leased, or waiting to be offered again.
@@ -17,6 +19,8 @@ class QueueDepth(Struct, frozen=True):
 
 
 class Census(Struct, frozen=True):
+    """The number of handoffs in each state and queue."""
+
     states: dict[str, int]
     waiting: int  # For an operator.
     queues: list[QueueDepth]

@@ -59,6 +59,8 @@ class Sample(Struct, frozen=True):
 
 
 class Meter:
+    """Gives all workers' totals, and samples them once a second."""
+
     def __init__(self, recorder: Recorder, workers: Workers | None) -> None:
         self._recorder = recorder
         self._workers = workers

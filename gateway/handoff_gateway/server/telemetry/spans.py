@@ -51,6 +51,8 @@ class _DictatedIds(IdGenerator):
 
 
 class Spans:
+    """Turns ended handoffs into OpenTelemetry spans, and exports them."""
+
     def __init__(self, endpoint: str | None, node: str) -> None:
         ours = {
             "service.name": "handoff-gateway",

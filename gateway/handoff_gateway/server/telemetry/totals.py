@@ -13,6 +13,8 @@ LABEL_SEPARATOR = " "  # No label's value has one: rules, states and upstreams a
 
 
 class Histogram(Struct):
+    """Durations, counted in the buckets of `BOUNDS`."""
+
     # One count for each bound, not cumulative, and one for all that is above the last.
     counts: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
     sum: float = 0.0
@@ -38,6 +40,8 @@ class Histogram(Struct):
 
 
 class Totals(Struct):
+    """Every counter and histogram, at one time."""
+
     # By metric, and then by its labels' values, joined.
     counters: dict[str, dict[str, int]] = {}
     histograms: dict[str, Histogram] = {}

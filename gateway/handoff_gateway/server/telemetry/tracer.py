@@ -24,18 +24,22 @@ _MAX_FINDINGS = 32  # Events of one span. The sealed entry lists them all.
 
 
 class Moment(NamedTuple):
+    """Something that happened to a handoff, which becomes an event on a span."""
+
     handoff: str
     time: float
     name: str
     attributes: Attributes
 
 
-class _News(msgspec.Struct):
+class _Notice(msgspec.Struct):
     moments: list[Moment] = []
     ended: list[str] = []
 
 
 class Tracer:
+    """Holds each handoff's moments until it ends."""
+
     def __init__(
         self, gateway: Gateway, export: Callable[[Sequence[Handoff], Sequence[Moment]], None]
     ) -> None:
@@ -43,13 +47,13 @@ class Tracer:
         self._export = export
         self._moments: OrderedDict[str, list[Moment]] = OrderedDict()
         self._ended: deque[Handoff] = deque(maxlen=_MAX_HANDOFFS)
-        self._news = _News()
+        self._notice = _Notice()
         gateway.bus.on("trace", self._hear)
 
     def note(self, handoff_id: str, name: str, attributes: Attributes) -> None:
         moment = Moment(handoff_id, self._gateway.clock(), name, attributes)
-        if self._keep(moment) and len(self._news.moments) < _MAX_HANDOFFS:
-            self._news.moments.append(moment)
+        if self._keep(moment) and len(self._notice.moments) < _MAX_HANDOFFS:
+            self._notice.moments.append(moment)
 
     def changed(self, old: Handoff | None, new: Handoff) -> None:
         if new.verdict and not (old and old.verdict):
@@ -64,20 +68,20 @@ class Tracer:
         while self._ended and (self._ended[0].ended_at or 0) <= ended_before:
             handoff = self._ended.popleft()
             self._export(await self._lineage(handoff), self._moments.pop(handoff.id, []))
-            self._news.ended.append(handoff.id)
+            self._notice.ended.append(handoff.id)
             await asyncio.sleep(0)
-        news, self._news = self._news, _News()
-        if self._gateway.store.shared and (news.moments or news.ended):
+        notice, self._notice = self._notice, _Notice()
+        if self._gateway.store.shared and (notice.moments or notice.ended):
             with suppress(Unavailable):
                 topic = f"trace/{self._gateway.node}"
-                await self._gateway.bus.publish(topic, msgspec.json.encode(news))
+                await self._gateway.bus.publish(topic, msgspec.json.encode(notice))
 
     def _hear(self, node: str, payload: bytes) -> None:
         if node != self._gateway.node:
-            news = msgspec.json.decode(payload, type=_News)
-            for moment in news.moments:
+            notice = msgspec.json.decode(payload, type=_Notice)
+            for moment in notice.moments:
                 self._keep(moment)
-            for handoff_id in news.ended:
+            for handoff_id in notice.ended:
                 self._moments.pop(handoff_id, None)
 
     def _keep(self, moment: Moment) -> bool:

@@ -35,6 +35,8 @@ class Position:
 
 @dataclass(slots=True)
 class Cursor:
+    """How far a reader is in both streams, and in the handoff itself."""
+
     request: Position = field(default_factory=Position)
     reply: Position = field(default_factory=Position)
     escalated_after: int = 0  # The number of attempts at the last escalation, plus one.

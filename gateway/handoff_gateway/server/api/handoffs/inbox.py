@@ -28,8 +28,8 @@ from handoff_gateway.server.transport.sse import EventStream, closing_error
 
 routes = Routes("agents")
 
-_GONE_CHECK_S = 0.1  # A task that is leased to a client that has left loses one of its deliveries.
-_TAKING_S = 1.0  # Allowed past `wait_s`, for an offer that is there to be committed.
+_GONE_CHECK_S = 0.1  # Short, as leasing a task to a departed client wastes one of its deliveries.
+_TAKING_S = 1.0  # How far a poll may outlast `wait_s` while an offer to it is being committed.
 
 
 @routes.add(
@@ -63,14 +63,14 @@ async def claim(request: web.Request, caller: Caller) -> web.Response:
 
 
 class _OffersOnly:
-    """Accepting by POST takes an offer from this connection, which is no news to the client."""
+    """Passes on offers and requests for bids. The client learns the rest from its own POSTs."""
 
     def __init__(self, stream: EventStream) -> None:
         self._stream = stream
 
     def send(self, event: events.Event) -> bool:
-        is_news = isinstance(event, events.Hello | events.Offer | events.BidRequest)
-        return self._stream.send(event) if is_news else True
+        is_wanted = isinstance(event, events.Hello | events.Offer | events.BidRequest)
+        return self._stream.send(event) if is_wanted else True
 
     async def drained(self) -> None:
         await self._stream.drained()
@@ -83,7 +83,7 @@ class _Poll:
         self._gateway = gateway
         self._request = request
         self._query = query
-        # A queue has leases. An inbox has none, so this node answers for what it hands out.
+        # A queue's lease expires by itself. An inbox has none, so this node holds the offer.
         self._peer = Peer(agent=agent)
         if query.queue is None:
             self._peer = Peer(agent=agent, connection=secrets.token_hex(8), node=gateway.node)

@@ -101,7 +101,7 @@ async def act(request: web.Request, caller: Caller) -> web.Response:
     handoff_id, action = request.match_info["id"], request.rel_url.name
     is_chunk = action == "chunk"
     peer = Peer(agent=caller.agent)
-    # The turn comes before the body, so that a chunk cannot overtake one that is being rejected.
+    # Wait in line before reading the body, so that no chunk overtakes one that is being rejected.
     async with turns.take(peer, handoff_id, is_chunk=is_chunk), _body(request, peer) as fields:
         attempt = read_query(request, AttemptQuery).attempt
         frame: Any = to_request({"attempt": attempt, **fields, "type": action, "id": handoff_id})
@@ -148,7 +148,7 @@ async def propose(request: web.Request, caller: Caller) -> web.Response:
 
 
 def check_sole_attempt(handoff: Handoff, peer: Peer) -> None:
-    """With no connection to tell an agent's workers apart, only `attempt` fences a late one."""
+    """Over HTTP only `attempt` tells an agent's workers apart, so a second offer requires it."""
     if sum(1 for each in handoff.attempts if each.owner and each.owner.agent == peer.agent) > 1:
         message = "this agent was offered the handoff more than once; give your offer's `attempt`"
         raise GatewayError(Code.BAD_REQUEST, message)
