@@ -9,7 +9,7 @@ import tomli  # `tomllib`, compiled: every start-up parses the built-in rules.
 
 UTF8_BOM = codecs.BOM_UTF8
 # UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
-WIDE_ENCODINGS = {
+_WIDE_ENCODINGS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -21,7 +21,7 @@ _CODECS = {name: name for name in aliases.aliases.values()} | aliases.aliases
 
 def may_begin_mark(head: bytes) -> bool:
     """Whether more bytes could still make this a byte order mark."""
-    return any(mark != head and mark.startswith(head) for mark in (UTF8_BOM, *WIDE_ENCODINGS))
+    return any(mark != head and mark.startswith(head) for mark in (UTF8_BOM, *_WIDE_ENCODINGS))
 
 
 def encoding_of(head: bytes, charset: str | None = None) -> str | None:
@@ -29,7 +29,7 @@ def encoding_of(head: bytes, charset: str | None = None) -> str | None:
 
     A byte order mark wins over the charset. Whatever extends ASCII is read as UTF-8.
     """
-    for mark, name in WIDE_ENCODINGS.items():
+    for mark, name in _WIDE_ENCODINGS.items():
         if head.startswith(mark):
             return name
     if charset is None or head.startswith(UTF8_BOM):
@@ -39,7 +39,7 @@ def encoding_of(head: bytes, charset: str | None = None) -> str | None:
         return None  # Every character of UTF-32 has a zero byte.
     if name in ("utf-16", "utf-32"):
         return f"{name}-be" if head.startswith(b"\0") else f"{name}-le"
-    if name in WIDE_ENCODINGS.values():
+    if name in _WIDE_ENCODINGS.values():
         return name
     try:
         return "utf-8" if b"a+Z_0".decode(name) == "a+Z_0" else None

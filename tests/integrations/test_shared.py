@@ -158,3 +158,18 @@ async def test_what_remote_cannot_use_is_refused_before_any_run(gateway):
     ):
         with pytest.raises((TypeError, ValueError), match=complaint):
             Remote(connection, "writer", options)
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda value: {"pageToken": value},
+        lambda value: {"parts": [{"thoughtSignature": f"{random_text(400, seed=2)}.{value}"}]},
+        lambda value: {"url": f"data:image/png;base64,{value}"},
+    ],
+)
+def test_a_declared_secret_is_hidden_in_an_opaque_field(holding):
+    secret, other = random_text(24, seed=5), random_text(24, seed=6)
+    scrub = Scrubber({"secrets": [secret]})
+    assert scrub(holding(secret)) == holding("[REDACTED:declared]")
+    assert scrub(holding(other)) == holding(other)

@@ -8,5 +8,6 @@ that wakes a rule; the text after it is a *candidate*, held until it proves a se
 
 from handoff_filters.engine.findings import MARKER_OPENING, Piece
 from handoff_filters.engine.gate import RiskGate
+from handoff_filters.engine.scanner import explain_failure
 
-__all__ = ["MARKER_OPENING", "Piece", "RiskGate"]
+__all__ = ["MARKER_OPENING", "Piece", "RiskGate", "explain_failure"]

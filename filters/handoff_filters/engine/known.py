@@ -86,6 +86,13 @@ class KnownValues:
             self._openings.update(value[:length] for length in range(1, MIN_LENGTH + 1))
             self.initials.add(value[0])
 
+    def declared_in(self, text: str) -> bool:
+        return any(
+            label.rule in (DECLARED, GUARDED) and value in text
+            for values in self._by_head.values()
+            for value, label in values.items()
+        )
+
     def may_start(self, text: str, stop: int) -> bool:
         """A quick test of a few characters: whether a value might start in `text[:stop]`."""
         initials, openings = self.initials, self._openings

@@ -24,6 +24,21 @@ class TooManyChannels(ValueError):
     """A scanner was asked to open more channels than its `max_channels`."""
 
 
+class TooDeep(ValueError):
+    """JSON is nested more deeply than a scanner walks."""
+
+
+def explain_failure(error: Exception) -> tuple[str, str]:
+    """The error code and the message for what a scanner raised. Neither quotes the text."""
+    if isinstance(error, TimeoutError):
+        return "rule_timeout", "a custom rule took too long to match; simplify its pattern"
+    if isinstance(error, TooDeep):
+        return "too_deep", str(error)
+    if isinstance(error, TooManyChannels):
+        return "too_many_channels", str(error)
+    return "internal", f"the scanner failed ({type(error).__name__})"
+
+
 class Scanner:
     """Scans any number of named channels, which share what is learned in any of them.
 
@@ -70,9 +85,13 @@ class Scanner:
         """Redact these values from now on. Raises ValueError for one under 6 characters."""
         self._known.declare(values)
 
-    def fork(self) -> "Scanner":
+    def finds_declared(self, text: str) -> bool:
+        """Whether the text holds a declared or guarded value, in any of its spellings."""
+        return self._known.declared_in(text)
+
+    def fork(self, *, strict: bool = False) -> "Scanner":
         """A scanner with no channels or findings, that starts with a copy of the known values."""
-        twin = Scanner(self._source, strict=self._strict, max_channels=self._max_channels)
+        twin = Scanner(self._source, strict=strict or self._strict, max_channels=self._max_channels)
         twin._known = self._known.copy()
         twin._initials = twin._known.initials
         return twin
@@ -148,7 +167,7 @@ class Scanner:
 
     def _redact_json(self, value: Any, context: str, depth: int, gate: RiskGate) -> Any:
         if depth > _MAX_DEPTH:
-            raise ValueError(f"JSON is nested more than {_MAX_DEPTH} levels deep")
+            raise TooDeep(f"JSON is nested more than {_MAX_DEPTH} levels deep")
         if isinstance(value, str):
             return gate.render(self._record(self._scan_whole(value, context=context)))
         if isinstance(value, dict):

@@ -6,13 +6,14 @@ make an event that repeats it agree, to tell when a call is whole, or to seal a 
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from handoff_filters import Finding, Redactor, Scanned, render
 from handoff_filters.dialects.spec import Dialect, StreamAborted
-from handoff_filters.engine import Piece, RiskGate
+from handoff_filters.engine import Piece, RiskGate, explain_failure
 from handoff_filters.rules.encoded import spellings
 
 _MAX_CHANNELS = 256
@@ -83,6 +84,20 @@ class Cut:
     scanned_chars: int
 
 
+@contextmanager
+def scanning() -> Iterator[None]:
+    """A scanner's failure aborts the stream, and must not be taken for the network's."""
+    try:
+        yield
+    except (TimeoutError, ValueError) as error:
+        raise _aborted(error) from None
+
+
+def _aborted(error: Exception) -> StreamAborted:
+    code, message = explain_failure(error)
+    return StreamAborted(code, message, 502 if code.startswith("too_") else 500)
+
+
 class Guard:
     def __init__(self, policy: Policy, new_pointer: Callable[[], str] | None = None) -> None:
         self.policy = policy
@@ -115,6 +130,7 @@ class Guard:
         self._room = self.policy.max_body_bytes
         self._hid = False
 
+    @scanning()
     def open(
         self, name: str, *, call: bool = False, repeated: bool = False, context: str = ""
     ) -> Channel:
@@ -145,7 +161,10 @@ class Guard:
                 channel.received.append(text)
             elif self.pointer:
                 self._check_room()
-        pieces = self.scanner.feed(text, channel.id)
+        try:  # `scanning`, without its cost for each token.
+            pieces = self.scanner.feed(text, channel.id)
+        except (TimeoutError, ValueError) as error:
+            raise _aborted(error) from None
         # The usual cases, one piece of clean text or none, are worth saving two calls on.
         if not pieces:
             return ""
@@ -157,6 +176,7 @@ class Guard:
                 return safe
         return self._deliver(channel, pieces)
 
+    @scanning()
     def close(self, channel: Channel) -> str:
         """Return the rest of a channel's text."""
         tail = self._deliver(channel, self.scanner.close(channel.id))
@@ -198,19 +218,19 @@ class Guard:
         self.check()
         return clean.encode(errors="surrogateescape")
 
+    @scanning()
     def redact_json(self, value: Any) -> Any:
-        try:
-            return self.scanner.redact_json(value, gate=self._gate)
-        except ValueError:
-            raise StreamAborted("too_deep", "the JSON is nested too deeply to scan") from None
+        return self.scanner.redact_json(value, gate=self._gate)
 
+    @scanning()
     def redact_as_streamed(self, text: str) -> str:
         """Scan a whole text to the same result as its deltas would have had."""
         return self._gate.render([*self.scanner.feed(text, _WHOLE), *self.scanner.close(_WHOLE)])
 
+    @scanning()
     def redact_pieces(self, pieces: Sequence[str], *, strict: bool) -> Sequence[str]:
         """Scan pieces of a whole value as one text. They stay as split unless it has a secret."""
-        scanner = self.policy.redactor.scanner(guarded=self.policy.guarded, strict=strict)
+        scanner = self.scanner.fork(strict=strict)
         clean: list[str] = [self._gate.render(scanner.feed(piece)) for piece in pieces]
         clean[-1] += self._gate.render(scanner.close())
         return clean if scanner.findings else pieces

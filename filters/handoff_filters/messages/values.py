@@ -13,7 +13,7 @@ from typing import Any
 from handoff_filters.dialects.catalog import DIALECTS
 from handoff_filters.dialects.paths import Place, replace
 from handoff_filters.dialects.spec import Dialect
-from handoff_filters.messages.guard import Guard
+from handoff_filters.messages.guard import Guard, scanning
 
 # A request or a stored reply names no dialect, so every dialect's opaque fields always apply.
 _OPAQUE: dict[str, list[tuple[str, ...]]] = {}
@@ -118,27 +118,28 @@ class Values:
         textual = _TEXTUAL.search(media_type) or (
             key in ("raw", "blob", "bytes") and not media_type
         )
-        if textual and (text := _decode(payload)) is not None:
-            clean = self._guard.redact(text)
-            encoded = payload if clean == text else base64.b64encode(clean.encode()).decode()
-            self._keep(node, key, at, head + encoded)
-        elif _ENCODED.fullmatch(payload) and not self._is_credential(value, payload):
+        text = _decode(payload) if textual else None
+        if text is not None and (clean := self._guard.redact(text)) != text:
+            self._keep(node, key, at, head + base64.b64encode(clean.encode()).decode())
+        elif self._guard.scanner.finds_declared(value):
+            return  # It stays in the message, to be scanned as text.
+        elif text is not None:
+            self._keep(node, key, at, value)
+        elif _ENCODED.fullmatch(payload) and not self._is_credential(payload):
             self._guard.tally.unscanned_bytes += len(payload)
             self._keep(node, key, at, value)
 
-    def _is_credential(self, value: str, payload: str) -> bool:
-        guard = self._guard
-        if guard.policy.guarded and guard.holds_vault_value(value.encode()):
-            return True
-        probed = guard.policy.redactor.redact(payload[:_PROBE])
+    @scanning()
+    def _is_credential(self, payload: str) -> bool:
+        probed = self._guard.policy.redactor.redact(payload[:_PROBE])
         return 0 <= probed.find("[REDACTED:") <= _CREDENTIAL_START
 
+    @scanning()
     def _spells_a_secret(self, value: Any) -> bool:
         strings = list(_strings(value))
         texts = ["".join(strings), "\n".join(strings)]
         # By a scanner of its own, so that what it finds is neither counted nor learned.
-        policy = self._guard.policy
-        return bool(policy.redactor.scanner(guarded=policy.guarded).redact_json(texts) != texts)
+        return bool(self._guard.scanner.fork().redact_json(texts) != texts)
 
     def _join_parts(self, parts: list[Any], at: Place) -> None:
         """A stored task or reply keeps each chunk as a part, so neighbours are one text."""

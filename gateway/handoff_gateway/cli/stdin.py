@@ -1,14 +1,13 @@
 """Standard input as text, as it arrives."""
 
 import asyncio
-import codecs
 import os
 import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from handoff_filters.text import WIDE_ENCODINGS, encoding_of
+from handoff_filters.text import Transcoder
 from handoff_gateway.cli.exits import CommandError
 
 _READ_BYTES = 64 * 1024
@@ -16,22 +15,15 @@ _READ_BYTES = 64 * 1024
 
 async def read_text() -> AsyncIterator[str]:
     """UTF-8, or what a byte order mark says. A character may be split between reads."""
-    blocks, head = _blocks(), b""
-    async for block in blocks:
-        head += block
-        if not any(mark != head and mark.startswith(head) for mark in WIDE_ENCODINGS):
-            break
-    encoding = encoding_of(head)
-    # These codecs drop the mark, which is no part of the text.
-    codec = "utf-8-sig" if encoding == "utf-8" else encoding.rpartition("-")[0]
-    decode = codecs.getincrementaldecoder(codec)().decode
+    transcoder, mark = Transcoder(strict=True), "\ufeff"
     try:
-        yield decode(head)
-        async for block in blocks:
-            yield decode(block)
-        yield decode(b"", True)
-    except UnicodeError:
-        raise CommandError(f"standard input is not valid {encoding.upper()}") from None
+        async for block in _blocks():
+            if text := transcoder.decode(block):
+                yield text.removeprefix(mark)
+                mark = ""
+        yield transcoder.decode(b"", final=True).removeprefix(mark)
+    except ValueError:
+        raise CommandError(f"standard input is not valid {transcoder.name}") from None
 
 
 async def read_all(max_chars: int) -> str:

@@ -1,5 +1,6 @@
 """The way in for everything that is not a stream: names are checked, whole values scanned."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NewType
@@ -7,10 +8,11 @@ from typing import Any, NamedTuple, NewType
 import msgspec
 
 from handoff_filters import Finding, Redactor, Scanner
-from handoff_filters.engine import RiskGate
+from handoff_filters.engine import RiskGate, explain_failure
 from handoff_gateway.config import Config
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.observer import Observer
+from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -94,6 +96,11 @@ class ValueScanner:
         return screened
 
 
+def scan_failure(error: Exception) -> GatewayError:
+    log_exception(logging.getLogger("handoff_gateway"), "the scanner failed", error)
+    return GatewayError(*explain_failure(error))
+
+
 def _scan(raw: bytes, scanner: Scanner, max_depth: int) -> ScannedValue:
     value = msgspec.json.decode(raw)
     level = [value]
@@ -108,5 +115,8 @@ def _scan(raw: bytes, scanner: Scanner, max_depth: int) -> ScannedValue:
         ]
     else:
         raise GatewayError(Code.TOO_DEEP, f"the JSON is nested deeper than {max_depth} levels")
-    clean = ScannedJson(encode(scanner.redact_json(value)))
+    try:
+        clean = ScannedJson(encode(scanner.redact_json(value)))
+    except (TimeoutError, ValueError) as error:
+        raise scan_failure(error) from None
     return ScannedValue(clean, list(scanner.findings), scanner.fork())

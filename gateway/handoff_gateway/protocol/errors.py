@@ -48,6 +48,7 @@ class Code(StrEnum):
     TOO_MANY_CONNECTIONS = "too_many_connections", 429, True
     RATE_LIMITED = "rate_limited", 429, True
     INTERNAL = "internal", 500
+    RULE_TIMEOUT = "rule_timeout", 500
     UPSTREAM_UNREACHABLE = "upstream_unreachable", 502, True
     UPSTREAM_CUT_OFF = "upstream_cut_off", 502, True
     UPSTREAM_TIMEOUT = "upstream_timeout", 504, True

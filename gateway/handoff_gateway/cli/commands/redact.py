@@ -11,7 +11,7 @@ import click
 
 from handoff_filters import Finding, Redactor, RuleError, Scanner, render
 from handoff_filters.engine.findings import Piece
-from handoff_filters.stream import Transcoder
+from handoff_filters.text import Transcoder
 
 _READ_SIZE = 1 << 16
 _LARGE_FILE = 16 << 20  # Bytes: about half a second's work.

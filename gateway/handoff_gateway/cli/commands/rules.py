@@ -9,8 +9,7 @@ from pathlib import Path
 import click
 
 from handoff_filters import Redactor, RuleError
-from handoff_filters.stream import Transcoder
-from handoff_filters.text import read_toml
+from handoff_filters.text import Transcoder, read_toml
 from handoff_filters.tools import Score, convert, explain, failed_examples
 from handoff_gateway.cli.commands.redact import ScanCommandError, load_redactor, redactor_options
 from handoff_gateway.cli.terminal import inert, inert_line, write

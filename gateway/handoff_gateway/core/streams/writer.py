@@ -4,7 +4,6 @@ Nothing here waits. What needs the store is left as state that `Streams.settle` 
 writer takes no further chunk until it has.
 """
 
-import logging
 import time
 from collections.abc import Iterable, Sequence
 from io import StringIO
@@ -14,16 +13,13 @@ from handoff_gateway.core.handoffs.record import Peer
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.streams.log import Piece, StreamLog
-from handoff_gateway.core.value_scanner import ValueScanner
-from handoff_gateway.diagnostics import log_exception
+from handoff_gateway.core.value_scanner import ValueScanner, scan_failure
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import mend
 from handoff_gateway.protocol.envelope import OnRisk, Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.protocol.limits import Limits
 from handoff_gateway.protocol.requests import Chunk
-
-logger = logging.getLogger("handoff_gateway")
 
 # The most that is scanned without letting other streams have a turn. It is small because text that
 # is all anchors, such as `pw=pw=pw=`, costs a thousand times as much as prose.
@@ -238,8 +234,7 @@ class StreamWriter:
             else:
                 pieces = self.scanner.feed(text, channel)
         except Exception as error:
-            log_exception(logger, "the scanner failed", error)
-            self.failure = GatewayError(Code.INTERNAL, "the scanner failed; the stream was ended")
+            self.failure = scan_failure(error)
             return
         if len(pieces) == 1 and isinstance(clean := pieces[0], str) and clean == text:
             self._emit(clean, channel, as_sent=not self._held_since)

@@ -1,11 +1,11 @@
 """`/v1/handoffs/{id}/request` and `/reply`: a body of plain text, forwarded as it arrives."""
 
 import asyncio
-import codecs
 from contextlib import suppress
 
 from aiohttp import web
 
+from handoff_filters.text import Transcoder
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.peer import Peer
@@ -84,7 +84,7 @@ class _Body:
     def __init__(self, request: web.Request, live: ActiveHandoff) -> None:
         self._content = request.content
         self._live = live
-        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        self._decoder = Transcoder("utf-8", strict=True)
         self._waiting: asyncio.Timeout | None = None
         self._closed_by: GatewayError | None = None
 
@@ -92,13 +92,11 @@ class _Body:
         """Some text, or "" at the end."""
         while True:
             data = await self._read_bytes()
-            try:
-                text = self._decoder.decode(data, final=not data)
-            except UnicodeDecodeError:
-                break
+            text, flawed = self._decoder.read(data, final=not data)
+            if flawed:
+                raise GatewayError(Code.BAD_REQUEST, "the upload is not valid UTF-8")
             if text or not data:
                 return text
-        raise GatewayError(Code.BAD_REQUEST, "the upload is not valid UTF-8")
 
     def probe(self) -> None:
         """There is no way to ping a client that is still sending its request."""
