@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
@@ -10,6 +11,7 @@ import orjson
 
 # orjson reads an integer past 64 bits as a float.
 _LONG_NUMBER = re.compile(rb"[:,\[]\s*-?\d{19}")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _PUNCTUATION = re.compile(r"[\s,:\]}]*")
 
 
@@ -29,7 +31,14 @@ def loads(data: bytes) -> Any:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
             pass
-    return _DECODER.decode(data.decode())
+    try:
+        return _DECODER.decode(data.decode())
+    except json.JSONDecodeError as error:
+        # From Python 3.12 the parser goes past the recursion limit, and meets later mistakes first.
+        count = _STRING.sub("", error.doc[: error.pos]).count
+        if count("[") + count("{") - count("]") - count("}") > sys.getrecursionlimit():
+            raise RecursionError from None
+        raise
 
 
 def loads_or_none(data: bytes) -> Any:

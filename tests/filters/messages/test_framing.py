@@ -165,3 +165,11 @@ def test_a_keep_alive_does_not_wait_for_the_first_event(scan):
 def test_the_wait_for_a_body_s_kind_is_bounded(scan):
     scan.chunks([b":", *[b"a" * 1000] * 9], "text/plain", max_event_bytes=5000)
     assert scan.problem.code == "frame_too_large"
+
+
+@pytest.mark.parametrize("media", ["text/event-stream", "application/x-ndjson"])
+@pytest.mark.parametrize("opening", ["[", '{"a":'])
+def test_broken_json_past_the_recursion_limit_is_too_deep_on_every_python(scan, media, opening):
+    field = "data: " if media == "text/event-stream" else ""
+    scan.chunks([f"{field}{opening * 1200}1\n\n".encode()], media)
+    assert scan.problem.code == "too_deep"
