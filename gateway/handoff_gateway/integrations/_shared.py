@@ -13,9 +13,7 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, cast
 import msgspec
 
 from handoff_filters import Redactor, Scanner
-from handoff_filters.dialects.spec import Dialect, StreamAborted
-from handoff_filters.messages.guard import Guard, Policy
-from handoff_filters.messages.values import Values
+from handoff_filters.messages import Dialect, Guard, Policy, StreamAborted, Values
 from handoff_gateway.client import Refusal, Refused, Subtask, SubtaskResult, Task
 from handoff_gateway.client.delegation import Delegator, Options, answer_text, run_one, summary_of
 from handoff_gateway.client.errors import HandoffError

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct
 
 from handoff_filters import Scanner
-from handoff_filters.engine.findings import MARKER_OPENING
+from handoff_filters.engine import MARKER_OPENING
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.peer import Peer

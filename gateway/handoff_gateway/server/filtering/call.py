@@ -10,8 +10,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from handoff_filters import Scanner
-from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.messages.guard import Cut, Guard
+from handoff_filters.messages import Cut, Guard, StreamAborted
 from handoff_gateway.protocol.errors import GatewayError
 
 log = logging.getLogger("handoff_gateway.relay")

@@ -3,7 +3,7 @@
 import secrets
 
 from handoff_filters import Scanner
-from handoff_filters.messages.guard import Cut
+from handoff_filters.messages import Cut
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.retry import retry_on_conflict

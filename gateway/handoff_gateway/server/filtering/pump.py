@@ -11,9 +11,7 @@ from typing import Any, Protocol
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType
 
-from handoff_filters.dialects.spec import Message, Problem, StreamAborted
-from handoff_filters.messages.events import EventFilter, Rewrite
-from handoff_filters.messages.guard import Guard
+from handoff_filters.messages import EventFilter, Guard, Message, Problem, Rewrite, StreamAborted
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Closing, Cutovers, store_cuts
 from handoff_gateway.server.transport import INLINE_BYTES

@@ -4,9 +4,7 @@ from typing import Any
 
 from yarl import URL
 
-from handoff_filters.dialects.paths import get
-from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.messages import codec
+from handoff_filters.messages import StreamAborted, dumps, get, loads_or_none
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay.target import Target
@@ -19,7 +17,7 @@ _PUSH_FIELDS = ("taskPushNotificationConfig", "pushNotificationConfig")
 def refuse_push(call: Call, body: bytes) -> None:
     """A push notification goes straight to a webhook, where nothing would scan it."""
     wants_push = call.request.method == "POST" and call.path.endswith("/pushNotificationConfigs")
-    if b"ushNotificationConfig" in body and isinstance(request := codec.loads_or_none(body), dict):
+    if b"ushNotificationConfig" in body and isinstance(request := loads_or_none(body), dict):
         configuration = get(request, ("params", "configuration")) or request.get("configuration")
         wants_push |= request.get("method") in _PUSH_METHODS
         wants_push |= any(get(configuration, (field,)) for field in _PUSH_FIELDS)
@@ -33,7 +31,7 @@ def rewrite_card(call: Call, target: Target, body: bytes) -> bytes:
     """Point an agent card at the relay. Any other body is returned as it is."""
     if not (call.path.endswith(_CARD_PATHS) or b'"supportedInterfaces"' in body):
         return body
-    document = codec.loads_or_none(body)
+    document = loads_or_none(body)
     card = get(document, ("result",)) or document
     if not (isinstance(card, dict) and isinstance(card.get("capabilities"), dict)):
         return body
@@ -44,7 +42,7 @@ def rewrite_card(call: Call, target: Target, body: bytes) -> bytes:
         card["url"] = call.public_base
     card["capabilities"]["pushNotifications"] = False
     card.pop("signatures", None)
-    return codec.dumps(document)
+    return dumps(document)
 
 
 def _redirect(call: Call, target: Target, interface: Any) -> bool:

@@ -8,9 +8,7 @@ import aiohttp
 from aiohttp import web
 
 from handoff_filters import Finding, Redactor
-from handoff_filters.dialects.catalog import custom
-from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.messages.guard import Guard, Policy, Tally
+from handoff_filters.messages import Guard, Policy, StreamAborted, Tally, custom
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Upstream
 from handoff_gateway.protocol.errors import Code

@@ -9,9 +9,7 @@ import aiohttp
 from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError
 
-from handoff_filters.dialects.agents import MCP
-from handoff_filters.dialects.spec import Problem, StreamAborted, common_error
-from handoff_filters.messages import codec
+from handoff_filters.messages import MCP, Problem, StreamAborted, common_error, dumps, loads_or_none
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.filtering.call import log
@@ -45,11 +43,11 @@ def response(problem: Problem, request_body: bytes = b"") -> web.Response:
         # JSON-RPC reports an error inside a successful response.
         body = MCP.error(problem, request)
         problem = problem._replace(status=HTTPStatus.OK)
-    return web.json_response(body=codec.dumps(body), status=problem.status)
+    return web.json_response(body=dumps(body), status=problem.status)
 
 
 def json_rpc_request(body: bytes) -> dict[str, Any] | None:
-    request = codec.loads_or_none(body) if b'"jsonrpc"' in body else None
+    request = loads_or_none(body) if b'"jsonrpc"' in body else None
     if isinstance(request, dict) and "jsonrpc" in request:
         return {"jsonrpc": "2.0", "id": request.get("id")}
     return None

@@ -3,7 +3,7 @@
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
-from handoff_filters.messages.guard import Guard
+from handoff_filters.messages import Guard
 from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay.target import Target
 

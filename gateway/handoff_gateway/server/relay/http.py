@@ -9,11 +9,15 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.messages.bodies import Body, Unscanned, body_for
-from handoff_filters.messages.documents import redact_document
-from handoff_filters.messages.guard import Guard
-from handoff_filters.messages.media import MediaType
+from handoff_filters.messages import (
+    Body,
+    Guard,
+    MediaType,
+    StreamAborted,
+    Unscanned,
+    body_for,
+    redact_document,
+)
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay import a2a, failures, headers

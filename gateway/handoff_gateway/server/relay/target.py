@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from yarl import URL
 
-from handoff_filters.dialects.spec import StreamAborted
+from handoff_filters.messages import StreamAborted
 from handoff_gateway.protocol.errors import Code
 
 _HTTP_SCHEMES = {"ws": "http", "wss": "https"}

@@ -9,8 +9,7 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from handoff_filters.dialects.catalog import UNKNOWN
-from handoff_filters.dialects.spec import Message, Problem, StreamAborted
+from handoff_filters.messages import UNKNOWN, Message, Problem, StreamAborted
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.pump import Pump, closing_for

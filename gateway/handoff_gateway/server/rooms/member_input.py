@@ -7,8 +7,7 @@ from typing import Any
 
 from aiohttp import WSMsgType
 
-from handoff_filters.dialects.catalog import UNKNOWN
-from handoff_filters.dialects.spec import Message, StreamAborted
+from handoff_filters.messages import UNKNOWN, Message, StreamAborted
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.protocol.errors import Code

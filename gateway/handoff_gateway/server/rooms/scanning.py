@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from handoff_filters import Finding
-from handoff_filters.dialects.catalog import custom
-from handoff_filters.messages.guard import Guard, Policy, Tally
+from handoff_filters.messages import Guard, Policy, Tally, custom
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.gateway import Gateway
