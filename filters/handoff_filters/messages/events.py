@@ -16,9 +16,8 @@ from handoff_filters.dialects.catalog import UNKNOWN, recognise
 from handoff_filters.dialects.paths import Place, find, get, replace, steps
 from handoff_filters.dialects.spec import Dialect, End, Message, Problem, StreamAborted, Text, holds
 from handoff_filters.messages import codec
-from handoff_filters.messages.flows import Flow, Labels, context_of, label_of, labels_of
+from handoff_filters.messages.flows import Flow, Labels, PlainTexts, context_of, label_of, labels_of
 from handoff_filters.messages.guard import Guard
-from handoff_filters.messages.plain import PlainTexts
 from handoff_filters.messages.shapes import MAX_VOLATILE_CHARS, Shape, shape_of
 from handoff_filters.messages.values import Values
 
