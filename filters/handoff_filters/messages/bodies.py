@@ -17,7 +17,7 @@ class Body(Protocol):
 
     def close(self, out: list[bytes]) -> None: ...
 
-    def ending(self, stop: StreamAborted) -> bytes | None:
+    def ending(self, aborted: StreamAborted) -> bytes | None:
         """The bytes that report a failure, or None if only a broken connection can."""
 
 
@@ -27,7 +27,7 @@ def body_for(guard: Guard, media: MediaType) -> Body:
 
 
 class Unscanned:
-    """Passes every byte. With a body to observe, that one sees them too, and its output is lost."""
+    """Passes every byte. An `observed` body scans them too, only to count its findings."""
 
     def __init__(self, guard: Guard, observed: Body | None = None) -> None:
         self._tally = guard.tally
@@ -50,7 +50,7 @@ class Unscanned:
             except StreamAborted:
                 self._observed = None
 
-    def ending(self, stop: StreamAborted) -> None:
+    def ending(self, aborted: StreamAborted) -> None:
         return None
 
 
@@ -89,8 +89,8 @@ class _Undeclared:
         if body := self._body or self._text:
             body.close(out)
 
-    def ending(self, stop: StreamAborted) -> bytes | None:
-        return self._body.ending(stop) if self._body else None
+    def ending(self, aborted: StreamAborted) -> bytes | None:
+        return self._body.ending(aborted) if self._body else None
 
 
 class _Text:
@@ -127,5 +127,5 @@ class _Text:
     def close(self, out: list[bytes]) -> None:
         self.feed(b"", out, final=True)
 
-    def ending(self, stop: StreamAborted) -> None:
+    def ending(self, aborted: StreamAborted) -> None:
         return None

@@ -81,8 +81,8 @@ def _redact_events(events: Sse | Ndjson, body: bytes) -> bytes:
 def _redact_lines(guard: Guard, body: bytes) -> bytes:
     try:
         return _redact_events(Ndjson(guard), body)
-    except StreamAborted as stop:
-        if stop.problem.code in ("bad_json", "upstream_cut_off"):
+    except StreamAborted as aborted:
+        if aborted.problem.code in ("bad_json", "upstream_cut_off"):
             raise StreamAborted("bad_json", "the body is declared to be JSON but is not") from None
         raise
 

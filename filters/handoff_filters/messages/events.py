@@ -23,12 +23,12 @@ from handoff_filters.messages.values import Values
 
 _DONE = b"[DONE]"
 _NOT_JSON = object()
-# Enough for a few tool calls or choices that take turns.
+# Shapes kept for the fast path: enough for a few tool calls or choices that take turns.
 _MAX_SHAPES = 8
 
 
-# The messages to send first, and what to send in place of the one that came. Naming the two
-# fields would cost as much as replacing a delta does.
+# The messages to send first, and what to send in place of the one that came. A plain tuple,
+# since one is made for each changed delta and a NamedTuple is slow to build.
 Rewrite = tuple[Sequence[Message], bytes]
 
 
@@ -39,6 +39,8 @@ class _Delta(NamedTuple):
 
 
 class EventFilter:
+    """Scans one stream's messages. A `multiplexed` stream, as on a WebSocket, has many replies."""
+
     def __init__(self, guard: Guard, *, multiplexed: bool = False) -> None:
         self.guard = guard
         self.dialect = UNKNOWN
@@ -75,7 +77,7 @@ class EventFilter:
                 raise self._blocked([flow.release(safe)] if safe else [])
             return ((), data) if is_changed else None
         try:
-            return self._feed_unfamiliar(data, name)
+            return self._parse_and_feed(data, name)
         except RecursionError:
             raise StreamAborted("too_deep", "a message is nested too deeply to scan") from None
 
@@ -96,7 +98,7 @@ class EventFilter:
         event = dialect.error(problem, request or (last if isinstance(last, dict) else {}))
         return Message(codec.dumps(event), dialect.error_name)
 
-    def _feed_unfamiliar(self, data: bytes, name: bytes | None) -> Rewrite | None:
+    def _parse_and_feed(self, data: bytes, name: bytes | None) -> Rewrite | None:
         if data.strip() == _DONE and not (self._multiplexed and self._plain):
             released = self.close()
             self.finished = True
@@ -161,7 +163,7 @@ class EventFilter:
         rewritten = changed or any(texts[delta.place] != delta.received for delta in deltas)
         self._last = sent = codec.rewrite(data, event) if rewritten else data
         for flow, place in last_places.items():
-            flow.sent(event, sent, name, place)
+            flow.record_sent(event, sent, name, place)
 
         if guard.blocked:
             before += [d.flow.release(texts[d.place]) for d in deltas if texts[d.place]]
@@ -174,16 +176,16 @@ class EventFilter:
         if failed:
             self._shapes = []
         elif len(deltas) == 1 and not ends and not changed and values.is_plain:
-            self._learn(data, deltas[0])
+            self._learn_shape(data, deltas[0])
         return (before, sent) if before or rewritten else None
 
-    def _learn(self, data: bytes, delta: _Delta) -> None:
+    def _learn_shape(self, data: bytes, delta: _Delta) -> None:
         flow = delta.flow
         if flow.text.sticky:
             # Which channel such an event continues depends on more than its shape.
             self._shapes = []
             return
-        # A field that is not scanned again must have no room for a value from the vault.
+        # Volatile fields are not scanned again, so they must be too short for a vault value.
         room = min([MAX_VOLATILE_CHARS, *(len(value) - 1 for value in self.guard.policy.guarded)])
         if shape := shape_of(data, delta.place, flow.dialect.volatile, room):
             self._shapes = [(shape, flow), *self._shapes[: _MAX_SHAPES - 1]]
@@ -198,7 +200,7 @@ class EventFilter:
                     yield _Delta(flow, place, value)
 
     def _flow(self, dialect: Dialect, text: Text, event: Any, place: Place) -> Flow:
-        labels = labels_of(text, event, place) | self._reply(dialect, event)
+        labels = labels_of(text, event, place) | self._reply_label(dialect, event)
         if text.sticky:
             if not any(labels.values()):
                 labels = self._sticky.get(text, labels)
@@ -212,7 +214,7 @@ class EventFilter:
             self._flows[key] = Flow(dialect, text, labels, channel)
         return self._flows[key]
 
-    def _reply(self, dialect: Dialect, event: Any) -> Labels:
+    def _reply_label(self, dialect: Dialect, event: Any) -> Labels:
         if self._multiplexed and dialect.reply_id:
             return {"reply": label_of(get(event, steps(dialect.reply_id)))}
         return {}
@@ -221,7 +223,7 @@ class EventFilter:
         for end in dialect.ends:
             for place, _ in find(event, steps(end.each) if end.each else ()):
                 if holds(end.when, event, place):
-                    yield end, labels_of(end, event, place) | self._reply(dialect, event)
+                    yield end, labels_of(end, event, place) | self._reply_label(dialect, event)
 
     def _ended(self, ends: Iterable[tuple[End, Labels]]) -> list[Flow]:
         ends = list(ends)

@@ -32,6 +32,8 @@ def context_of(text: Text, event: Any, place: Place) -> str:
 
 @dataclass(eq=False)
 class Flow:
+    """One open text of a dialect: its channel, and the events that feed it."""
+
     dialect: Dialect
     text: Text
     labels: Labels
@@ -55,7 +57,7 @@ class Flow:
             return False
         return all(self.labels.get(label) == value for label, value in labels.items())
 
-    def sent(self, event: Any, data: bytes, name: bytes | None, place: Place) -> None:
+    def record_sent(self, event: Any, data: bytes, name: bytes | None, place: Place) -> None:
         self.place, self.last, self.last_name = place, data, name
         for path in self.text.key.values():
             if (value := get(event, beside(path, place))) is not None:

@@ -22,7 +22,7 @@ _USUAL_LF_EVENT = re.compile(rb"(?:id: ?\d{1,20}\n)?(?:event: ?(.*)\n)?data: ?(.
 _CR = ord("\r")
 # Bare text has no standard end, but a client that sees one of these events stops reading.
 _ENDING_NAMES = frozenset({b"end", b"done", b"close", b"complete", b"finish", b"stop"})
-# A protocol has a few dozen event names.
+# Event names that scanned clean are remembered. A protocol has a few dozen.
 _MAX_CLEAN_NAMES, _MAX_NAME_BYTES = 128, 128
 
 
@@ -46,16 +46,16 @@ class Framing(ABC):
 
     @abstractmethod
     def _feed_last(self, rest: bytes, out: list[bytes]) -> None:
-        """Take what the stream ended on, which no delimiter follows."""
+        """Scan the stream's last bytes, which no delimiter follows."""
 
     def close(self, out: list[bytes]) -> None:
         if self._pending:
             self._feed_last(bytes(self._pending), out)
         out += map(self.encode, self.events.close())
 
-    def ending(self, stop: StreamAborted) -> bytes | None:
+    def ending(self, aborted: StreamAborted) -> bytes | None:
         """The bytes that end the stream with this failure, in its protocol's own way."""
-        return b"".join(map(self.encode, stop.released)) + self._error(stop.problem)
+        return b"".join(map(self.encode, aborted.released)) + self._error(aborted.problem)
 
     def _error(self, problem: Problem) -> bytes:
         return b"" if self.events.finished else self.encode(self.events.error(problem))

@@ -24,7 +24,9 @@ _TOKEN = re.compile(_STRING + rb'|[][{},]|[^][{},:"\s]+')
 
 
 class Shape(NamedTuple):
-    # It gives only the lengths of the fixed parts, so that streams with other ids can share it.
+    """Matches the events that differ from a clean one only in their delta and counters."""
+
+    # The pattern has only the lengths of the fixed parts, so that streams with other ids can share it.
     pattern: re.Pattern[bytes]
     # The pattern's groups for the fixed parts, and what they must hold.
     groups: tuple[int, ...]

@@ -25,9 +25,9 @@ _ENCODED = re.compile(r"[\w+/=.:~-]*", re.ASCII)
 _DATA_URL = re.compile(r"data:([\w.+/-]*)(?:;[\w=.-]+)*;base64,")
 _TEXTUAL = re.compile(r"^text/|json|yaml|toml|[/+]xml|javascript|x-sh|x-pem")
 _MEDIA_TYPE_KEYS = ("mimeType", "mime_type", "mediaType", "media_type")
-# A credential that fills an opaque field has its marker within this many characters. Further in,
-# a match is chance: a megabyte of base64 spells most short prefixes.
-_CREDENTIAL_START, _PROBE = 24, 256
+# An opaque field counts as a credential only if one starts near its beginning. Further in, a match
+# is chance: a megabyte of base64 spells most short prefixes.
+_CREDENTIAL_START, _PROBE_CHARS = 24, 256
 
 
 class Values:
@@ -131,7 +131,7 @@ class Values:
 
     @scanning()
     def _is_credential(self, payload: str) -> bool:
-        probed = self._guard.policy.redactor.redact(payload[:_PROBE])
+        probed = self._guard.policy.redactor.redact(payload[:_PROBE_CHARS])
         return 0 <= probed.find("[REDACTED:") <= _CREDENTIAL_START
 
     @scanning()
