@@ -25,8 +25,8 @@ def lose():
     """A reader that resumes continues one chunk too late."""
 
     @_around(Feed, "read")
-    def _(read, self, reply, after=0, checksum=None):
-        read(self, reply, after + (after > 0))
+    def _(read, self, direction, after=0, checksum=None):
+        read(self, direction, after + (after > 0))
 
 
 def repeat():

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeAlias
 
 from handoff_filters import Redactor
@@ -12,6 +13,7 @@ from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.board.permissions import Permissions
+from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.handoffs.repository import HandoffRepository
 from handoff_gateway.core.health import WatchedStore
@@ -81,6 +83,7 @@ class Gateway:
         self.permissions = permissions = Permissions(config, store)
         self.logs = logs = Logs(store, bus, tasks)
         self.board = board = Board(store, scanner, permissions, audit, config.retention, clock)
+        self.watch_board = partial(Watcher, bus, tasks, scanner, permissions)
         self.repository = repo = HandoffRepository(store, bus, tasks, board, audit, logs)
 
         schemas = Schemas(tasks)

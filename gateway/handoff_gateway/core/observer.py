@@ -4,6 +4,7 @@ Nothing here carries text. Changes of state are reported by `HandoffRepository.a
 """
 
 from handoff_filters import Finding
+from handoff_gateway.core.direction import Direction
 
 
 class Observer:
@@ -13,7 +14,7 @@ class Observer:
         self.chars = 0
         self.room_cutovers = 0
 
-    def first_token(self, handoff_id: str, reply: bool) -> None:
+    def first_token(self, handoff_id: str, direction: Direction) -> None:
         pass
 
     def found(self, finding: Finding, handoff_id: str | None) -> None:

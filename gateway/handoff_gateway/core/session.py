@@ -13,6 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from handoff_gateway.core.board.watcher import Watcher
+from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.feed import Feed
@@ -20,7 +21,7 @@ from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.ordering import HandoffOrder
 from handoff_gateway.core.peer import Generation, Outlet, Peer
 from handoff_gateway.core.rejected_frame import parse_rejected
-from handoff_gateway.core.routing.offers import Taker
+from handoff_gateway.core.routing.offers import Consumer
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import decode_request
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -53,7 +54,7 @@ class Session:
         self._outlet = outlet
         self._max_frame = gateway.config.limits.frame_bytes
         self._feeds: dict[str, Feed] = {}
-        self._takers: dict[str | None, Taker] = {}
+        self._consumers: dict[str | None, Consumer] = {}
         self._unclaimed: set[str] | None = None if claims else set()
         self._invitations: dict[str, None] = {}
         self._watcher: Watcher | None = None
@@ -63,7 +64,7 @@ class Session:
         gateway.directory.connected(agent)
         outlet.send(events.Hello(agent=agent, limits=gateway.config.limits))
         if not claims:
-            gateway.offers.grant(self._taker(None), _UNCLAIMED_OFFERS)
+            gateway.offers.grant(self._consumer(None), _UNCLAIMED_OFFERS)
 
     def receive(self, raw: bytes) -> bool:
         """Take one text frame, and say whether there is room. If not, wait for `lanes.room`."""
@@ -103,12 +104,12 @@ class Session:
         """Finish the frames that were received, then start the grace times."""
         gateway, agent = self._gateway, self.peer.agent
         try:
-            for taker in self._takers.values():
-                gateway.offers.withdraw(taker)
+            for consumer in self._consumers.values():
+                gateway.offers.withdraw(consumer)
             await self.lanes.idle()
             self._closed = True
-            for taker in self._takers.values():
-                gateway.offers.withdraw(taker)
+            for consumer in self._consumers.values():
+                gateway.offers.withdraw(consumer)
             if self._watcher:
                 self._watcher.close()
             feeds = list(self._feeds.values())
@@ -133,7 +134,7 @@ class Session:
         if feed is None or chunk.id in self.lanes.busy or chunk.ref is not None:
             return False
         active = feed.active
-        writer = active.writers.get(chunk.reply)
+        writer = active.writers.get(REPLY if chunk.reply else REQUEST)
         if writer is None or not writer.is_ready_for(self.peer, chunk.attempt):
             return False
         try:
@@ -141,7 +142,7 @@ class Session:
         except GatewayError as error:
             self._send_error(error, chunk.id, None, chunk.attempt)
         if writer.has_pending_work:
-            settle = partial(self._gateway.streams.settle, active, chunk.reply, writer)
+            settle = partial(self._gateway.streams.settle, active, writer)
             self.lanes.add(chunk.id, partial(self._run, chunk, settle))
         return True
 
@@ -212,7 +213,7 @@ class Session:
                 raise GatewayError(Code.UNKNOWN_ID, "no bid is wanted for this id")
             case requests.Pause():
                 if feed := self._feeds.get(request.id):
-                    feed.pause(request.reply)
+                    feed.pause(Direction.of(request.reply))
                     feed.sync()
                 self._answer(request, None)
             case requests.Unclaim(id=str(handoff_id)):
@@ -235,7 +236,7 @@ class Session:
         feed.as_caller()
         # Once the reply has begun, only `resume` can say how much of it the caller has.
         if is_new or (is_first_sight and not active.handoff.reply):
-            feed.read(True)
+            feed.read(REPLY)
         feed.sync()
 
     async def _accept(self, request: requests.Accept) -> None:
@@ -245,7 +246,7 @@ class Session:
         feed = self._feed(active)
         feed.as_callee(attempt)
         if is_new and active.handoff.envelope.mode == "stream":
-            feed.read(False)
+            feed.read(REQUEST)
         feed.sync()
 
     async def _resume(self, request: requests.Resume) -> None:
@@ -256,7 +257,7 @@ class Session:
             feed.as_caller()
         else:
             feed.as_callee(attempt)
-        feed.read(request.reply, request.after, request.checksum)
+        feed.read(Direction.of(request.reply), request.after, request.checksum)
         feed.sync()
 
     def _is_bid(self, request: requests.Request) -> bool:
@@ -272,27 +273,27 @@ class Session:
         offers = self._gateway.offers
         match request:
             case requests.Claim():
-                taker = self._taker(request.queue)
+                consumer = self._consumer(request.queue)
                 if request.queue is not None:
-                    taker.lease_s = request.lease_s or taker.lease_s
-                offers.grant(taker)
+                    consumer.lease_s = request.lease_s or consumer.lease_s
+                offers.grant(consumer)
             case requests.Unclaim():
-                if withdrawn := self._takers.pop(request.queue, None):
+                if withdrawn := self._consumers.pop(request.queue, None):
                     offers.withdraw(withdrawn)
             case requests.Watch():
                 if self._watcher is None:
-                    self._watcher = Watcher(self._gateway, self.peer.agent, self._outlet)
+                    self._watcher = self._gateway.watch_board(self.peer.agent, self._outlet)
                 self._watcher.add(request.prefix)
             case requests.Unwatch():
                 if self._watcher:
                     self._watcher.remove(request.prefix)
 
-    def _taker(self, queue: str | None) -> Taker:
-        if queue not in self._takers:
-            if len(self._takers) >= _MAX_QUEUES:
+    def _consumer(self, queue: str | None) -> Consumer:
+        if queue not in self._consumers:
+            if len(self._consumers) >= _MAX_QUEUES:
                 raise GatewayError(Code.BAD_REQUEST, f"claim from at most {_MAX_QUEUES} queues")
-            self._takers[queue] = self._gateway.offers.taker(self.peer, queue, self._offer)
-        return self._takers[queue]
+            self._consumers[queue] = self._gateway.offers.consumer(self.peer, queue, self._offer)
+        return self._consumers[queue]
 
     def _offer(self, active: ActiveHandoff, offer: events.Offer) -> None:
         if self._closed:
@@ -310,15 +311,17 @@ class Session:
         handoff_id = active.handoff.id
         if handoff_id not in self._feeds:
             forget = partial(self._forget, handoff_id)
-            self._feeds[handoff_id] = Feed(self._gateway, active, self.peer, self._outlet, forget)
+            self._feeds[handoff_id] = Feed(
+                self._gateway.repository, active, self.peer, self._outlet, forget
+            )
         return self._feeds[handoff_id]
 
     def _forget(self, handoff_id: str) -> None:
         del self._feeds[handoff_id]
         if self._unclaimed and handoff_id in self._unclaimed:
             self._unclaimed.remove(handoff_id)
-            if taker := self._takers.get(None):
-                self._gateway.offers.grant(taker)
+            if consumer := self._consumers.get(None):
+                self._gateway.offers.grant(consumer)
 
     def _answer(self, request: requests.Request, answer: events.Answer | None) -> None:
         if request.ref is not None:

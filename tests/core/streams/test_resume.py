@@ -5,6 +5,7 @@ import zlib
 
 import pytest
 
+from handoff_gateway.core.direction import REQUEST
 from tests.support.gateway import eventually, text_of
 from tests.support.secrets import GITHUB_MARKER, github_token
 
@@ -276,7 +277,7 @@ async def test_a_reader_that_never_reads_stalls_nobody_and_loses_nothing(gateway
     for other in others:
         await other.ask("resume", id="h1")
     reading = asyncio.gather(*(other.until("end") for other in others))
-    log = gateway.core.repository.cached("h1").logs[False]
+    log = gateway.core.repository.cached("h1").logs[REQUEST]
     longest_tail = 0
     for number in range(count):
         await caller.send("chunk", id="h1", text=f"{number}{padding}")

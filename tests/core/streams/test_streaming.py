@@ -5,6 +5,7 @@ import logging
 
 import pytest
 
+from handoff_gateway.core.direction import REQUEST
 from tests.support.gateway import eventually, text_of
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
 
@@ -244,7 +245,7 @@ async def test_a_scanner_that_fails_ends_the_stream(gateway, expected_errors, ca
         def feed(self, text, channel):
             raise RuntimeError(text)
 
-    gateway.core.repository.cached("h1").writers[False].scanner = Broken()
+    gateway.core.repository.cached("h1").writers[REQUEST].scanner = Broken()
     await caller.send("chunk", id="h1", text=TOKEN)
     outcome = await callee.expect("outcome", state="failed")
     assert outcome["error"]["code"] == "internal"

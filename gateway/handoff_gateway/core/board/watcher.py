@@ -1,48 +1,52 @@
 """One client's watch on blackboard prefixes. It learns which key changed, never the value."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import msgspec
 
+from handoff_gateway.core.background import Background
+from handoff_gateway.core.board.permissions import Permissions
+from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.peer import Outlet
+from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events, names
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import RESYNC, Unavailable
-
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
 
 _MAX_PREFIXES = 256
 _MAX_PENDING = 10_000
 
 
+@dataclass(eq=False)
 class Watcher:
     """A watcher that lags gets only each key's latest change, and an error past a bound."""
 
-    def __init__(self, gateway: "Gateway", agent: str, outlet: Outlet) -> None:
-        self._gateway = gateway
-        self._agent = agent
-        self._outlet = outlet
+    _bus: Bus
+    _background: Background
+    _value_scanner: ValueScanner
+    _permissions: Permissions
+    _agent: str
+    _outlet: Outlet
+
+    def __post_init__(self) -> None:
         self._prefixes: set[str] = set()
         self._pending: dict[str, events.Changed] = {}
         self._sending: asyncio.Task[None] | None = None
-        gateway.bus.on("board", self._on_notice)
-        gateway.bus.on(RESYNC, self._missed)
+        self._bus.on("board", self._on_notice)
+        self._bus.on(RESYNC, self._missed)
 
     def add(self, prefix: str) -> None:
         if len(self._prefixes) >= _MAX_PREFIXES and prefix not in self._prefixes:
             raise GatewayError(Code.BAD_REQUEST, f"watch at most {_MAX_PREFIXES} prefixes")
-        self._prefixes.add(
-            self._gateway.value_scanner.check("the prefix", prefix, names.KEY_PREFIX)
-        )
+        self._prefixes.add(self._value_scanner.check("the prefix", prefix, names.KEY_PREFIX))
 
     def remove(self, prefix: str) -> None:
         self._prefixes.discard(prefix)
 
     def close(self) -> None:
-        self._gateway.bus.off("board", self._on_notice)
-        self._gateway.bus.off(RESYNC, self._missed)
+        self._bus.off("board", self._on_notice)
+        self._bus.off(RESYNC, self._missed)
         if self._sending:
             self._sending.cancel()
 
@@ -53,7 +57,7 @@ class Watcher:
         if len(self._pending) >= _MAX_PENDING:
             self._missed()
         self._pending[change.key] = change
-        self._sending = self._sending or self._gateway.background.spawn(self._send())
+        self._sending = self._sending or self._background.spawn(self._send())
 
     def _missed(self, *_: object) -> None:
         self._pending.clear()
@@ -64,7 +68,7 @@ class Watcher:
         try:
             while self._pending:
                 change = self._pending.pop(next(iter(self._pending)))
-                allowed = await self._gateway.permissions.may_read(self._agent, change.key)
+                allowed = await self._permissions.may_read(self._agent, change.key)
                 if allowed and not self._outlet.send(change):
                     await self._outlet.drained()
         except Unavailable:

@@ -6,30 +6,27 @@ connection, a resume and a missed notice all take the same path, and nothing is 
 
 import zlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from handoff_filters import Scanned
+from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Stream
-from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository
 from handoff_gateway.core.peer import Outlet, Peer
 from handoff_gateway.core.streams.log import Follower
 from handoff_gateway.core.streams.writer import resume_required
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Code, GatewayError
 
-if TYPE_CHECKING:
-    from handoff_gateway.core.gateway import Gateway
-
 
 class _Endings:
     """Sends a stream's `cutover` and `end` frames, each once."""
 
-    def __init__(self, outlet: Outlet, reply: bool) -> None:
+    def __init__(self, outlet: Outlet, direction: Direction) -> None:
         self._outlet = outlet
-        self._reply = reply
+        self._direction = direction
         self._channels: set[str] = set()
         self._cut = self._ended = False
 
@@ -37,38 +34,47 @@ class _Endings:
         for channel, length in stream.closed.items():
             if length <= delivered and channel not in self._channels:
                 self._channels.add(channel)
-                self._outlet.send(events.End(id=handoff.id, channel=channel, reply=self._reply))
+                self._outlet.send(
+                    events.End(id=handoff.id, channel=channel, reply=self._direction is REPLY)
+                )
 
     def send_ending(self, handoff: Handoff, stream: Stream, *, withhold_end: bool) -> None:
-        reply = self._reply
-        if not reply and handoff.envelope.mode != "stream":
+        direction = self._direction
+        if direction is REQUEST and handoff.envelope.mode != "stream":
             return
-        pointer = handoff.pointer(reply)
+        pointer = handoff.pointer(direction)
         if stream.cut_by and not self._cut:
             self._cut = True
             rules = list(stream.cut_by)
             self._outlet.send(
-                events.Cutover(id=handoff.id, pointer=pointer, rules=rules, reply=reply)
+                events.Cutover(
+                    id=handoff.id, pointer=pointer, rules=rules, reply=direction is REPLY
+                )
             )
         if stream.sealed and not self._ended and not withhold_end:
             self._ended = True
             self._outlet.send(
-                events.End(id=handoff.id, pointer=pointer, version=stream.version, reply=reply)
+                events.End(
+                    id=handoff.id, pointer=pointer, version=stream.version, reply=direction is REPLY
+                )
             )
 
 
 class _Reader:
     """The log's sink for one reader. With a checksum, it first goes over what the reader has."""
 
-    def __init__(self, feed: "Feed", reply: bool, after: int, checksum: int | None) -> None:
+    def __init__(
+        self, feed: "Feed", direction: Direction, after: int, checksum: int | None
+    ) -> None:
         self._feed = feed
         self._outlet = feed.outlet
         self._id = feed.active.handoff.id
-        self._reply = reply
+        self._direction = direction
+        self._reply = direction is REPLY
         self._after = after
         self._checksum = checksum
         self._crc = 0
-        self._endings = _Endings(feed.outlet, reply)
+        self._endings = _Endings(feed.outlet, direction)
         self._follower: Follower | None = None
         self._stopped = False
 
@@ -92,13 +98,13 @@ class _Reader:
         self._abandon(resume_required("the stream has moved to another gateway"))
 
     def recheck(self) -> None:
-        stream = self._feed.active.handoff.stream(self._reply)
+        stream = self._feed.active.handoff.stream(self._direction)
         if self._follower and stream and self._follower.after != stream.length:
             self._follower.poke()
 
     def advance(self, handoff: Handoff) -> bool:
         """Send what is due, and say whether the reader has all that there is."""
-        stream = handoff.stream(self._reply)
+        stream = handoff.stream(self._direction)
         if stream is None:
             return True
         if stream.length is not None and self._after > stream.length:
@@ -107,7 +113,7 @@ class _Reader:
         if self._follower is None:
             # A revised log has been rewritten, so the reader's text is bound to differ.
             verify = self._checksum is not None and not stream.revised
-            log = self._feed.active.logs[self._reply]
+            log = self._feed.active.logs[self._direction]
             self._follower = log.follow(0 if verify else self._after, self)
         follower = self._follower
         self._endings.send_channel_ends(handoff, stream, follower.after)
@@ -125,7 +131,7 @@ class _Reader:
 
     def _abandon(self, error: GatewayError) -> None:
         if not self._stopped:
-            self._feed.abandon(self._reply, error)
+            self._feed.abandon(self._direction, error)
 
 
 class Feed:
@@ -133,7 +139,7 @@ class Feed:
 
     def __init__(
         self,
-        gateway: "Gateway",
+        repository: HandoffRepository,
         active: ActiveHandoff,
         peer: Peer,
         outlet: Outlet,
@@ -141,14 +147,14 @@ class Feed:
     ) -> None:
         self.active = active
         self.outlet = outlet
-        self._gateway = gateway
+        self._repository = repository
         self._peer = peer
         self._on_close = on_close
         self._is_caller = False
         self._attempt: int | None = None
         self._owns_attempt = False
-        self._readers: dict[bool, _Reader] = {}
-        self._own_endings: dict[bool, _Endings] = {}
+        self._readers: dict[Direction, _Reader] = {}
+        self._own_endings: dict[Direction, _Endings] = {}
         self._escalated_after = -1
         self._closed = False
         active.watchers.append(self._changed)
@@ -160,22 +166,22 @@ class Feed:
     def as_callee(self, attempt: int) -> None:
         attempts = self.active.handoff.attempts
         if attempt != self._attempt:
-            self.pause(False)
-            self._own_endings.pop(True, None)
+            self.pause(REQUEST)
+            self._own_endings.pop(REPLY, None)
         self._attempt = attempt
         self._owns_attempt = bool(self._peer.node) or attempts[attempt - 1].owner == self._peer
 
-    def read(self, reply: bool, after: int = 0, checksum: int | None = None) -> None:
-        self.pause(reply)
-        self._readers[reply] = _Reader(self, reply, after, checksum)
+    def read(self, direction: Direction, after: int = 0, checksum: int | None = None) -> None:
+        self.pause(direction)
+        self._readers[direction] = _Reader(self, direction, after, checksum)
 
-    def pause(self, reply: bool) -> None:
-        if reader := self._readers.pop(reply, None):
+    def pause(self, direction: Direction) -> None:
+        if reader := self._readers.pop(direction, None):
             reader.stop()
 
-    def abandon(self, reply: bool, error: GatewayError) -> None:
-        self.pause(reply)
-        self._send_error(error, None if reply else self._attempt)
+    def abandon(self, direction: Direction, error: GatewayError) -> None:
+        self.pause(direction)
+        self._send_error(error, None if direction is REPLY else self._attempt)
 
     def sync(self) -> None:
         """Send whatever the client has not been told. Call it after changing the feed's roles."""
@@ -185,12 +191,12 @@ class Feed:
         if self._closed:
             return
         has_everything = True
-        for reply, writes in ((False, self._is_caller), (True, self._attempt is not None)):
-            stream = handoff.stream(reply)
-            if reader := self._readers.get(reply):
+        for direction, writes in ((REQUEST, self._is_caller), (REPLY, self._attempt is not None)):
+            stream = handoff.stream(direction)
+            if reader := self._readers.get(direction):
                 has_everything &= reader.advance(handoff)
             elif writes and stream and stream.length is not None:
-                endings = self._own_endings.setdefault(reply, _Endings(self.outlet, reply))
+                endings = self._own_endings.setdefault(direction, _Endings(self.outlet, direction))
                 endings.send_ending(handoff, stream, withhold_end=False)
         if verdict := handoff.verdict:
             if has_everything:
@@ -204,8 +210,8 @@ class Feed:
         if not self._closed:
             self._closed = True
             self.active.watchers.remove(self._changed)
-            for reply in list(self._readers):
-                self.pause(reply)
+            for direction in list(self._readers):
+                self.pause(direction)
             self._on_close()
 
     def _changed(self) -> None:
@@ -213,7 +219,7 @@ class Feed:
             reader.recheck()
         self.sync()
         if self._stay(self.active.handoff) is not self.active.handoff:
-            self._gateway.repository.update_later(self.active, self._stay)
+            self._repository.update_later(self.active, self._stay)
 
     def _stay(self, handoff: Handoff) -> Handoff:
         return handoff if self._closed else lifecycle.stay(handoff, self._peer)
@@ -228,7 +234,7 @@ class Feed:
         if taken or attempt.ending not in ("refused", "failed"):  # Else the callee knows.
             self._send_error(lifecycle.superseded(), number)
         self._attempt = None
-        self.pause(False)
+        self.pause(REQUEST)
         if not self._is_caller:
             self.close()
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs.record import Attempt, Ending, Handoff, Stream, Verdict
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.envelope import Failure, Refusal, State
@@ -264,42 +265,44 @@ def _conclude(handoff: Handoff, now: float) -> Handoff:
 # Streams
 
 
-def _with_stream(handoff: Handoff, reply: bool, **changes: Any) -> Handoff:
-    stream = replace(handoff.stream(reply) or Stream(), **changes)
-    return replace(handoff, reply=stream) if reply else replace(handoff, request=stream)
+def _with_stream(handoff: Handoff, direction: Direction, **changes: Any) -> Handoff:
+    stream = replace(handoff.stream(direction) or Stream(), **changes)
+    return (
+        replace(handoff, reply=stream) if direction is REPLY else replace(handoff, request=stream)
+    )
 
 
-def assign_scanner(handoff: Handoff, reply: bool, name: str) -> Handoff:
+def assign_scanner(handoff: Handoff, direction: Direction, name: str) -> Handoff:
     """Start a stream, or start it again: its log now takes only this scanner's output."""
-    return _with_stream(handoff, reply, scanner=name)
+    return _with_stream(handoff, direction, scanner=name)
 
 
-def end_channel(handoff: Handoff, reply: bool, channel: str, length: int) -> Handoff:
-    stream = handoff.stream(reply) or Stream()
-    return _with_stream(handoff, reply, closed={channel: length, **stream.closed})
+def end_channel(handoff: Handoff, direction: Direction, channel: str, length: int) -> Handoff:
+    stream = handoff.stream(direction) or Stream()
+    return _with_stream(handoff, direction, closed={channel: length, **stream.closed})
 
 
-def cut(handoff: Handoff, reply: bool, length: int, rules: tuple[str, ...]) -> Handoff:
+def cut(handoff: Handoff, direction: Direction, length: int, rules: tuple[str, ...]) -> Handoff:
     """Stop live delivery after `length` chunks. The reader gets the rest from the blackboard."""
-    if (stream := handoff.stream(reply)) and stream.cut_by:
+    if (stream := handoff.stream(direction)) and stream.cut_by:
         return handoff  # A replay has come to the same cut.
-    handoff = _with_stream(handoff, reply, length=length, cut_by=rules)
-    return hold_for_review(handoff, reply) if handoff.on_risk == "review" else handoff
+    handoff = _with_stream(handoff, direction, length=length, cut_by=rules)
+    return hold_for_review(handoff, direction) if handoff.on_risk == "review" else handoff
 
 
-def hold_for_review(handoff: Handoff, reply: bool) -> Handoff:
+def hold_for_review(handoff: Handoff, direction: Direction) -> Handoff:
     """Keep the stream's entry from its reader until the operator's `release`."""
-    return _with_stream(handoff, reply, in_review=True)
+    return _with_stream(handoff, direction, in_review=True)
 
 
-def seal(handoff: Handoff, reply: bool, length: int, version: int, size: int) -> Handoff:
+def seal(handoff: Handoff, direction: Direction, length: int, version: int, size: int) -> Handoff:
     """End the stream: all of its text is on the blackboard, as `version` of its entry."""
-    return _with_stream(handoff, reply, length=length, version=version, size=size)
+    return _with_stream(handoff, direction, length=length, version=version, size=size)
 
 
-def revise(handoff: Handoff, reply: bool) -> Handoff:
+def revise(handoff: Handoff, direction: Direction) -> Handoff:
     """Note that the log was rewritten, to hide a value that was only recognised later."""
-    return _with_stream(handoff, reply, revised=True)
+    return _with_stream(handoff, direction, revised=True)
 
 
 def caller_is_writing(handoff: Handoff) -> bool:
@@ -393,9 +396,9 @@ def release(handoff: Handoff, now: float) -> Handoff:
     if handoff.waiting_for != "review":
         raise GatewayError(Code.WRONG_STATE, "nothing of this handoff waits for review")
     # One decision releases one entry: the request's first.
-    reply = not (handoff.request.in_review and handoff.request.sealed)
-    handoff = _with_stream(handoff, reply, in_review=False)
-    if reply and handoff.parked:
+    direction = REQUEST if handoff.request.in_review and handoff.request.sealed else REPLY
+    handoff = _with_stream(handoff, direction, in_review=False)
+    if direction is REPLY and handoff.parked:
         return finish(handoff, Move.COMPLETE, now, result=handoff.parked.result)
     plan = handoff.plan
     timeout_s = plan.accept_timeout_s if handoff.state is State.OFFERED else plan.complete_timeout_s

@@ -1,6 +1,7 @@
 """Where a handoff is listed. Listings derive from the record, so they cannot drift from it."""
 
 from handoff_gateway.core import indexes
+from handoff_gateway.core.direction import REPLY
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.peer import Peer
@@ -81,5 +82,5 @@ def _granted(handoff: Handoff) -> list[tuple[str, str]]:
         if not handoff.request.in_review:
             found.append((callee, handoff.pointer()))
     if handoff.reply and not handoff.reply.in_review:
-        found.append((handoff.sender, handoff.pointer(reply=True)))
+        found.append((handoff.sender, handoff.pointer(REPLY)))
     return found

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from handoff_gateway.config.routes import Step
+from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.envelope import Envelope, Failure, OnRisk, Refusal, State
 from handoff_gateway.protocol.events import AttemptInfo
@@ -162,11 +163,11 @@ class Handoff(_Value, frozen=True, kw_only=True):
             for attempt in self.attempts
         ]
 
-    def stream(self, reply: bool) -> Stream | None:
-        return self.reply if reply else self.request
+    def stream(self, direction: Direction) -> Stream | None:
+        return self.reply if direction is REPLY else self.request
 
-    def pointer(self, reply: bool = False) -> str:
-        if not reply:
+    def pointer(self, direction: Direction = REQUEST) -> str:
+        if direction is REQUEST:
             return f"output/{self.sender}/{self.id}"
         owner = self.attempts[-1].owner  # No attempt follows the one that began a reply.
         assert owner is not None

@@ -19,6 +19,7 @@ from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.bus import Bus
+from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.retry import retry_on_conflict
@@ -58,13 +59,15 @@ class Proposal(NamedTuple):
 class ActiveHandoff:
     """One handoff on this node. It lasts as long as something refers to it."""
 
-    def __init__(self, handoff: Handoff, version: int, logs: tuple[StreamLog, StreamLog]) -> None:
+    def __init__(self, handoff: Handoff, version: int, logs: dict[Direction, StreamLog]) -> None:
         self.handoff = handoff
         self.version = version
-        self.logs = logs  # Like `writers`, indexed by `reply`.
-        self.writers: dict[bool, StreamWriter] = {}
+        self.logs = logs
+        self.writers: dict[Direction, StreamWriter] = {}
         self.watchers: list[Callable[[], None]] = []
-        self.known_values: dict[bool, Scanner] = {}  # Each direction's found and declared values.
+        self.known_values: dict[
+            Direction, Scanner
+        ] = {}  # Each direction's found and declared values.
         self.reply_secrets: dict[int, Sequence[str]] = {}  # Declared by each attempt's callee.
         self.reply_needs_seq = False  # A chunk was rejected before the reply had a writer.
         self.lock = asyncio.Lock()
@@ -73,38 +76,38 @@ class ActiveHandoff:
     @property
     def best_scanner(self) -> Scanner | None:
         """The scanner that knows most of the values found or declared, if there are any."""
-        for reply in (True, False):
-            if (writer := self.writers.get(reply)) and writer.scanner.finding_count:
+        for direction in (REPLY, REQUEST):
+            if (writer := self.writers.get(direction)) and writer.scanner.finding_count:
                 return writer.scanner
-            if reply in self.known_values:
-                return self.known_values[reply]
+            if direction in self.known_values:
+                return self.known_values[direction]
         return None
 
     def align_writers(self) -> None:
         """Hand each writer to its present owner, or retire it."""
         handoff = self.handoff
-        for reply, log in enumerate(self.logs):
-            stream = handoff.stream(bool(reply))
+        for direction, log in self.logs.items():
+            stream = handoff.stream(direction)
             if log.writer and (stream is None or stream.scanner != log.writer):
                 log.resign()
-        for reply, writer in list(self.writers.items()):
-            stream, attempt = handoff.stream(reply), handoff.attempt
-            owner = (attempt and attempt.owner) if reply else handoff.caller
+        for direction, writer in list(self.writers.items()):
+            stream, attempt = handoff.stream(direction), handoff.attempt
+            owner = (attempt and attempt.owner) if direction is REPLY else handoff.caller
             current = stream and stream.scanner == writer.name and not stream.sealed
             if not owner or not current or handoff.verdict:
-                self.retire(reply)
+                self.retire(direction)
                 continue
             if owner != writer.owner:
                 writer.owner = owner
                 writer.require_seq()
-            writer.attempt = attempt.number if attempt and reply else None
-            writer.max_chars = attempt.max_chars if attempt and not reply else None
+            writer.attempt = attempt.number if attempt and direction is REPLY else None
+            writer.max_chars = attempt.max_chars if attempt and direction is REQUEST else None
 
-    def retire(self, reply: bool) -> None:
-        writer = self.writers.pop(reply)
+    def retire(self, direction: Direction) -> None:
+        writer = self.writers.pop(direction)
         writer.retire()
         if writer.scanner.finding_count:
-            self.known_values[reply] = writer.scanner.fork()
+            self.known_values[direction] = writer.scanner.fork()
 
 
 @dataclass(eq=False)
@@ -125,7 +128,7 @@ class HandoffRepository:
         # Called on the node that commits a change, with the records before and after it.
         self.after_commit: list[Callable[[Handoff | None, Handoff], None]] = []
         # Called with each stream that was still being written when its handoff ended.
-        self.after_abort: list[Callable[[ActiveHandoff, bool, StreamWriter], None]] = []
+        self.after_abort: list[Callable[[ActiveHandoff, StreamWriter], None]] = []
         self._bus.on("handoff", self._on_notice)
 
     def cached(self, handoff_id: str) -> ActiveHandoff | None:
@@ -177,7 +180,7 @@ class HandoffRepository:
             records = await self._store.get(*(_key(active.handoff.id) for active in page))
             for active, record in zip(page, records, strict=True):
                 self._adopt_record(active, record)
-                for log in active.logs:
+                for log in active.logs.values():
                     for follower in log.followers:
                         follower.poke()
 
@@ -238,10 +241,10 @@ class HandoffRepository:
         changes: list[Change] = [Expect(_key(handoff_id), record.version), Delete(_key(handoff_id))]
         changes += [Remove(*listing) for listing in listings.entries(handoff)]
         keys = [handoff.failure_pointer] if handoff.failures_recorded else []
-        for reply in (False, True):
-            changes.append(Rewrite(log_name(handoff_id, reply)))
-            if (stream := handoff.stream(reply)) and stream.sealed:
-                keys.append(handoff.pointer(reply))
+        for direction in Direction:
+            changes.append(Rewrite(log_name(handoff_id, direction)))
+            if (stream := handoff.stream(direction)) and stream.sealed:
+                keys.append(handoff.pointer(direction))
         for key in keys:
             changes += await self._board.plan_purge(key)
         await self._store.commit([*changes, Notify(f"handoff/{handoff_id}", b"0")])
@@ -251,7 +254,7 @@ class HandoffRepository:
             active = ActiveHandoff(
                 handoff,
                 version,
-                (self._logs.get(handoff.id, False), self._logs.get(handoff.id, True)),
+                {each: self._logs.get(handoff.id, each) for each in Direction},
             )
             self._active[handoff.id] = active
         self._adopt(active, handoff, version)
@@ -276,13 +279,13 @@ class HandoffRepository:
     def _adopt(self, active: ActiveHandoff, handoff: Handoff, version: int) -> None:
         if version > active.version:
             active.handoff, active.version = handoff, version
-            writers = dict(active.writers)
+            writers = list(active.writers.values())
             active.align_writers()
             self.keep(active)
             if handoff.verdict:
-                for reply, writer in writers.items():
+                for writer in writers:
                     for hook in self.after_abort:
-                        hook(active, reply, writer)
+                        hook(active, writer)
             for watcher in tuple(active.watchers):
                 watcher()
 
@@ -329,10 +332,10 @@ class HandoffRepository:
         notes: list[tuple[str, str, str | None]] = []
         if old is None:
             notes.append((new.sender, "open", f"{new.envelope.mode} to {new.envelope.to}"))
-        for reply in (False, True):
-            was, now = old and old.stream(reply), new.stream(reply)
+        for direction in Direction:
+            was, now = old and old.stream(direction), new.stream(direction)
             if now and now.cut_by and not (was and was.cut_by):
-                author = (new.callee or GATEWAY) if reply else new.sender
+                author = (new.callee or GATEWAY) if direction is REPLY else new.sender
                 notes.append((author, "cutover", ", ".join(now.cut_by)))
         if new.state != (old.state if old else "offered"):
             error = new.verdict and new.verdict.error

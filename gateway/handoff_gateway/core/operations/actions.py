@@ -12,6 +12,7 @@ from handoff_gateway.config import Config
 from handoff_gateway.core import indexes
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
+from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.lifecycle import Move
 from handoff_gateway.core.handoffs.record import Handoff
@@ -74,11 +75,11 @@ class Handoffs:
             has_secrets = bool(request.secrets) or number in active.reply_secrets
             return lifecycle.note_secrets(handoff, has_secrets)
 
-        next_seq = await self._streams.rejoin(active, peer, True, scanner, take_over)
+        next_seq = await self._streams.rejoin(active, peer, REPLY, scanner, take_over)
         active.reply_needs_seq = False
         if request.secrets:
             active.reply_secrets[number] = request.secrets
-            if writer := active.writers.get(True):
+            if writer := active.writers.get(REPLY):
                 self._value_scanner.declare(writer.scanner, request.secrets)
             self._repository.keep(active)
         return Acceptance(active, number, await self._accepted(active.handoff, next_seq), is_new)
@@ -206,7 +207,7 @@ class Handoffs:
         self, active: ActiveHandoff, decide: Callable[[Handoff], Handoff]
     ) -> None:
         # A reader on another node gets the outcome after every chunk that was written here.
-        await self._logs.flush(active.logs)
+        await self._logs.flush(active.logs.values())
         await self._repository.update(active, decide)
 
     async def _scan_note(self, peer: Peer, active: ActiveHandoff, parts: list[Any]) -> list[Any]:
@@ -245,7 +246,7 @@ class Handoffs:
             room -= len(msgspec.json.encode(past.verdict.result))
             if room < 0:
                 break
-            request, reply = await self._value(past, False), await self._value(past, True)
+            request, reply = await self._value(past, REQUEST), await self._value(past, REPLY)
             if request is not None and past.envelope.mode == "stream":
                 request = request["text"]
             reply_text = reply["text"] if reply else ""
@@ -253,11 +254,11 @@ class Handoffs:
             turns.append(Turn(past.id, summary, request, reply_text, past.verdict.result))
         return turns[::-1]
 
-    async def _value(self, handoff: Handoff, reply: bool) -> Any:
-        stream = handoff.stream(reply)
+    async def _value(self, handoff: Handoff, direction: Direction) -> Any:
+        stream = handoff.stream(direction)
         if not stream or not stream.sealed or stream.in_review:
             return None
-        entry = await self._board.read(handoff.pointer(reply), stream.version)
+        entry = await self._board.read(handoff.pointer(direction), stream.version)
         return msgspec.json.decode(entry.value) if entry else None
 
 

@@ -65,7 +65,6 @@ class Maintenance:
 
     def __post_init__(self) -> None:
         self._wake = asyncio.Event()
-        self.retry_in_background = self._background.retry
         self._next_due = 0.0
         self._firing: set[str] = set()
         self._heartbeats: dict[str, tuple[int, int]] = {}  # Version, and ticks since it changed.

@@ -14,6 +14,7 @@ from handoff_gateway.config import Config
 from handoff_gateway.core import indexes
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.board.permissions import Permissions, matches_any
+from handoff_gateway.core.direction import REQUEST
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
@@ -81,9 +82,9 @@ class Opener:
 
         opening = await retry_on_conflict(attempt)
         if request.secrets or scanned.findings:
-            if writer := opening.active.writers.get(False):  # A repeat may declare more.
+            if writer := opening.active.writers.get(REQUEST):  # A repeat may declare more.
                 self._value_scanner.declare(writer.scanner, request.secrets)
-            opening.active.known_values[False] = (writer or scanned).scanner.fork()
+            opening.active.known_values[REQUEST] = (writer or scanned).scanner.fork()
             self._repository.keep(opening.active)
         return opening
 
@@ -141,7 +142,7 @@ class Opener:
                 raise lifecycle.superseded()
             return replace(handoff, caller=peer, caller_away_until=None)
 
-        next_seq = await self._streams.rejoin(active, peer, False, scanned.scanner, take_over)
+        next_seq = await self._streams.rejoin(active, peer, REQUEST, scanned.scanner, take_over)
         return Opening(active, next_seq, False)
 
     async def _create(self, peer: Peer, scanned: _ScannedOpen, created_at: float) -> ActiveHandoff:
@@ -167,7 +168,7 @@ class Opener:
         proposal = Proposal(rejected) if rejected else await self._admit(handoff, scanned)
         active = await self._commit(proposal)
         if name := proposal.handoff.request.scanner:
-            self._streams.start(active, peer, False, name, scanned.scanner)
+            self._streams.start(active, peer, REQUEST, name, scanned.scanner)
         if parent:
             # Either the parent's end finds this child, or this finds the parent's end.
             await self._handoffs.cancel_children(
@@ -195,15 +196,15 @@ class Opener:
         changes: list[Change]
         if (data := scanned.data) is None:
             name = new_scanner_name()
-            changes = [Assign(log_name(handoff.id, False), name)]
-            handoff = lifecycle.assign_scanner(handoff, False, name)
+            changes = [Assign(log_name(handoff.id, REQUEST), name)]
+            handoff = lifecycle.assign_scanner(handoff, REQUEST, name)
         else:
             # `data` is a request that arrives whole: stored, and sealed, from the start.
             version, size, changes = await self._plan_data_entry(handoff, data)
             if handoff.on_risk != "redact" and self._value_scanner.is_risky(data.findings):
                 rules = tuple(dict.fromkeys(each.rule for each in data.findings))
-                handoff = lifecycle.cut(handoff, False, 0, rules)
-            handoff = lifecycle.seal(handoff, False, 0, version, size)
+                handoff = lifecycle.cut(handoff, REQUEST, 0, rules)
+            handoff = lifecycle.seal(handoff, REQUEST, 0, version, size)
         return (await self._routing.dispatch(handoff, target))._replace(changes=changes)
 
     async def _plan_data_entry(

@@ -10,6 +10,7 @@ import msgspec
 from handoff_gateway.core import indexes
 from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.board.blackboard import Board
+from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
@@ -134,8 +135,8 @@ def describe(handoff: Handoff, children: list[str]) -> events.HandoffInfo:
         ended_at=handoff.ended_at,
         waiting_for=handoff.waiting_for,
         attempts=handoff.history(),
-        request=_describe_stream(handoff, False),
-        reply=_describe_stream(handoff, True) if handoff.reply else None,
+        request=_describe_stream(handoff, REQUEST),
+        reply=_describe_stream(handoff, REPLY) if handoff.reply else None,
         children=children,
         result=verdict.result if verdict else None,
         refusal=verdict.refusal if verdict else None,
@@ -143,11 +144,11 @@ def describe(handoff: Handoff, children: list[str]) -> events.HandoffInfo:
     )
 
 
-def _describe_stream(handoff: Handoff, reply: bool) -> events.StreamInfo:
-    stream = handoff.stream(reply)
+def _describe_stream(handoff: Handoff, direction: Direction) -> events.StreamInfo:
+    stream = handoff.stream(direction)
     assert stream is not None
     return events.StreamInfo(
-        pointer=handoff.pointer(reply),
+        pointer=handoff.pointer(direction),
         sealed=stream.sealed,
         version=stream.version or None,
         cut_by=list(stream.cut_by),

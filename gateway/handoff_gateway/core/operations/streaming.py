@@ -9,6 +9,7 @@ from handoff_filters import Redactor, Scanner
 from handoff_gateway.config import Config
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
+from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
@@ -47,37 +48,38 @@ class Streams:
         self._repository.after_abort.append(self._revise_unsealed)
 
     async def write(self, peer: Peer, chunk: requests.Chunk) -> StreamWriter:
-        active = await self._repository.get(chunk.id)
+        active, direction = await self._repository.get(chunk.id), Direction.of(chunk.reply)
         try:
-            writer = await self._ready_writer(active, peer, chunk.reply, chunk.attempt)
+            writer = await self._ready_writer(active, peer, direction, chunk.attempt)
             writer.write(chunk)
-            await self.settle(active, chunk.reply, writer)
+            await self.settle(active, writer)
         except Exception:
-            self.halt(active, peer, chunk.reply)
+            self.halt(active, peer, direction)
             raise
         return writer
 
     async def end(self, peer: Peer, request: requests.End) -> ActiveHandoff:
-        active, reply = await self._repository.get(request.id), request.reply
-        if not active.writers.get(reply):
+        active, direction = await self._repository.get(request.id), Direction.of(request.reply)
+        if not active.writers.get(direction):
             await self._repository.refresh(active)
         handoff = active.handoff
-        stream = handoff.stream(reply)
-        if stream and stream.sealed and peer.agent == (handoff.callee if reply else handoff.sender):
+        stream = handoff.stream(direction)
+        author = handoff.callee if direction is REPLY else handoff.sender
+        if stream and stream.sealed and peer.agent == author:
             return active  # A repeat.
-        writer = await self._ready_writer(active, peer, reply, request.attempt)
+        writer = await self._ready_writer(active, peer, direction, request.attempt)
         if request.channel:
-            await self._end_channel(active, reply, writer, request.channel)
+            await self._end_channel(active, writer, request.channel)
         else:
             writer.end()
-            await self.settle(active, reply, writer)
-            await self._seal(active, reply, writer)
+            await self.settle(active, writer)
+            await self._seal(active, writer)
         return active
 
-    def halt(self, active: ActiveHandoff, peer: Peer, reply: bool | None = None) -> None:
+    def halt(self, active: ActiveHandoff, peer: Peer, direction: Direction | None = None) -> None:
         """A chunk from `peer` was rejected. It may have been meant for either direction."""
         owned = {key: writer for key, writer in active.writers.items() if writer.owner == peer}
-        for writer in [owned[reply]] if reply is not None and reply in owned else owned.values():
+        for writer in [owned[direction]] if direction in owned else owned.values():
             writer.halt()
         self._require_seq_of_unstarted_reply(active, peer)
 
@@ -97,40 +99,40 @@ class Streams:
         self,
         active: ActiveHandoff,
         peer: Peer,
-        reply: bool,
+        direction: Direction,
         scanner: Scanner,
         take_over: Callable[[Handoff], Handoff],
     ) -> int:
         """Make `peer` the stream's writer, and return the `seq` at which it is to continue."""
         name = new_scanner_name()
-        await active.logs[reply].flush()
+        await active.logs[direction].flush()
 
         async def propose(handoff: Handoff) -> Proposal:
             handoff = take_over(handoff)
-            stream = handoff.stream(reply)
-            writer = active.writers.get(reply)
+            stream = handoff.stream(direction)
+            writer = active.writers.get(direction)
             if not stream or stream.sealed or handoff.verdict or (writer and writer.log.writer):
                 return Proposal(handoff)
             # The scanner's state is gone, and held text is never stored: start again from 1.
-            handoff = lifecycle.assign_scanner(handoff, reply, name)
-            return Proposal(handoff, [Assign(active.logs[reply].name, name)])
+            handoff = lifecycle.assign_scanner(handoff, direction, name)
+            return Proposal(handoff, [Assign(active.logs[direction].name, name)])
 
         handoff = await self._repository.transact(active, propose)
-        if (stream := handoff.stream(reply)) and stream.scanner == name:
-            logged = pieces_of(await active.logs[reply].entries())
-            self.start(active, peer, reply, name, scanner, logged)
-        if not (writer := active.writers.get(reply)):
+        if (stream := handoff.stream(direction)) and stream.scanner == name:
+            logged = pieces_of(await active.logs[direction].entries())
+            self.start(active, peer, direction, name, scanner, logged)
+        if not (writer := active.writers.get(direction)):
             return 1
         if writer.owner != peer:
             raise lifecycle.superseded()
-        await self.settle(active, reply, writer)
+        await self.settle(active, writer)
         return writer.resume()
 
     def start(
         self,
         active: ActiveHandoff,
         peer: Peer,
-        reply: bool,
+        direction: Direction,
         name: str,
         scanner: Scanner,
         logged: Sequence[Piece] = (),
@@ -138,15 +140,15 @@ class Streams:
         is_informed: bool = False,
     ) -> None:
         """Give the stream the writer that was committed as `name`, unless that is out of date."""
-        stream = active.handoff.stream(reply)
+        stream = active.handoff.stream(direction)
         if not stream or stream.scanner != name:
             raise lifecycle.superseded()
-        active.logs[reply].assign(name, len(logged))
-        active.writers[reply] = StreamWriter(
+        active.logs[direction].assign(name, len(logged))
+        active.writers[direction] = StreamWriter(
             handoff_id=active.handoff.id,
-            reply=reply,
+            direction=direction,
             owner=peer,
-            log=active.logs[reply],
+            log=active.logs[direction],
             scanner=scanner,
             on_risk=active.handoff.on_risk,
             logged=logged,
@@ -160,22 +162,22 @@ class Streams:
         active.align_writers()
         self._repository.keep(active)
 
-    async def settle(self, active: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
+    async def settle(self, active: ActiveHandoff, writer: StreamWriter) -> None:
         """Do the writer's pending work: commit its log, its cut or its failure, or scan on."""
         while writer.has_pending_work:
             if writer.log.needs_flush:
                 await writer.log.flush()
             elif writer.failure:
-                await self._fail(active, reply, writer, writer.failure)
+                await self._fail(active, writer, writer.failure)
             elif writer.cut_is_pending:
-                await self._cut(active, reply, writer)
+                await self._cut(active, writer)
             else:
                 writer.write_backlog()
                 await asyncio.sleep(0)
 
-    def _revise_unsealed(self, active: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
+    def _revise_unsealed(self, active: ActiveHandoff, writer: StreamWriter) -> None:
         """A stream that will never be sealed still has found values removed from its log."""
-        stream, log = active.handoff.stream(reply), writer.log
+        stream, log = active.handoff.stream(writer.direction), writer.log
         if not writer.scanner.finding_count or not stream or stream.sealed:
             return
         scanner = writer.scanner.fork()
@@ -190,7 +192,7 @@ class Streams:
             async def propose(handoff: Handoff) -> Proposal:
                 if sealed.revised_log is None:
                     return Proposal(handoff)
-                revised = lifecycle.revise(handoff, reply)
+                revised = lifecycle.revise(handoff, writer.direction)
                 return Proposal(revised, [Rewrite(log.name, sealed.revised_log)])
 
             await self._repository.transact(active, propose)
@@ -213,31 +215,31 @@ class Streams:
         return scanner
 
     async def _ready_writer(
-        self, active: ActiveHandoff, peer: Peer, reply: bool, attempt: int | None
+        self, active: ActiveHandoff, peer: Peer, direction: Direction, attempt: int | None
     ) -> StreamWriter:
-        if (writer := active.writers.get(reply)) and writer.owner == peer:
-            await self.settle(active, reply, writer)
+        if (writer := active.writers.get(direction)) and writer.owner == peer:
+            await self.settle(active, writer)
             if not writer.retired and writer.is_ready_for(peer, attempt):
                 return writer
         await self._repository.refresh(active)
-        self._check_may_write(active.handoff, peer, reply, attempt)
-        if active.handoff.stream(reply):
+        self._check_may_write(active.handoff, peer, direction, attempt)
+        if active.handoff.stream(direction):
             raise resume_required("this gateway does not have the stream's scanner")
         await self._start_reply(active, peer, attempt)
-        return await self._ready_writer(active, peer, reply, attempt)
+        return await self._ready_writer(active, peer, direction, attempt)
 
     def _check_may_write(
-        self, handoff: Handoff, peer: Peer, reply: bool, attempt: int | None
+        self, handoff: Handoff, peer: Peer, direction: Direction, attempt: int | None
     ) -> None:
-        if reply:
+        if direction is REPLY:
             lifecycle.accepted_attempt(handoff, peer, attempt)
         else:
             lifecycle.check_caller(handoff, peer.agent)
             if handoff.verdict:
                 raise lifecycle.wrong_state(handoff, "write")
-        if (stream := handoff.stream(reply)) and stream.sealed:
+        if (stream := handoff.stream(direction)) and stream.sealed:
             raise GatewayError(Code.WRONG_STATE, "the stream has ended")
-        if not reply and handoff.caller != peer:
+        if direction is REQUEST and handoff.caller != peer:
             raise lifecycle.superseded()
 
     async def _start_reply(self, active: ActiveHandoff, peer: Peer, attempt: int | None) -> None:
@@ -249,41 +251,35 @@ class Streams:
             lifecycle.accepted_attempt(handoff, peer, attempt)
             if handoff.reply:
                 raise resume_required("the reply has been started already")
-            started = lifecycle.assign_scanner(handoff, True, name)
-            return Proposal(started, [Assign(active.logs[True].name, name)])
+            started = lifecycle.assign_scanner(handoff, REPLY, name)
+            return Proposal(started, [Assign(active.logs[REPLY].name, name)])
 
         await self._repository.transact(active, propose)
-        self.start(active, peer, True, name, scanner, is_informed=is_informed)
-        if active.reply_needs_seq and (writer := active.writers.get(True)):
+        self.start(active, peer, REPLY, name, scanner, is_informed=is_informed)
+        if active.reply_needs_seq and (writer := active.writers.get(REPLY)):
             writer.require_seq()
 
     async def _commit_as(
         self,
         active: ActiveHandoff,
-        reply: bool,
         writer: StreamWriter,
         decide: Callable[[Handoff], Handoff],
     ) -> None:
         await writer.log.flush()
         await self._repository.update(
-            active, lambda handoff: decide(_check_writer(handoff, reply, writer))
+            active, lambda handoff: decide(_check_writer(handoff, writer))
         )
 
-    async def _cut(self, active: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
+    async def _cut(self, active: ActiveHandoff, writer: StreamWriter) -> None:
         await self._commit_as(
             active,
-            reply,
             writer,
-            lambda h: lifecycle.cut(h, reply, writer.log.length, writer.cut_by),
+            lambda h: lifecycle.cut(h, writer.direction, writer.log.length, writer.cut_by),
         )
         writer.cut_is_pending = False
 
     async def _fail(
-        self,
-        active: ActiveHandoff,
-        reply: bool,
-        writer: StreamWriter,
-        failure: GatewayError | Refusal,
+        self, active: ActiveHandoff, writer: StreamWriter, failure: GatewayError | Refusal
     ) -> None:
         def fail(handoff: Handoff) -> Handoff:
             now = self._clock()
@@ -291,25 +287,22 @@ class Streams:
                 return lifecycle.finish(handoff, lifecycle.Move.REFUSE, now, refusal=failure)
             return lifecycle.fail(handoff, failure.code, failure.message, now)
 
-        await self._commit_as(active, reply, writer, fail)
+        await self._commit_as(active, writer, fail)
         # A block or a refusal is the policy at work, and the outcome says all there is to say.
         if isinstance(failure, GatewayError) and failure.code != Code.BLOCKED:
             raise failure
 
-    async def _end_channel(
-        self, active: ActiveHandoff, reply: bool, writer: StreamWriter, channel: str
-    ) -> None:
+    async def _end_channel(self, active: ActiveHandoff, writer: StreamWriter, channel: str) -> None:
         writer.end_channel(channel)
-        await self.settle(active, reply, writer)
+        await self.settle(active, writer)
         if not writer.cut_by and not writer.retired:
             await self._commit_as(
                 active,
-                reply,
                 writer,
-                lambda h: lifecycle.end_channel(h, reply, channel, writer.log.length),
+                lambda h: lifecycle.end_channel(h, writer.direction, channel, writer.log.length),
             )
 
-    async def _seal(self, active: ActiveHandoff, reply: bool, writer: StreamWriter) -> None:
+    async def _seal(self, active: ActiveHandoff, writer: StreamWriter) -> None:
         if writer.retired:
             return  # The text that was held to the end has blocked the handoff.
         log, scanner = writer.log, writer.scanner
@@ -325,13 +318,16 @@ class Streams:
         )
 
         async def propose(handoff: Handoff) -> Proposal:
-            handoff = _check_writer(handoff, reply, writer)
+            handoff = _check_writer(handoff, writer)
             version, changes = await self._board.plan_write(
-                handoff.pointer(reply), sealed.value, writer.owner.agent, handoff=handoff.id
+                handoff.pointer(writer.direction),
+                sealed.value,
+                writer.owner.agent,
+                handoff=handoff.id,
             )
-            handoff = lifecycle.seal(handoff, reply, log.length, version, writer.size)
+            handoff = lifecycle.seal(handoff, writer.direction, log.length, version, writer.size)
             if sealed.revised_log is not None:
-                handoff = lifecycle.revise(handoff, reply)
+                handoff = lifecycle.revise(handoff, writer.direction)
                 changes.append(Rewrite(log.name, sealed.revised_log))
             return Proposal(handoff, changes)
 
@@ -340,11 +336,11 @@ class Streams:
             self._observer.found(finding, active.handoff.id)
 
 
-def _check_writer(handoff: Handoff, reply: bool, writer: StreamWriter) -> Handoff:
+def _check_writer(handoff: Handoff, writer: StreamWriter) -> Handoff:
     """The record, provided that this writer may still change it."""
     if handoff.verdict:
         raise lifecycle.wrong_state(handoff, "write")
-    stream = handoff.stream(reply)
+    stream = handoff.stream(writer.direction)
     if not stream or stream.scanner != writer.name:
         raise lifecycle.superseded()
     if stream.sealed:

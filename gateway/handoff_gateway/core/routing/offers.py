@@ -28,7 +28,7 @@ _BATCH = 64
 
 
 @dataclass(eq=False, slots=True)
-class Taker:
+class Consumer:
     """A connection that wants `credit` more offers from one inbox or queue."""
 
     peer: Peer
@@ -53,67 +53,69 @@ class Offers:
     _clock: Callable[[], float]
 
     def __post_init__(self) -> None:
-        self._takers: dict[str, deque[Taker]] = {}  # Those with credit, in turn.
+        self._consumers: dict[str, deque[Consumer]] = {}  # Those with credit, in turn.
         self._matching: dict[str, bool] = {}  # Whether there is a reason to look once more.
         self._bus.on("inbox", lambda name, _: self._wake(indexes.inbox(name)))
         self._bus.on("queue", lambda name, _: self._wake(indexes.queue(name)))
 
-    def taker(
+    def consumer(
         self, peer: Peer, queue: str | None, on_offer: Callable[[ActiveHandoff, events.Offer], None]
-    ) -> Taker:
-        """A taker from the agent's inbox, or from a queue that it may work on."""
+    ) -> Consumer:
+        """A consumer from the agent's inbox, or from a queue that it may work on."""
         if queue is None:
-            return Taker(peer, indexes.inbox(peer.agent), on_offer)
+            return Consumer(peer, indexes.inbox(peer.agent), on_offer)
         settings = self._routing.queue(self._value_scanner.check("`queue`", queue))
         if not matches_any(peer.agent, settings.workers):
             raise GatewayError(Code.FORBIDDEN, "this agent is not a worker of the queue")
-        return Taker(peer, indexes.queue(queue), on_offer, lease_s=settings.lease_s)
+        return Consumer(peer, indexes.queue(queue), on_offer, lease_s=settings.lease_s)
 
-    def grant(self, taker: Taker, credit: int = 1) -> None:
-        if taker.credit == 0:
-            self._takers.setdefault(taker.index, deque()).append(taker)
-        if taker.credit >= 0:
-            taker.credit += credit
-            self._wake(taker.index)
+    def grant(self, consumer: Consumer, credit: int = 1) -> None:
+        if consumer.credit == 0:
+            self._consumers.setdefault(consumer.index, deque()).append(consumer)
+        if consumer.credit >= 0:
+            consumer.credit += credit
+            self._wake(consumer.index)
 
-    def withdraw(self, taker: Taker) -> None:
+    def withdraw(self, consumer: Consumer) -> None:
         """For good, though an offer that is being committed may still arrive."""
-        if taker.credit > 0:
-            self._takers[taker.index].remove(taker)
-            self._drop_if_empty(taker.index)
-        taker.credit = -1
+        if consumer.credit > 0:
+            self._consumers[consumer.index].remove(consumer)
+            self._drop_if_empty(consumer.index)
+        consumer.credit = -1
 
     async def recheck(self) -> None:
         """Make up for any notice that was lost, or look that failed."""
-        wanted = list(self._takers)
+        wanted = list(self._consumers)
         for index, count in zip(wanted, await self._store.count(*wanted), strict=True):
             if count:
                 self._wake(index)
 
     def _drop_if_empty(self, index: str) -> None:
-        if not self._takers[index]:
-            del self._takers[index]
+        if not self._consumers[index]:
+            del self._consumers[index]
 
     def _wake(self, index: str) -> None:
-        if index in self._takers:
+        if index in self._consumers:
             if index not in self._matching:
                 self._background.spawn(self._match(index))
             self._matching[index] = True
 
     async def _match(self, index: str) -> None:
         try:
-            while self._matching[index] and index in self._takers:
+            while self._matching[index] and index in self._consumers:
                 self._matching[index] = False
                 members = await self._store.members(index, limit=_BATCH)
-                pairs = [(each, taker) for each in members if (taker := self._next_taker(index))]
-                takes = [self._take(indexes.id_of(member), taker) for member, taker in pairs]
+                pairs = [
+                    (each, consumer) for each in members if (consumer := self._next_consumer(index))
+                ]
+                takes = [self._take(indexes.id_of(member), consumer) for member, consumer in pairs]
                 results = await asyncio.gather(*takes, return_exceptions=True)
                 # In the index's order, whichever commit came back first.
-                for (_, taker), result in zip(pairs, results, strict=True):
+                for (_, consumer), result in zip(pairs, results, strict=True):
                     if isinstance(result, tuple):
-                        taker.on_offer(*result)
+                        consumer.on_offer(*result)
                     else:
-                        self.grant(taker)
+                        self.grant(consumer)
                 for result in results:
                     if isinstance(result, BaseException):
                         raise result
@@ -121,20 +123,20 @@ class Offers:
         finally:
             del self._matching[index]
 
-    def _next_taker(self, index: str) -> Taker | None:
-        if not (takers := self._takers.get(index)):
+    def _next_consumer(self, index: str) -> Consumer | None:
+        if not (consumers := self._consumers.get(index)):
             return None
-        taker = takers.popleft()
-        taker.credit -= 1
-        if taker.credit:
-            takers.append(taker)
+        consumer = consumers.popleft()
+        consumer.credit -= 1
+        if consumer.credit:
+            consumers.append(consumer)
         self._drop_if_empty(index)
-        return taker
+        return consumer
 
     async def _take(
-        self, handoff_id: str, taker: Taker
+        self, handoff_id: str, consumer: Consumer
     ) -> tuple[ActiveHandoff, events.Offer] | None:
-        peer = taker.peer
+        peer = consumer.peer
         active = await self._repository.get(handoff_id)
         # A queue's worker is known only now, so this is when its contract applies.
         pulled = active.handoff.envelope.mode == "pull"
@@ -146,10 +148,10 @@ class Offers:
 
         def take(handoff: Handoff) -> Handoff:
             nonlocal taken
-            taken = listings.offered_in(handoff) == taker.index and taker.credit >= 0
+            taken = listings.offered_in(handoff) == consumer.index and consumer.credit >= 0
             if not taken:
                 return handoff
-            handoff = lifecycle.take(handoff, peer, taker.lease_s, self._clock())
+            handoff = lifecycle.take(handoff, peer, consumer.lease_s, self._clock())
             return lifecycle.refuse(handoff, refusal, self._clock()) if refusal else handoff
 
         try:

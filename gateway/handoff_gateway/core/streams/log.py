@@ -15,6 +15,7 @@ import msgspec
 from handoff_filters import Scanned
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.bus import Bus
+from handoff_gateway.core.direction import Direction
 from handoff_gateway.store.contract import Append, LogEntry, Store, Unavailable
 
 Piece: TypeAlias = tuple[Scanned, str]  # Text, and its channel.
@@ -35,8 +36,8 @@ _ARRAY = b"\xdd"  # In MessagePack, followed by a 32-bit length and the items.
 _ENTRIES_PER_READ = 8  # Bounds what a stalled reader holds.
 
 
-def log_name(handoff_id: str, reply: bool) -> str:
-    return f"log/{handoff_id}/{'reply' if reply else 'request'}"
+def log_name(handoff_id: str, direction: Direction) -> str:
+    return f"log/{handoff_id}/{direction}"
 
 
 def pieces_of(entries: Iterable[LogEntry], after: int = 0) -> list[Piece]:
@@ -242,8 +243,8 @@ class Logs:
         self._flushing: asyncio.Task[None] | None = None
         bus.on("log", self._grew)
 
-    def get(self, handoff_id: str, reply: bool) -> StreamLog:
-        name = log_name(handoff_id, reply)
+    def get(self, handoff_id: str, direction: Direction) -> StreamLog:
+        name = log_name(handoff_id, direction)
         if (log := self._open.get(name)) is None:
             log = self._open[name] = StreamLog(name, self)
         return log

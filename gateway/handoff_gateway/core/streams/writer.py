@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from io import StringIO
 
 from handoff_filters import Scanned, Scanner
-from handoff_gateway.core.handoffs.record import Peer
+from handoff_gateway.core.direction import Direction
 from handoff_gateway.core.observer import Observer
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.streams.log import Piece, StreamLog
 from handoff_gateway.core.value_scanner import ValueScanner, scan_failure
@@ -50,11 +51,13 @@ class Replay:
 
 
 class StreamWriter:
+    """Admits one stream's chunks in order, scans them, and appends what may go out to its log."""
+
     def __init__(
         self,
         *,
         handoff_id: str,
-        reply: bool,
+        direction: Direction,
         owner: Peer,
         log: StreamLog,
         scanner: Scanner,
@@ -68,6 +71,7 @@ class StreamWriter:
         observer: Observer,
     ) -> None:
         self.name = log.writer
+        self.direction = direction
         self.owner = owner
         self.attempt: int | None = None
         self.log = log
@@ -86,7 +90,6 @@ class StreamWriter:
         self._backlog: tuple[str, int, str] | None = None
 
         self._id = handoff_id
-        self._reply = reply
         self._observer = observer
         self._held_since: dict[str, float] = {}
         # A scanner that has learned from the other direction holds text which a replay, knowing
@@ -274,7 +277,7 @@ class StreamWriter:
         elif self.log.writer == self.name:
             self.log.append(text, channel, commit_first=self._is_informed and not as_sent)
             if self.log.length == 1:
-                self._observer.first_token(self._id, self._reply)
+                self._observer.first_token(self._id, self.direction)
 
     def _mismatch(self) -> None:
         self.failure = self.failure or GatewayError(

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 import msgspec
 
+from handoff_gateway.core.direction import REPLY
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.feed import Feed
-from handoff_gateway.core.handoffs.record import Peer
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.streams.log import pieces_of
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Close, GatewayError
@@ -24,27 +25,27 @@ class _Sealed(msgspec.Struct):
     rest: str
 
 
-async def reply_text(gateway: Gateway, peer: Peer, live: ActiveHandoff) -> str:
+async def reply_text(gateway: Gateway, peer: Peer, active: ActiveHandoff) -> str:
     """All of the reply that the caller may have by now."""
-    sealed = await _read_sealed(gateway, peer, live)
-    return sealed.text if sealed else (await _read_log(live))[0]
+    sealed = await _read_sealed(gateway, peer, active)
+    return sealed.text if sealed else (await _read_log(active))[0]
 
 
-async def _read_log(live: ActiveHandoff) -> tuple[str, int]:
+async def _read_log(active: ActiveHandoff) -> tuple[str, int]:
     """The text that went out live, and its count of chunks."""
-    if not live.handoff.reply:
+    if not active.handoff.reply:
         return "", 0
-    log = live.logs[True]
+    log = active.logs[REPLY]
     await log.flush()
     pieces = pieces_of(await log.entries())
     return "".join(text for text, channel in pieces if not channel), len(pieces)
 
 
-async def _read_sealed(gateway: Gateway, peer: Peer, live: ActiveHandoff) -> _Sealed | None:
-    handoff = live.handoff
+async def _read_sealed(gateway: Gateway, peer: Peer, active: ActiveHandoff) -> _Sealed | None:
+    handoff = active.handoff
     if not (reply := handoff.reply) or not reply.sealed or reply.in_review:
         return None
-    key = handoff.pointer(reply=True)
+    key = handoff.pointer(REPLY)
     if reply.cut_by:  # This follows the pointer for the client, so it is checked and audited.
         entry = await gateway.board.get(peer.agent, requests.Get(key=key, version=reply.version))
     elif found := await gateway.board.read(key, reply.version):
@@ -57,10 +58,10 @@ async def _read_sealed(gateway: Gateway, peer: Peer, live: ActiveHandoff) -> _Se
 class Following:
     """The outlet of a feed that reads the reply."""
 
-    def __init__(self, gateway: Gateway, peer: Peer, live: ActiveHandoff) -> None:
+    def __init__(self, gateway: Gateway, peer: Peer, active: ActiveHandoff) -> None:
         self._gateway = gateway
         self._peer = peer
-        self._live = live
+        self._active = active
         self._queue = SendQueue[events.Event](self._overflow)
         self._batch: deque[events.Event] = deque()
 
@@ -75,40 +76,40 @@ class Following:
 
     async def responses(self, *, catch_up: bool) -> AsyncGenerator[Json, None]:
         """The task, then each change to it. With `catch_up` the task holds the reply so far."""
-        live = self._live
-        text, after = await _read_log(live) if catch_up else ("", 0)
-        if live.handoff.verdict:
+        active = self._active
+        text, after = await _read_log(active) if catch_up else ("", 0)
+        if active.handoff.verdict:
             text, after = "", 0
-        begun, told = bool(text), _progress(live)
-        opening = {"task": shapes.opening_task(live.handoff, text)}
-        with self._watching(live) as feed:
-            feed.read(True, after)
+        begun, told = bool(text), _progress(active)
+        opening = {"task": shapes.opening_task(active.handoff, text)}
+        with self._watching(active) as feed:
+            feed.read(REPLY, after)
             feed.sync()
             yield opening
             while True:
-                if told != _progress(live) and not live.handoff.verdict:
-                    told = _progress(live)
-                    yield shapes.status_update(live.handoff)
+                if told != _progress(active) and not active.handoff.verdict:
+                    told = _progress(active)
+                    yield shapes.status_update(active.handoff)
                     continue  # It may have changed again during that write.
                 match await self._next():
                     case str(text) if text:
-                        yield shapes.reply_update(live.handoff, text, append=begun)
+                        yield shapes.reply_update(active.handoff, text, append=begun)
                         begun = True
                     case events.End(channel=""):
-                        for update in await self._end_reply(live, begun):
+                        for update in await self._end_reply(active, begun):
                             begun = True
                             yield update
                     case events.Error(code=code, message=message, retryable=retryable):
                         raise GatewayError(code, message, retryable)
                     case events.Outcome():
                         break
-        if not begun and (result := shapes.result_update(live.handoff)):
+        if not begun and (result := shapes.result_update(active.handoff)):
             yield result
-        yield shapes.status_update(live.handoff)
+        yield shapes.status_update(active.handoff)
 
-    async def _end_reply(self, live: ActiveHandoff, begun: bool) -> list[Json]:
-        handoff, sealed = live.handoff, await _read_sealed(self._gateway, self._peer, live)
-        whole, rest = (sealed.text, sealed.rest) if sealed else ((await _read_log(live))[0], "")
+    async def _end_reply(self, active: ActiveHandoff, begun: bool) -> list[Json]:
+        handoff, sealed = active.handoff, await _read_sealed(self._gateway, self._peer, active)
+        whole, rest = (sealed.text, sealed.rest) if sealed else ((await _read_log(active))[0], "")
         if not whole:
             return []
         # The one ending on which clients agree. AG2 ignores all after the first `lastChunk`,
@@ -120,14 +121,14 @@ class Following:
         ]
 
     @contextmanager
-    def _watching(self, live: ActiveHandoff) -> Iterator[Feed]:
-        feed = Feed(self._gateway, live, self._peer, self, lambda: None)
+    def _watching(self, active: ActiveHandoff) -> Iterator[Feed]:
+        feed = Feed(self._gateway.repository, active, self._peer, self, lambda: None)
         wake = self._queue.wake  # A feed says nothing of an acceptance.
-        live.watchers.append(wake)
+        active.watchers.append(wake)
         try:
             yield feed
         finally:
-            live.watchers.remove(wake)
+            active.watchers.remove(wake)
             feed.close()
             self._queue.end()
 
@@ -146,5 +147,5 @@ class Following:
         return "".join(texts) if texts else frames.popleft()
 
 
-def _progress(live: ActiveHandoff) -> tuple[str, str | None]:
-    return shapes.state_of(live.handoff), live.handoff.waiting_for
+def _progress(active: ActiveHandoff) -> tuple[str, str | None]:
+    return shapes.state_of(active.handoff), active.handoff.waiting_for

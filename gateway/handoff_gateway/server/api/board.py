@@ -5,7 +5,6 @@ from typing import Any
 
 from aiohttp import web
 
-from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.api.queries import read_query
@@ -80,7 +79,7 @@ async def delete_entry(request: web.Request, caller: Caller) -> web.Response:
 )
 async def watch(request: web.Request, caller: Caller) -> web.StreamResponse:
     async with event_stream(request, caller) as stream:
-        watcher = Watcher(request.app[GATEWAY], caller.agent, stream)
+        watcher = request.app[GATEWAY].watch_board(caller.agent, stream)
         try:
             for prefix in request.query.getall("prefix", [""]):
                 watcher.add(prefix)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from handoff_filters import Finding
 from handoff_filters.messages.guard import Tally
+from handoff_gateway.core.direction import Direction
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.server.telemetry.totals import Totals
@@ -31,8 +32,8 @@ class Recorder(Observer):
     def lagged(self, seconds: float) -> None:
         self._totals.histogram("event_loop_lag").observe(seconds)
 
-    def first_token(self, handoff_id: str, reply: bool) -> None:
-        self.note(handoff_id, "first_token", {"handoff.stream": _stream_name(reply)})
+    def first_token(self, handoff_id: str, direction: Direction) -> None:
+        self.note(handoff_id, "first_token", {"handoff.stream": direction.value})
 
     def found(self, finding: Finding, handoff_id: str | None) -> None:
         self._totals.count("findings", finding.rule)
@@ -46,12 +47,12 @@ class Recorder(Observer):
     def changed(self, old: Handoff | None, new: Handoff) -> None:
         if old is None:
             self._totals.count("opened", new.envelope.mode)
-        for reply in (False, True):
-            was, now = old and old.stream(reply), new.stream(reply)
+        for direction in Direction:
+            was, now = old and old.stream(direction), new.stream(direction)
             if now and now.cut_by and not (was and was.cut_by):
                 self._totals.count("cutovers")
                 attributes: Attributes = {
-                    "handoff.stream": _stream_name(reply),
+                    "handoff.stream": direction.value,
                     "handoff.rules": ",".join(now.cut_by),
                 }
                 self.note(new.id, "cutover", attributes)
@@ -72,7 +73,3 @@ class Recorder(Observer):
                 totals.count("findings", rule, amount=count)
                 totals.count("upstream_findings", *where, rule, amount=count)
         return totals
-
-
-def _stream_name(reply: bool) -> str:
-    return "reply" if reply else "request"

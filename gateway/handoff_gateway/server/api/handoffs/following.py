@@ -4,10 +4,11 @@ import asyncio
 
 from aiohttp import web
 
+from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.feed import Feed
-from handoff_gateway.core.handoffs.record import Peer
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code
@@ -22,7 +23,7 @@ from handoff_gateway.server.transport.sse import EventStream
 
 routes = Routes("handoffs")
 
-_DIRECTIONS = {"request": [False], "reply": [True], "both": [False, True]}
+_DIRECTIONS = {"request": [REQUEST], "reply": [REPLY], "both": [REQUEST, REPLY]}
 
 
 @routes.add(
@@ -41,20 +42,20 @@ async def follow(request: web.Request, caller: Caller) -> web.StreamResponse:
     resume = requests.Resume(
         id=request.match_info["id"], attempt=query.attempt, reply=query.stream != "request"
     )
-    live, attempt = await gateway.handoffs.resume(peer, resume)
+    active, attempt = await gateway.handoffs.resume(peer, resume)
     if cursor.has_outcome:
         return web.Response(status=204)  # This is how `EventSource` is told not to come back.
     usual = "request" if attempt else "both" if peer.agent == OPERATOR else "reply"
 
     async with event_stream(request, caller) as stream:
-        reader = _Reader(gateway, live, peer, stream, cursor)
+        reader = _Reader(gateway, active, peer, stream, cursor)
         try:
             if attempt is None:
                 reader.feed.as_caller()
             else:
                 reader.feed.as_callee(attempt)
-            for reply in _DIRECTIONS[query.stream or usual]:
-                reader.read(reply)
+            for direction in _DIRECTIONS[query.stream or usual]:
+                reader.read(direction)
             reader.feed.sync()
             await stream.run()
         finally:
@@ -66,18 +67,23 @@ class _Reader:
     """A feed's outlet, which gives each frame an id and drops those that the client has."""
 
     def __init__(
-        self, gateway: Gateway, live: ActiveHandoff, peer: Peer, stream: EventStream, cursor: Cursor
+        self,
+        gateway: Gateway,
+        active: ActiveHandoff,
+        peer: Peer,
+        stream: EventStream,
+        cursor: Cursor,
     ) -> None:
-        self.feed = Feed(gateway, live, peer, self, stream.end)
-        self._live = live
+        self.feed = Feed(gateway.repository, active, peer, self, stream.end)
+        self._active = active
         self._stream = stream
         self._cursor = cursor
-        self._directions: set[bool] = set()
+        self._directions: set[Direction] = set()
 
-    def read(self, reply: bool) -> None:
-        position = self._cursor.of(reply)
-        self._directions.add(reply)
-        self.feed.read(reply, position.seq, position.checksum if position.seq else None)
+    def read(self, direction: Direction) -> None:
+        position = self._cursor.of(direction is REPLY)
+        self._directions.add(direction)
+        self.feed.read(direction, position.seq, position.checksum if position.seq else None)
 
     async def drained(self) -> None:
         await self._stream.drained()
@@ -95,7 +101,7 @@ class _Reader:
                     return True
                 cursor.of(event.reply).stage = stage
             case events.Escalated():
-                if cursor.escalated_after > (attempts := len(self._live.handoff.attempts)):
+                if cursor.escalated_after > (attempts := len(self._active.handoff.attempts)):
                     return True
                 cursor.escalated_after = attempts + 1
             case events.Outcome():
@@ -107,7 +113,10 @@ class _Reader:
 
     def _end_channels(self, end: events.End) -> bool:
         """Channels are ended in the order of their commits, so that a count can say which were."""
-        stream, position = self._live.handoff.stream(end.reply), self._cursor.of(end.reply)
+        stream, position = (
+            self._active.handoff.stream(Direction.of(end.reply)),
+            self._cursor.of(end.reply),
+        )
         assert stream is not None
         oldest_first = list(reversed(stream.closed))
         for channel in oldest_first[position.channels_ended : oldest_first.index(end.channel) + 1]:
@@ -122,6 +131,6 @@ class _Reader:
             self._stream.end()
             return
         # The writer has moved to another node. Read on at once, or the outcome could come first.
-        for reply in self._directions:
-            self.read(reply)
+        for direction in self._directions:
+            self.read(direction)
         asyncio.get_running_loop().call_soon(self.feed.sync)

@@ -12,8 +12,9 @@ from aiohttp import web
 
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs import lifecycle
-from handoff_gateway.core.handoffs.record import Handoff, Peer
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.session import Session
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Close, GatewayError
@@ -87,31 +88,31 @@ class _Poll:
         self._peer = Peer(agent=agent)
         if query.queue is None:
             self._peer = Peer(agent=agent, connection=secrets.token_hex(8), node=gateway.node)
-        self._taker = gateway.offers.taker(self._peer, query.queue, self._receive)
+        self._consumer = gateway.offers.consumer(self._peer, query.queue, self._receive)
         if query.queue is not None and query.lease_s:
-            self._taker.lease_s = query.lease_s
+            self._consumer.lease_s = query.lease_s
         self._offer: events.Offer | None = None
         self._closed_by: GatewayError | None = None
         self._over = asyncio.Event()
 
     async def wait(self) -> events.Offer | None:
-        gateway, taker, now = self._gateway, self._taker, asyncio.get_running_loop().time
+        gateway, consumer, now = self._gateway, self._consumer, asyncio.get_running_loop().time
         wait_s = self._query.wait_s
-        if wait_s < _TAKING_S and any(await gateway.store.count(taker.index)):
+        if wait_s < _TAKING_S and any(await gateway.store.count(consumer.index)):
             wait_s = _TAKING_S
         deadline = now() + wait_s
         gateway.directory.connected(self._peer.agent)
-        gateway.offers.grant(taker)
+        gateway.offers.grant(consumer)
         try:
             while not self._over.is_set() and not has_left(self._request):
-                if now() >= deadline + (0 if taker.credit else _TAKING_S):
+                if now() >= deadline + (0 if consumer.credit else _TAKING_S):
                     break
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_GONE_CHECK_S):
                         await self._over.wait()
         finally:
             self._over.set()
-            gateway.offers.withdraw(taker)
+            gateway.offers.withdraw(consumer)
             gateway.directory.disconnected(self._peer.agent)
         if self._closed_by and not self._offer:
             raise self._closed_by
@@ -124,32 +125,32 @@ class _Poll:
         self._closed_by = closing_error(code, reason)
         self._over.set()
 
-    def _receive(self, live: ActiveHandoff, offer: events.Offer) -> None:
+    def _receive(self, active: ActiveHandoff, offer: events.Offer) -> None:
         if self._over.is_set() or has_left(self._request):
-            self._put_back(live, offer.attempt)
+            self._put_back(active, offer.attempt)
             return
         self._offer = offer
         self._over.set()
         if offer.queue is None:
-            self._gateway.background.spawn(self._put_back_later(live, offer.attempt))
+            self._gateway.background.spawn(self._put_back_later(active, offer.attempt))
 
-    async def _put_back_later(self, live: ActiveHandoff, attempt: int) -> None:
+    async def _put_back_later(self, active: ActiveHandoff, attempt: int) -> None:
         answered = asyncio.Event()
 
         def check() -> None:
-            if not (current := live.handoff.attempt) or current.owner != self._peer:
+            if not (current := active.handoff.attempt) or current.owner != self._peer:
                 answered.set()
 
-        live.watchers.append(check)
+        active.watchers.append(check)
         try:
             async with asyncio.timeout(self._query.lease_s or self._gateway.config.limits.grace_s):
                 await answered.wait()
         except TimeoutError:
-            self._put_back(live, attempt)
+            self._put_back(active, attempt)
         finally:
-            live.watchers.remove(check)
+            active.watchers.remove(check)
 
-    def _put_back(self, live: ActiveHandoff, attempt: int) -> None:
+    def _put_back(self, active: ActiveHandoff, attempt: int) -> None:
         gateway = self._gateway
 
         def put_back(handoff: Handoff) -> Handoff:
@@ -157,4 +158,4 @@ class _Poll:
                 return handoff
             return lifecycle.put_back(handoff, self._peer, gateway.clock())
 
-        gateway.maintenance.retry_in_background(lambda: gateway.repository.update(live, put_back))
+        gateway.repository.update_later(active, put_back)

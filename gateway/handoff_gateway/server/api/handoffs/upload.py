@@ -46,12 +46,12 @@ async def upload(request: web.Request, caller: Caller) -> web.Response:
         gateway.quotas.count_request(peer.agent)
         query = read_query(request, UploadQuery)
         # Only a party gets to keep a request waiting on the handoff.
-        live, _ = await gateway.handoffs.resume(
+        active, _ = await gateway.handoffs.resume(
             peer, requests.Resume(id=handoff_id, attempt=query.attempt, reply=not reply)
         )
         if reply and query.attempt is None:
-            check_sole_attempt(live.handoff, peer)
-        body = _Body(request, live)
+            check_sole_attempt(active.handoff, peer)
+        body = _Body(request, active)
         with request.app[CONNECTIONS].hold(caller, body):
             while text := await body.read():
                 chunk = requests.Chunk(
@@ -81,9 +81,9 @@ async def upload(request: web.Request, caller: Caller) -> web.Response:
 class _Body:
     """A request's body as text. A wait for more lasts no longer than the handoff does."""
 
-    def __init__(self, request: web.Request, live: ActiveHandoff) -> None:
+    def __init__(self, request: web.Request, active: ActiveHandoff) -> None:
         self._content = request.content
-        self._live = live
+        self._active = active
         self._decoder = Transcoder("utf-8", strict=True)
         self._waiting: asyncio.Timeout | None = None
         self._closed_by: GatewayError | None = None
@@ -106,9 +106,9 @@ class _Body:
         self._interrupt()
 
     async def _read_bytes(self) -> bytes:
-        self._live.watchers.append(self._interrupt)
+        self._active.watchers.append(self._interrupt)
         try:
-            while not self._closed_by and not self._live.handoff.verdict:
+            while not self._closed_by and not self._active.handoff.verdict:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._waiting:
                         return await self._content.read(_PIECE_BYTES)
@@ -118,8 +118,8 @@ class _Body:
             raise GatewayError(Code.BAD_REQUEST, "the upload was cut off") from None
         finally:
             self._waiting = None
-            self._live.watchers.remove(self._interrupt)
-        raise self._closed_by or lifecycle.wrong_state(self._live.handoff, "write")
+            self._active.watchers.remove(self._interrupt)
+        raise self._closed_by or lifecycle.wrong_state(self._active.handoff, "write")
 
     def _interrupt(self) -> None:
         if self._waiting and not self._waiting.expired():
