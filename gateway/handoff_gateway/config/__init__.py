@@ -22,6 +22,8 @@ class ConfigError(Exception):
 
 
 class Server(Section, frozen=True, kw_only=True):
+    """`[server]`: where the gateway listens and keeps its data."""
+
     host: str = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8765
     data: str = "handoff-data"
@@ -39,6 +41,8 @@ class Scanner(Section, frozen=True, kw_only=True):
 
 
 class Risk(Section, frozen=True, kw_only=True):
+    """`[risk]`: what a finding does to a stream, unless a route says otherwise."""
+
     on_risk: OnRisk = "cutover"
     risk_floor: OnRisk = "redact"
     low_findings: Positive = 3
@@ -49,6 +53,8 @@ class Limits(limits.Limits, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
 
 class Retention(Section, frozen=True, kw_only=True):
+    """`[retention]`: how much of the past is kept."""
+
     handoffs_s: Seconds = 7 * _DAY
     audit_s: Seconds = 90 * _DAY
     versions: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
@@ -60,6 +66,8 @@ class Grants(Section, frozen=True, kw_only=True):
 
 
 class Config(Section, frozen=True, kw_only=True):
+    """The whole file."""
+
     server: Server = Server()
     scanner: Scanner = Scanner()
     risk: Risk = Risk()

@@ -12,6 +12,8 @@ _MIB = 1 << 20
 
 
 class Room(Section, frozen=True, kw_only=True):
+    """Who may join a room, and how its messages are scanned."""
+
     # Globs of agents' names. A listener receives, and may not send.
     members: Annotated[tuple[str, ...], Meta(min_length=1)]
     listeners: tuple[str, ...] = ()

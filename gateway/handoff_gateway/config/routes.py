@@ -10,10 +10,12 @@ Tries = Annotated[int, Meta(ge=1, le=50)]
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+    """A table of the config file. Unknown keys are errors."""
 
 
 class Step(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """One step of a route's fallback."""
+
     do: Literal["retry", "reroute", "escalate", "record"]
     times: Tries = 1
     backoff_s: Annotated[float, Meta(ge=0, le=3600)] = 0.5  # Doubles with each retry.
@@ -35,6 +37,8 @@ class Condition(Section, frozen=True, kw_only=True):
 
 
 class Model(Section, frozen=True, kw_only=True):
+    """The language model that a route asks to choose an agent."""
+
     url: Annotated[str, Meta(pattern=r"^https?://")]
     name: str
     api_key_env: str | None = None
@@ -42,11 +46,15 @@ class Model(Section, frozen=True, kw_only=True):
 
 
 class RiskChoice(Section, frozen=True, kw_only=True):
+    """The default and the mildest `on_risk` of a route or a queue."""
+
     on_risk: OnRisk | None = None
     risk_floor: OnRisk | None = None
 
 
 class Route(RiskChoice, frozen=True, kw_only=True):
+    """How a name is resolved to an agent, and what follows a failed attempt."""
+
     by: Literal["static", "capability", "conditional", "model", "bids"] = "static"
     to: str | None = None
     capability: str | None = None
@@ -90,6 +98,8 @@ _USED_BY = {
 
 
 class Queue(RiskChoice, frozen=True, kw_only=True):
+    """Who may work on a queue, its leases and its capacity."""
+
     capacity: Positive = 200_000
     lease_s: Seconds = 30.0
     max_deliveries: Tries = 5

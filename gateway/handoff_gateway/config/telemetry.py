@@ -8,6 +8,8 @@ from handoff_gateway.config.routes import Section
 
 
 class Telemetry(Section, frozen=True, kw_only=True):
+    """The `[telemetry]` table."""
+
     metrics: bool = True
     metrics_need_token: bool | None = None  # Unset: unless the gateway binds to loopback.
     traces: bool = False

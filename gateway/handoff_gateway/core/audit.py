@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import msgspec
 
@@ -31,12 +32,12 @@ class AuditPage(msgspec.Struct, frozen=True):
     next: str | None
 
 
+@dataclass(eq=False)
 class Audit:
     """The audit log. A record is stored whole, after its time, in each index that lists it."""
 
-    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
-        self._store = store
-        self._clock = clock
+    _store: Store
+    _clock: Callable[[], float]
 
     def note(
         self,

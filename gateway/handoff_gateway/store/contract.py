@@ -40,11 +40,15 @@ class Full(Exception):
 
 
 class Record(NamedTuple):
+    """The bytes under a key, and how many times they have been written."""
+
     version: int
     data: bytes
 
 
 class LogEntry(NamedTuple):
+    """Bytes at a position in a log."""
+
     position: int
     data: bytes
 
@@ -64,6 +68,8 @@ class Put(Struct, frozen=True):
 
 
 class Delete(Struct, frozen=True):
+    """Remove a record, if there is one."""
+
     key: str
 
 
@@ -76,6 +82,8 @@ class Add(Struct, frozen=True):
 
 
 class Remove(Struct, frozen=True):
+    """Take a member out of an index, if it is there."""
+
     index: str
     member: str
 
@@ -108,6 +116,8 @@ Change: TypeAlias = Expect | Put | Delete | Add | Remove | Assign | Rewrite | No
 
 
 class Append(Struct, frozen=True):
+    """Add an entry to a log, provided that `writer` is the log's."""
+
     log: str
     writer: str
     position: int

@@ -15,17 +15,23 @@ Position = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class RecordItem(Struct, tag="record", frozen=True):
+    """An exported record."""
+
     key: Name
     version: Version
     data: bytes
 
 
 class MemberItem(Struct, tag="member", frozen=True):
+    """An exported member of an index."""
+
     index: Name
     member: Name
 
 
 class WriterItem(Struct, tag="writer", frozen=True):
+    """The exported name of the writer that may append to a log."""
+
     log: Name
     writer: Name
 

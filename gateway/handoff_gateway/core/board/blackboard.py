@@ -7,6 +7,7 @@ record per version. A deleted key keeps its head for a while, so that a version 
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -44,24 +45,16 @@ class Head(msgspec.Struct, frozen=True, omit_defaults=True):
     expires_at: float | None = None
 
 
+@dataclass(eq=False)
 class Board:
     """Reads, writes, lists and expires entries."""
 
-    def __init__(
-        self,
-        store: Store,
-        value_scanner: ValueScanner,
-        permissions: Permissions,
-        audit: Audit,
-        retention: Retention,
-        clock: Callable[[], float],
-    ) -> None:
-        self._store = store
-        self._value_scanner = value_scanner
-        self._permissions = permissions
-        self._audit = audit
-        self._retention = retention
-        self._clock = clock
+    _store: Store
+    _value_scanner: ValueScanner
+    _permissions: Permissions
+    _audit: Audit
+    _retention: Retention
+    _clock: Callable[[], float]
 
     async def handle(self, agent: str, request: requests.BoardRequest) -> events.Answer:
         match request:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from handoff_gateway.config import Config
@@ -19,12 +20,12 @@ def literal_prefix(glob: str) -> str:
     return re.split(r"[*?\[]", glob, maxsplit=1)[0]
 
 
+@dataclass(eq=False)
 class Permissions:
     """Answers whether an agent may read or write a key."""
 
-    def __init__(self, config: Config, store: Store) -> None:
-        self._config = config
-        self._store = store
+    _config: Config
+    _store: Store
 
     def globs(self, agent: str, *, write: bool = False) -> list[str]:
         if agent == OPERATOR:

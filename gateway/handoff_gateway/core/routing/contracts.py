@@ -4,6 +4,7 @@ Agents supply the JSON Schemas, so none may fetch anything, or hold up the event
 """
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -25,11 +26,11 @@ _MAY_BE_EXPONENTIAL = re.compile(rb'[rR]ef"|"unevaluated')
 _INLINE_WORK = 10_000_000
 
 
+@dataclass(eq=False)
 class Schemas:
     """Checks schemas, and values against them, within a time limit."""
 
-    def __init__(self, background: Background) -> None:
-        self._background = background
+    _background: Background
 
     async def flaw(self, schema: dict[str, Any]) -> str | None:
         """Why a schema cannot be used, if it cannot."""

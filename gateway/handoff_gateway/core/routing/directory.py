@@ -9,7 +9,6 @@ from handoff_gateway.core import indexes
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.routing import contracts
-from handoff_gateway.core.routing.contracts import Schemas
 from handoff_gateway.core.tokens import ACCOUNTS
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import names
@@ -48,7 +47,7 @@ class Directory:
             self._value_scanner.check("a capability", capability, names.LABEL)
         profile = convert(scanned.value, Profile)
         if profile.contract:
-            await contracts.check_schemas(Schemas(self._background), profile.contract)
+            await contracts.check_schemas(contracts.Schemas(self._background), profile.contract)
 
         async def attempt() -> None:
             key = f"profile/{agent}"

@@ -37,6 +37,8 @@ def entry_id(position: int) -> str:
 
 @dataclass(frozen=True)
 class Address:
+    """A parsed Redis URL."""
+
     server: str
     keys: Keys
     timeout: float

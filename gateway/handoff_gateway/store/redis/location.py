@@ -20,6 +20,8 @@ _RECORDS_PER_PAGE = 16  # Any of them may be large.
 
 
 class RedisNamespace:
+    """The `Location` of a store in Redis."""
+
     def __init__(self, url: str) -> None:
         self._address = parse(url)
         self._keys = self._address.keys

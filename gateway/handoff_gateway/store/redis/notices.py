@@ -30,6 +30,8 @@ def encode(notices: Sequence[Notify]) -> bytes:
 
 
 class Subscription:
+    """Passes the channel's notices to the listener, and subscribes again after a failure."""
+
     def __init__(self, address: Address) -> None:
         self.node = os.urandom(len(_EVERYONE))
         self.listener: Listener | None = None

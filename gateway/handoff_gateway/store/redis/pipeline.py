@@ -19,6 +19,8 @@ _BATCH_SIZE = 256
 
 
 class Pipeline:
+    """Sends the commands that are waiting as one batch, and gives each its reply."""
+
     def __init__(self, address: Address) -> None:
         self._address = address
         self._pool = address.pool()

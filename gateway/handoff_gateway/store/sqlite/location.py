@@ -29,6 +29,8 @@ PRAGMA journal_size_limit = 16777216;  -- The WAL shrinks again after a large va
 
 
 class DataDirectory:
+    """The `Location` of a SQLite store."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database = path / DATABASE

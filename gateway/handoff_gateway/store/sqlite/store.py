@@ -32,6 +32,8 @@ TIMEOUT_S = 30.0
 
 
 class SqliteStore:
+    """The `Store` of one process, with threads that read and one that writes."""
+
     shared = False
 
     def __init__(

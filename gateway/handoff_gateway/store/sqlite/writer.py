@@ -22,6 +22,8 @@ _ERASE_RETRY_S = 1.0
 
 @dataclass(slots=True)
 class Write:
+    """One call that waits for the writing thread."""
+
     run: Callable[[sqlite3.Connection], Any]
     done: asyncio.Future[Any]
     notices: Sequence[Notify] = ()
