@@ -31,7 +31,7 @@ _READABLE = ("identity", *headers.ENCODINGS)
 _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
-async def exchange(link: UpstreamClient, call: Call) -> web.StreamResponse:
+async def forward_http(link: UpstreamClient, call: Call) -> web.StreamResponse:
     request = call.request
     try:
         url = link.target.url(call.path, call.query)

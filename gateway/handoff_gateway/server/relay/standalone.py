@@ -19,7 +19,8 @@ from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.client import UpstreamClient
-from handoff_gateway.server.relay.proxy import forward
+from handoff_gateway.server.relay.http import forward_http
+from handoff_gateway.server.relay.websocket import forward_websocket
 from handoff_gateway.server.responses import json_response
 from handoff_gateway.server.transport.listener import listening
 from handoff_gateway.store import open_store
@@ -56,7 +57,7 @@ def relay_app(link: UpstreamClient, gateway: Gateway | None = None) -> web.Appli
     async def relay(request: web.Request) -> web.StreamResponse:
         calls.add(call := Call.of(request, cutovers=cutovers))
         try:
-            return await forward(link, call)
+            return await (forward_websocket if call.is_websocket else forward_http)(link, call)
         finally:
             calls.remove(call)
 

@@ -20,9 +20,10 @@ from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.client import UpstreamClient
-from handoff_gateway.server.relay.proxy import forward
+from handoff_gateway.server.relay.http import forward_http
 from handoff_gateway.server.relay.vault import Vault, remove_parameter, remove_tokens
 from handoff_gateway.server.relay.vault_audit import VaultAudit
+from handoff_gateway.server.relay.websocket import forward_websocket
 
 LINKS = web.AppKey("links", dict[str, UpstreamClient])
 _VAULT = web.AppKey("vault", Vault)
@@ -79,6 +80,7 @@ async def relay(request: web.Request, _: Caller) -> web.StreamResponse:
         with app[CONNECTIONS].hold(caller, _Held(call)):
             if entry:
                 app[_USES].record(caller.agent, entry, call)
+            forward = forward_websocket if call.is_websocket else forward_http
             return await forward(app[LINKS][name], call)
     except GatewayError as error:
         return failures.refusal(error)
