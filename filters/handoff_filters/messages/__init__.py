@@ -2,9 +2,10 @@
 
 A *guard* scans one direction of one exchange, as its *policy* says. A *message* is one SSE event,
 line or WebSocket message; an *event filter* takes them one at a time, and feeds the guard the texts
-that the *dialect* names. All other fields are whole *values*. A *body* splits a stream of bytes
-into messages, and a *document* is a body that is there in full. A *cut* is a reply that was cut
-over to the blackboard. The gateway imports from here, and not from the modules below.
+that the *dialect* names. Each open text is a *flow*, and all other fields are whole *values*. A
+*body* splits a stream of bytes into messages, as its *kind* says, and a *document* is a body that
+is there in full. A *cut* is a reply that was cut over to the blackboard. The gateway imports from
+here, and not from the modules below.
 """
 
 from handoff_filters.dialects.agents import MCP

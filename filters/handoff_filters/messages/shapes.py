@@ -26,7 +26,7 @@ _TOKEN = re.compile(_STRING + rb'|[][{},]|[^][{},:"\s]+')
 class Shape(NamedTuple):
     """Matches the events that differ from a clean one only in their delta and counters."""
 
-    # The pattern has only the lengths of the fixed parts, so that streams with other ids can share it.
+    # The pattern has only the lengths of the fixed parts, so streams with other ids share it.
     pattern: re.Pattern[bytes]
     # The pattern's groups for the fixed parts, and what they must hold.
     groups: tuple[int, ...]

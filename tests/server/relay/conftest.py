@@ -40,8 +40,8 @@ class Network:
         return await self.serve(app, **options)
 
     async def relay_to(self, url, **settings):
-        self.link = UpstreamClient("test", Upstream(url=url, **settings), REDACTOR)
-        return await self.serve(relay_app(self.link))
+        self.upstream_client = UpstreamClient("test", Upstream(url=url, **settings), REDACTOR)
+        return await self.serve(relay_app(self.upstream_client))
 
     async def relay(self, handler, **settings):
         self.upstream_url = await self.upstream(handler)

@@ -48,7 +48,7 @@ async def test_a_relays_socket(kind):
         async def send_frame(self, data, _):
             self.handled.append(data)
 
-    ends, link = FullBuffer(), UpstreamClient("test", Upstream(url="ws://127.0.0.1:1"), Redactor())
-    pumping = asyncio.create_task(Pump(link.guard("requests", None), None, ends, ends).run())
+    ends, relay = FullBuffer(), UpstreamClient("test", Upstream(url="ws://127.0.0.1:1"), Redactor())
+    pumping = asyncio.create_task(Pump(relay.guard("requests", None), None, ends, ends).run())
     assert await longest_turn(ends.handled) <= MOST_IN_A_TURN
     await pumping

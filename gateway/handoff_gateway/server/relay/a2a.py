@@ -46,6 +46,7 @@ def rewrite_card(call: Call, target: Target, body: bytes) -> bytes:
 
 
 def _redirect(call: Call, target: Target, interface: Any) -> bool:
+    """Point an interface at the relay, and say whether the relay can carry it."""
     # An agent often knows itself by another host name than the relay does, so the path decides.
     try:
         url = URL(interface["url"])

@@ -17,9 +17,6 @@ from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.target import Target
 from handoff_gateway.server.responses import has_left
 
-# Scanning more than this at once would hold up the event loop for milliseconds.
-INLINE_BYTES = 4096
-
 
 class _LoggedTally(Tally):
     def __init__(self, name: str, direction: str, *, observing: bool) -> None:
@@ -37,7 +34,7 @@ class _LoggedTally(Tally):
             log.info("%s: %s: %s a value: %s (%d so far)", *self._where, self._verb, rule, count)
 
     def log_totals(self) -> None:
-        """The lines above thin out, and the `relay` command has no metrics to make up for it."""
+        """Not every finding is logged, and the `relay` command has no metrics."""
         if self.scanned_chars:
             rules = ", ".join(f"{count} {rule}" for rule, count in self.findings.most_common())
             totals = self.scanned_chars, self._verb, rules or "nothing"
@@ -54,7 +51,7 @@ class _LoggedTally(Tally):
 
 
 class UpstreamClient:
-    """Raises ConfigError for settings that cannot be applied. Use it within `async with`."""
+    """The relay for one upstream, used within `async with`. Bad settings raise ConfigError."""
 
     session: aiohttp.ClientSession
 
@@ -64,7 +61,7 @@ class UpstreamClient:
         self.name = name
         self.config = config
         observing = config.on_risk == "observe"
-        # The one seam for metrics: a Tally for "requests", and one for "responses".
+        # Metrics read these.
         self.tallies = {
             direction: _LoggedTally(name, direction, observing=observing)
             for direction in ("requests", "responses")
@@ -143,8 +140,8 @@ class UpstreamClient:
 
     def failed(self, request: web.Request, error: Exception) -> StreamAborted:
         """Explain a failure, and log it unless it only means that the client has left."""
-        stop = failures.explain(error)
+        aborted = failures.explain(error)
         if not has_left(request):
-            level = logging.INFO if stop.problem.code == Code.BLOCKED else logging.WARNING
-            log.log(level, "%s: %s: %s", self.name, *stop.problem[:2])
-        return stop
+            level = logging.INFO if aborted.problem.code == Code.BLOCKED else logging.WARNING
+            log.log(level, "%s: %s: %s", self.name, *aborted.problem[:2])
+        return aborted

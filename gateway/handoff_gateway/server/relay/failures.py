@@ -23,21 +23,23 @@ def explain(error: Exception) -> StreamAborted:
         return error
     if isinstance(error, TimeoutError):
         what = "connect" if isinstance(error, aiohttp.ConnectionTimeoutError) else "read"
-        return _stop(Code.UPSTREAM_TIMEOUT, f"the upstream was silent past {what}_timeout_s")
+        return _aborted(Code.UPSTREAM_TIMEOUT, f"the upstream was silent past {what}_timeout_s")
     if isinstance(error, aiohttp.ClientConnectorError):
-        return _stop(Code.UPSTREAM_UNREACHABLE, f"cannot connect to the upstream: {_why(error)}")
+        return _aborted(
+            Code.UPSTREAM_UNREACHABLE, f"cannot connect to the upstream: {_connect_failure(error)}"
+        )
     if _is_undecodable(error):
-        return _stop(Code.BAD_ENCODING, "the upstream's body cannot be decompressed")
+        return _aborted(Code.BAD_ENCODING, "the upstream's body cannot be decompressed")
     if isinstance(error, aiohttp.ClientResponseError):
-        return _stop(Code.UPSTREAM_CUT_OFF, "the upstream's answer is not valid HTTP")
+        return _aborted(Code.UPSTREAM_CUT_OFF, "the upstream's answer is not valid HTTP")
     if isinstance(error, aiohttp.ClientError | ConnectionError):
-        return _stop(Code.UPSTREAM_CUT_OFF, "the upstream's connection broke before the end")
+        return _aborted(Code.UPSTREAM_CUT_OFF, "the upstream's connection broke before the end")
     log_exception(log, "the relay failed", error)
-    return _stop(Code.INTERNAL, "the relay failed; its log says where")
+    return _aborted(Code.INTERNAL, "the relay failed; its log says where")
 
 
 def response(problem: Problem, request_body: bytes = b"") -> web.Response:
-    """An HTTP error that the gateway's own clients, and the request's, can all read."""
+    """An HTTP error that both the gateway's SDK and the upstream's clients can read."""
     body = common_error(problem, {}) | {"retryable": problem.code in _RETRYABLE}
     if problem.code == Code.BLOCKED and (request := json_rpc_request(request_body)):
         # JSON-RPC reports an error inside a successful response.
@@ -57,7 +59,7 @@ def refusal(error: GatewayError) -> web.Response:
     return response(Problem(error.code, error.message, Code(error.code).status))
 
 
-def _stop(code: Code, message: str) -> StreamAborted:
+def _aborted(code: Code, message: str) -> StreamAborted:
     return StreamAborted(code, message, code.status)
 
 
@@ -67,7 +69,7 @@ def _is_undecodable(error: BaseException | None) -> bool:
     return error is not None
 
 
-def _why(error: aiohttp.ClientConnectorError) -> str:
+def _connect_failure(error: aiohttp.ClientConnectorError) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return "its certificate is not trusted (see ca_file)"
     if isinstance(error, aiohttp.ClientConnectorDNSError):

@@ -8,7 +8,7 @@ from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay.target import Target
 
 # These describe one connection, or bytes that the relay decodes and may change.
-_NEVER = frozenset(
+_HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
     | {"te", "trailer", "transfer-encoding", "upgrade", "content-length", "content-encoding"}
     | {f"sec-websocket-{part}" for part in ("accept", "extensions", "key", "protocol", "version")}
@@ -27,7 +27,7 @@ ENCODINGS = ("gzip", "deflate")
 
 def _without(headers: MultiMapping[str], dropped: frozenset[str]) -> CIMultiDict[str]:
     named = {each.strip().lower() for each in headers.get("Connection", "").split(",")}
-    dropped = dropped | _NEVER | named
+    dropped = dropped | _HOP_BY_HOP | named
     return CIMultiDict((key, value) for key, value in headers.items() if key.lower() not in dropped)
 
 

@@ -21,71 +21,71 @@ from handoff_filters.messages import (
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay import a2a, failures, headers
-from handoff_gateway.server.relay.client import INLINE_BYTES, UpstreamClient
+from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.responses import has_left
-from handoff_gateway.server.transport import fast_paths
+from handoff_gateway.server.transport import INLINE_BYTES, fast_paths
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _READABLE = ("identity", *headers.ENCODINGS)
 _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
-async def forward_http(link: UpstreamClient, call: Call) -> web.StreamResponse:
+async def forward_http(relay: UpstreamClient, call: Call) -> web.StreamResponse:
     request = call.request
     try:
-        url = link.target.url(call.path, call.query)
-        sent_headers = headers.for_upstream(call, scanned=link.enforces("responses"))
-        call.body = await _read_request(link, request)
-        body = await _scan_request(link, call, call.body)
+        url = relay.target.url(call.path, call.query)
+        sent_headers = headers.for_upstream(call, scanned=relay.enforces("responses"))
+        call.body = await _read_request(relay, request)
+        body = await _scan_request(relay, call, call.body)
         if body != call.body:
             _drop_digests(sent_headers)
-        async with Watchdog(request, link.config.read_timeout_s):
-            upstream = await link.session.request(
+        async with Watchdog(request, relay.config.read_timeout_s):
+            upstream = await relay.session.request(
                 request.method, url, headers=sent_headers, data=body or None, allow_redirects=False
             )
     except Exception as error:
-        return failures.response(link.failed(request, error).problem, call.body)
-    return await forward_response(link, call, upstream)
+        return failures.response(relay.failed(request, error).problem, call.body)
+    return await forward_response(relay, call, upstream)
 
 
 async def forward_response(
-    link: UpstreamClient, call: Call, upstream: aiohttp.ClientResponse
+    relay: UpstreamClient, call: Call, upstream: aiohttp.ClientResponse
 ) -> web.StreamResponse:
     try:
-        return await _Reply(link, call, upstream).forward()
+        return await _Reply(relay, call, upstream).forward()
     except Exception as error:
-        return failures.response(link.failed(call.request, error).problem, call.body)
+        return failures.response(relay.failed(call.request, error).problem, call.body)
     finally:
         # A response that was read to its end has gone back to the pool; any other is cancelled.
         upstream.close()
 
 
-async def _read_request(link: UpstreamClient, request: web.Request) -> bytes:
+async def _read_request(relay: UpstreamClient, request: web.Request) -> bytes:
     if not request.body_exists:
         return b""
     if request.headers.get("Content-Encoding", "identity").lower() not in _READABLE:
         raise StreamAborted(Code.BAD_ENCODING, "send the body as it is, or in gzip or deflate", 415)
     try:
-        async with Watchdog(request, link.config.read_timeout_s) as watchdog:
-            return await _read_all(request.content, link.config.max_body_bytes, watchdog, 413)
+        async with Watchdog(request, relay.config.read_timeout_s) as watchdog:
+            return await _read_all(request.content, relay.config.max_body_bytes, watchdog, 413)
     except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):
         raise StreamAborted(
             Code.BAD_REQUEST, "the request's body is cut off or malformed", 400
         ) from None
 
 
-async def _scan_request(link: UpstreamClient, call: Call, body: bytes) -> bytes:
-    if link.enforces("responses"):
+async def _scan_request(relay: UpstreamClient, call: Call, body: bytes) -> bytes:
+    if relay.enforces("responses"):
         a2a.refuse_push(call, body)
     media = MediaType.parse(call.request.headers.get("Content-Type", ""))
-    return await _scan_whole(link, "requests", link.guard("requests", call), body, media)
+    return await _scan_whole(relay, "requests", relay.guard("requests", call), body, media)
 
 
 async def _scan_whole(
-    link: UpstreamClient, direction: str, guard: Guard, body: bytes, media: MediaType
+    relay: UpstreamClient, direction: str, guard: Guard, body: bytes, media: MediaType
 ) -> bytes:
-    if not (body and link.scans(direction)):
+    if not (body and relay.scans(direction)):
         return body
 
     def scan() -> bytes:
@@ -93,13 +93,13 @@ async def _scan_whole(
 
     try:
         clean = scan() if len(body) <= INLINE_BYTES else await asyncio.to_thread(scan)
-    except StreamAborted as stop:
-        if not link.enforces(direction):
+    except StreamAborted as aborted:
+        if not relay.enforces(direction):
             return body
-        if direction == "requests" and stop.problem.status == HTTPStatus.BAD_GATEWAY:
-            stop.problem = stop.problem._replace(status=HTTPStatus.BAD_REQUEST)
+        if direction == "requests" and aborted.problem.status == HTTPStatus.BAD_GATEWAY:
+            aborted.problem = aborted.problem._replace(status=HTTPStatus.BAD_REQUEST)
         raise
-    return clean if link.enforces(direction) else body
+    return clean if relay.enforces(direction) else body
 
 
 def _too_large(limit: int, status: int) -> StreamAborted:
@@ -127,12 +127,14 @@ def _drop_digests(message: CIMultiDict[str]) -> None:
 
 
 class _Reply:
-    def __init__(self, link: UpstreamClient, call: Call, upstream: aiohttp.ClientResponse) -> None:
-        self._link, self._call, self._upstream = link, call, upstream
-        self._guard = link.guard("responses", call)
+    """An upstream's response on its way to the client, whole or as a stream."""
+
+    def __init__(self, relay: UpstreamClient, call: Call, upstream: aiohttp.ClientResponse) -> None:
+        self._relay, self._call, self._upstream = relay, call, upstream
+        self._guard = relay.guard("responses", call)
         self._media = MediaType.parse(upstream.headers.get("Content-Type", ""))
         self._headers = headers.for_client(
-            call, upstream.headers, upstream.url, link.target, self._guard
+            call, upstream.headers, upstream.url, relay.target, self._guard
         )
         self._encoding = ",".join(upstream.headers.getall("Content-Encoding", ["identity"])).lower()
         self._compressor = None
@@ -141,7 +143,7 @@ class _Reply:
             self._compressor = zlib.compressobj(1, wbits=_WINDOW_BITS[self._encoding])
 
     async def forward(self) -> web.StreamResponse:
-        link, upstream = self._link, self._upstream
+        relay, upstream = self._relay, self._upstream
         if self._call.request.method == "HEAD" or upstream.status in _NO_BODY:
             if upstream.content_length is not None:
                 self._headers["Content-Length"] = str(upstream.content_length)
@@ -150,23 +152,23 @@ class _Reply:
             message = "the upstream used a Content-Encoding that the relay did not ask for"
             raise StreamAborted(Code.BAD_ENCODING, message)
         size = upstream.content_length
-        fits = size is not None and size <= link.config.max_body_bytes
-        # JSON can be scanned only whole. Anything else is, if that delays no stream.
+        fits = size is not None and size <= relay.config.max_body_bytes
+        # JSON and forms can be scanned only whole. So is any body of known size, but for media.
         needs_whole = self._media.is_json or self._media.name.startswith("multipart/")
         may_be_whole = fits and not self._media.name.startswith(("audio/", "video/"))
-        whole = may_be_whole or (needs_whole and (size is None or link.enforces("responses")))
-        if whole and link.scans("responses") and not self._media.is_event_stream:
+        whole = may_be_whole or (needs_whole and (size is None or relay.enforces("responses")))
+        if whole and relay.scans("responses") and not self._media.is_event_stream:
             return await self._forward_whole()
         return await self._forward_stream()
 
     async def _forward_whole(self) -> web.Response:
-        link, config = self._link, self._link.config
+        relay, config = self._relay, self._relay.config
         async with Watchdog(self._call.request, config.read_timeout_s) as watchdog:
             received = await _read_all(self._upstream.content, config.max_body_bytes, watchdog, 502)
-        body = await _scan_whole(link, "responses", self._guard, received, self._media)
+        body = await _scan_whole(relay, "responses", self._guard, received, self._media)
         await self._call.store_cuts(self._guard)
-        if link.enforces("responses") and self._media.is_json:
-            body = a2a.rewrite_card(self._call, link.target, body)
+        if relay.enforces("responses") and self._media.is_json:
+            body = a2a.rewrite_card(self._call, relay.target, body)
         if body != received:
             _drop_digests(self._headers)
         if len(body) > INLINE_BYTES and self._compressor:
@@ -176,10 +178,10 @@ class _Reply:
         return web.Response(status=self._upstream.status, headers=self._headers, body=body)
 
     async def _forward_stream(self) -> web.StreamResponse:
-        link, request = self._link, self._call.request
-        body = body_for(self._guard, self._media) if link.scans("responses") else None
+        relay, request = self._relay, self._call.request
+        body = body_for(self._guard, self._media) if relay.scans("responses") else None
         response = web.StreamResponse(status=self._upstream.status, headers=self._headers)
-        if body and link.enforces("responses"):
+        if body and relay.enforces("responses"):
             _drop_digests(response.headers)
         else:
             body = Unscanned(self._guard, observed=body)
@@ -187,13 +189,13 @@ class _Reply:
         out: list[bytes] = []
         try:
             await response.prepare(request)
-            async with Watchdog(request, link.config.read_timeout_s) as watchdog:
+            async with Watchdog(request, relay.config.read_timeout_s) as watchdog:
                 await self._pump(body, response, watchdog, out)
             ending: bytes | None = b""
         except Exception as error:
             self._upstream.close()
             self._guard.json_rpc_request = failures.json_rpc_request(self._call.body)
-            ending = body.ending(link.failed(request, error))
+            ending = body.ending(relay.failed(request, error))
         with contextlib.suppress(ConnectionError):
             if ending is not None:
                 await response.write_eof(self._compress(b"".join(out) + ending, zlib.Z_FINISH))
@@ -208,7 +210,7 @@ class _Reply:
     ) -> None:
         """Forward the body. What it leaves in `out`, even on failure, is safe to send."""
         upstream, cuts, compressor = self._upstream, self._guard.cuts, self._compressor
-        limit, inflated, unanswered = self._link.config.max_body_bytes, 0, 0
+        limit, inflated, unsent_bytes = self._relay.config.max_body_bytes, 0, 0
         is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
         client = self._call.request.transport if is_chunked and not compressor else None
 
@@ -220,16 +222,16 @@ class _Reply:
         while True:
             if (
                 client
-                and not unanswered
+                and not unsent_bytes
                 and (size := await fast_paths.forward_body(upstream, client, scan, out))
             ):
-                watchdog.waited, unanswered = None, size
+                watchdog.waited, unsent_bytes = None, size
             elif chunk := await upstream.content.readany():
                 watchdog.waited = None
                 if compressor and (inflated := inflated + len(chunk)) > limit:
                     raise _too_large(limit, 502)
-                # The chunk that completes a large event pays for all of it.
-                if (unanswered := unanswered + len(chunk)) <= INLINE_BYTES:
+                # The chunk that completes a large event has all of it scanned, so count it all.
+                if (unsent_bytes := unsent_bytes + len(chunk)) <= INLINE_BYTES:
                     body.feed(chunk, out)
                 else:
                     await asyncio.to_thread(body.feed, chunk, out)
@@ -239,7 +241,7 @@ class _Reply:
                 await self._store_cuts(out)
             if data := b"".join(out):
                 out.clear()
-                unanswered = 0
+                unsent_bytes = 0
                 await response.write(self._compress(data, zlib.Z_SYNC_FLUSH))
             watchdog.waited = 0
         watchdog.waited = None

@@ -34,30 +34,30 @@ async def relaying(
     upstream: Upstream, redactor: Redactor, host: str, port: int, data_dir: Path
 ) -> AsyncIterator[str]:
     """Serve until the block ends, and give the URL. Only a cutover needs the data directory."""
-    link, gateway = UpstreamClient(_OWNER, upstream, redactor), None
+    relay, gateway = UpstreamClient(_OWNER, upstream, redactor), None
     async with AsyncExitStack() as stack:
         if upstream.on_risk == "cutover":
             gateway = Gateway(Config(), await open_store(None, data_dir), redactor)
             stack.push_async_callback(gateway.close)
             await gateway.start()
-        app = relay_app(link, gateway)
+        app = relay_app(relay, gateway)
         if is_loopback(host):
             app.middlewares.append(_loopback_only)
         yield await stack.enter_async_context(listening(app, host, port))
 
 
-def relay_app(link: UpstreamClient, gateway: Gateway | None = None) -> web.Application:
+def relay_app(relay: UpstreamClient, gateway: Gateway | None = None) -> web.Application:
     cutovers = entries.on_board(gateway, _OWNER) if gateway else None
     calls: set[Call] = set()
 
     async def connected(_: web.Application) -> AsyncIterator[None]:
-        async with link:
+        async with relay:
             yield
 
-    async def relay(request: web.Request) -> web.StreamResponse:
+    async def forward(request: web.Request) -> web.StreamResponse:
         calls.add(call := Call.of(request, cutovers=cutovers))
         try:
-            return await (forward_websocket if call.is_websocket else forward_http)(link, call)
+            return await (forward_websocket if call.is_websocket else forward_http)(relay, call)
         finally:
             calls.remove(call)
 
@@ -78,7 +78,7 @@ def relay_app(link: UpstreamClient, gateway: Gateway | None = None) -> web.Appli
     app.on_shutdown.append(dismiss)
     if gateway:
         app.router.add_get(f"{BOARD_PATH}/{{key:output/{_OWNER}/relay-.*}}", read_entry)
-    app.router.add_route("*", r"/{path:[\s\S]*}", relay)
+    app.router.add_route("*", r"/{path:[\s\S]*}", forward)
     return app
 
 

@@ -10,10 +10,12 @@ from handoff_gateway.protocol.errors import Code
 
 _HTTP_SCHEMES = {"ws": "http", "wss": "https"}
 # Servers differ on what separates segments, and some drop a segment's `;parameters`.
-_CLIMBS = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\;])")
+_PARENT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\;])")
 
 
 class Target:
+    """An upstream's base URL, which maps the relay's paths to the upstream's and back."""
+
     def __init__(self, url: str) -> None:
         parsed = URL(url)
         self._base = parsed.with_scheme(_HTTP_SCHEMES.get(parsed.scheme, parsed.scheme))
@@ -22,7 +24,7 @@ class Target:
 
     def url(self, raw_path: str, raw_query: str) -> URL:
         """The upstream's URL with this path below it. Both parts keep their percent-encoding."""
-        if _CLIMBS.search(unquote(unquote(raw_path))) or raw_path[:1] not in ("", "/"):
+        if _PARENT_SEGMENT.search(unquote(unquote(raw_path))) or raw_path[:1] not in ("", "/"):
             raise StreamAborted(Code.BAD_REQUEST, "the path may not leave the upstream's own", 400)
         base = self._base
         return URL.build(

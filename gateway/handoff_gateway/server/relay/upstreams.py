@@ -25,9 +25,9 @@ from handoff_gateway.server.relay.vault import Vault, remove_parameter, remove_t
 from handoff_gateway.server.relay.vault_audit import VaultAudit
 from handoff_gateway.server.relay.websocket import forward_websocket
 
-LINKS = web.AppKey("links", dict[str, UpstreamClient])
+UPSTREAM_CLIENTS = web.AppKey("upstream_clients", dict[str, UpstreamClient])
 _VAULT = web.AppKey("vault", Vault)
-_USES = web.AppKey("uses", VaultAudit)
+_VAULT_AUDIT = web.AppKey("vault_audit", VaultAudit)
 
 routes = Routes("other protocols")
 
@@ -38,20 +38,20 @@ def install(app: web.Application) -> None:
     config = gateway.config
     if not all(map(names.NAME.fullmatch, config.upstreams)):
         raise ConfigError(f"`upstreams`: a name is {names.GRAMMAR[names.NAME]}")
-    app[LINKS] = {
+    app[UPSTREAM_CLIENTS] = {
         name: UpstreamClient(name, upstream, gateway.redactor, config.risk.low_findings)
         for name, upstream in config.upstreams.items()
     }
     app[_VAULT] = Vault(config.vault, config.upstreams)
-    app[_USES] = VaultAudit(gateway)
+    app[_VAULT_AUDIT] = VaultAudit(gateway)
     app.cleanup_ctx.append(_connected)
 
 
 async def _connected(app: web.Application) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(app[_USES].close)
-        for link in app[LINKS].values():
-            await stack.enter_async_context(link)
+        stack.push_async_callback(app[_VAULT_AUDIT].close)
+        for client in app[UPSTREAM_CLIENTS].values():
+            await stack.enter_async_context(client)
         yield
 
 
@@ -73,20 +73,20 @@ async def relay(request: web.Request, _: Caller) -> web.StreamResponse:
     call.extra_headers["Content-Security-Policy"] = "sandbox"
     try:
         caller = await authenticate(request, IN_RELAYS)
-        if name not in app[LINKS]:
+        if name not in app[UPSTREAM_CLIENTS]:
             raise GatewayError(Code.NOT_FOUND, "the config has no upstream of this name")
         entry = app[_VAULT].admit(caller.agent, name, call, read_token(request, IN_RELAYS).place)
         call.cutovers = entries.on_board(gateway, caller.agent)
-        with app[CONNECTIONS].hold(caller, _Held(call)):
+        with app[CONNECTIONS].hold(caller, _CallConnection(call)):
             if entry:
-                app[_USES].record(caller.agent, entry, call)
+                app[_VAULT_AUDIT].record(caller.agent, entry, call)
             forward = forward_websocket if call.is_websocket else forward_http
-            return await forward(app[LINKS][name], call)
+            return await forward(app[UPSTREAM_CLIENTS][name], call)
     except GatewayError as error:
         return failures.refusal(error)
 
 
-class _Held:
+class _CallConnection:
     """A call, as the gateway's list of connections sees it."""
 
     def __init__(self, call: Call) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote, unquote_plus
 
+from handoff_filters.text import Transcoder
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Credential, Upstream
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -103,8 +104,8 @@ class Vault:
             try:
                 changed = path.stat().st_ctime_ns
                 if self._values.get(name, (None,))[0] != changed:
-                    text = path.read_text("utf-8-sig", errors="replace")
-                    self._values[name] = changed, text.strip()
+                    text, _ = Transcoder().read(path.read_bytes(), final=True)
+                    self._values[name] = changed, text.removeprefix("\ufeff").strip()
             except OSError as error:
                 raise ConfigError(
                     f"`vault.{name}`: cannot read its file: {error.strerror}"

@@ -7,13 +7,15 @@ from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.filtering.call import Call, log
 from handoff_gateway.store.contract import Change, Unavailable
 
-# Long enough for the call to be on its way, and it is all that a crash can lose.
+# A write waits this long, so that the call goes out first. A crash loses at most these records.
 _DELAY_S = 0.25
 _MAX_UNWRITTEN = 10_000
 _MAX_PATH_CHARS = 200
 
 
 class VaultAudit:
+    """Records each use of a vault key."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._unwritten: list[list[Change]] = []

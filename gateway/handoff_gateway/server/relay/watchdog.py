@@ -15,14 +15,14 @@ _TICK_S = 0.5
 
 
 class Watchdog:
-    """Within `async with`, raises TimeoutError in either case."""
+    """Within `async with`, raises TimeoutError once the client leaves or a read takes too long."""
 
-    def __init__(self, request: web.Request, patience_s: float) -> None:
+    def __init__(self, request: web.Request, timeout_s: float) -> None:
         # How long the upstream has been awaited, or None while it is not. Set it to 0 to start.
         self.waited: float | None = 0.0
         self._request = request
-        self._patience_s = patience_s
-        self._tick_s = min(_TICK_S, patience_s / 4)
+        self._timeout_s = timeout_s
+        self._tick_s = min(_TICK_S, timeout_s / 4)
         self._timeout = asyncio.timeout(None)
 
     async def __aenter__(self) -> "Watchdog":
@@ -42,7 +42,7 @@ class Watchdog:
     def _tick(self) -> None:
         if self.waited is not None:
             self.waited += self._tick_s
-        if has_left(self._request) or (self.waited or 0) > self._patience_s:
+        if has_left(self._request) or (self.waited or 0) > self._timeout_s:
             self._timeout.reschedule(0)
         else:
             self._timer = asyncio.get_running_loop().call_later(self._tick_s, self._tick)

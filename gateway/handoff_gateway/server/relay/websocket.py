@@ -34,8 +34,8 @@ class _Declined(Exception):
         self.response = response
 
 
-async def forward_websocket(link: UpstreamClient, call: Call) -> web.StreamResponse:
-    request, config = call.request, link.config
+async def forward_websocket(relay: UpstreamClient, call: Call) -> web.StreamResponse:
+    request, config = call.request, relay.config
     if not _is_handshake(request):
         return failures.response(Problem(Code.BAD_REQUEST, "malformed WebSocket handshake", 400))
     responses: list[aiohttp.ClientResponse] = []
@@ -58,20 +58,20 @@ async def forward_websocket(link: UpstreamClient, call: Call) -> web.StreamRespo
         "max_msg_size": config.max_event_bytes * 9 // 8 + 64,
     }
     deflate = "permessage-deflate" in request.headers.get("Sec-WebSocket-Extensions", "")
-    async with link.new_session(only_upgrade) as session:
+    async with relay.new_session(only_upgrade) as session:
         try:
             async with Watchdog(request, config.read_timeout_s):
                 upstream = await session.ws_connect(
-                    link.target.url(call.path, call.query),
+                    relay.target.url(call.path, call.query),
                     headers=headers.for_upstream(call, scanned=False),
                     protocols=subprotocols(call.headers),
                     compress=15 if deflate else 0,
                     **options,
                 )
         except _Declined as declined:
-            return await forward_response(link, call, declined.response)
+            return await forward_response(relay, call, declined.response)
         except Exception as error:
-            return failures.response(link.failed(request, error).problem)
+            return failures.response(relay.failed(request, error).problem)
 
         response, chosen = responses[-1], upstream.protocol or call.own_protocol
         if chosen not in subprotocols(request.headers):
@@ -80,10 +80,10 @@ async def forward_websocket(link: UpstreamClient, call: Call) -> web.StreamRespo
             protocols=[chosen] if chosen else (), compress=bool(upstream.compress), **options
         )
         try:
-            connection = _Connection(link, call, client, upstream)
+            connection = _Connection(relay, call, client, upstream)
             guard = connection.receiving.guard
             client.headers.extend(
-                headers.for_client(call, response.headers, response.url, link.target, guard)
+                headers.for_client(call, response.headers, response.url, relay.target, guard)
             )
             await client.prepare(_offering(request, chosen))
             await connection.run()
@@ -108,17 +108,17 @@ def _offering(request: web.Request, protocol: str | None) -> web.Request:
     return request.clone(headers=kept)
 
 
-def _pump(link: UpstreamClient, call: Call, direction: str, source: Socket, sink: Socket) -> Pump:
-    guard, scans = link.guard(direction, call), link.scans(direction)
-    return Pump(guard, call.cutovers, source, sink, scans=scans, enforces=link.enforces(direction))
+def _pump(relay: UpstreamClient, call: Call, direction: str, source: Socket, sink: Socket) -> Pump:
+    guard, scans = relay.guard(direction, call), relay.scans(direction)
+    return Pump(guard, call.cutovers, source, sink, scans=scans, enforces=relay.enforces(direction))
 
 
 class _Connection:
-    def __init__(self, link: UpstreamClient, call: Call, client: Socket, upstream: Socket) -> None:
-        self._link, self._request, self._dismissed = link, call.request, call.dismissed
+    def __init__(self, relay: UpstreamClient, call: Call, client: Socket, upstream: Socket) -> None:
+        self._relay, self._request, self._dismissed = relay, call.request, call.dismissed
         self._client, self._upstream = client, upstream
-        self.sending = _pump(link, call, "requests", client, upstream)
-        self.receiving = _pump(link, call, "responses", upstream, client)
+        self.sending = _pump(relay, call, "requests", client, upstream)
+        self.receiving = _pump(relay, call, "responses", upstream, client)
 
     async def run(self) -> None:
         pumps: dict[_Outcome, Pump] = {
@@ -154,7 +154,7 @@ class _Connection:
             if closing is None:
                 raise ConnectionError
         except Exception as error:
-            closing = await self._report(self._link.failed(self._request, error), pump)
+            closing = await self._report(self._relay.failed(self._request, error), pump)
         reason = closing.fitted_reason
         sockets = (self._client, self._upstream)
         await asyncio.gather(*(each.close(code=closing.code, message=reason) for each in sockets))

@@ -10,7 +10,7 @@ from aiohttp import web
 from handoff_gateway.config import Config, ConfigError
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.server.api.routes import GATEWAY
-from handoff_gateway.server.relay.upstreams import LINKS
+from handoff_gateway.server.relay.upstreams import UPSTREAM_CLIENTS
 from handoff_gateway.server.telemetry import prometheus
 from handoff_gateway.server.telemetry.meter import Meter, Workers
 from handoff_gateway.server.telemetry.recorder import Recorder
@@ -40,8 +40,8 @@ def _install_meter(app: web.Application, recorder: Recorder) -> None:
     meter = app[prometheus.METER] = Meter(recorder, workers)
 
     async def metering(_: web.Application) -> AsyncIterator[None]:
-        for name, link in app[LINKS].items():
-            recorder.tallies |= {(name, way): tally for way, tally in link.tallies.items()}
+        for name, client in app[UPSTREAM_CLIENTS].items():
+            recorder.tallies |= {(name, way): tally for way, tally in client.tallies.items()}
         task = gateway.background.spawn(meter.run())
         yield
         task.cancel()
