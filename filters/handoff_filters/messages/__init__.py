@@ -16,7 +16,7 @@ from handoff_filters.messages.bodies import Body, Unscanned, body_for
 from handoff_filters.messages.codec import dumps, loads_or_none
 from handoff_filters.messages.documents import redact_document
 from handoff_filters.messages.events import EventFilter, Rewrite
-from handoff_filters.messages.guard import Cut, Guard, Policy, Tally
+from handoff_filters.messages.guard import Cut, Guard, Policy, ScanObserver
 from handoff_filters.messages.media import MediaType
 from handoff_filters.messages.values import Values
 
@@ -33,8 +33,8 @@ __all__ = [
     "Policy",
     "Problem",
     "Rewrite",
+    "ScanObserver",
     "StreamAborted",
-    "Tally",
     "Unscanned",
     "Values",
     "body_for",

@@ -30,7 +30,7 @@ class Unscanned:
     """Passes every byte. An `observed` body scans them too, only to count its findings."""
 
     def __init__(self, guard: Guard, observed: Body | None = None) -> None:
-        self._tally = guard.tally
+        self._observer = guard.observer
         self._observed = observed
 
     def feed(self, chunk: bytes, out: list[bytes]) -> None:
@@ -40,7 +40,7 @@ class Unscanned:
                 return self._observed.feed(chunk, [])
             except StreamAborted:
                 self._observed = None
-        self._tally.unscanned_bytes += len(chunk)
+        self._observer.unscanned_bytes += len(chunk)
         return None
 
     def close(self, out: list[bytes]) -> None:

@@ -62,7 +62,7 @@ def _redact_json(guard: Guard, value: Any, data: bytes, is_reply: bool) -> bytes
         sent += [message.data for message in events.close()]
         changed |= sent != received
         return codec.rewrite(data, [*map(codec.loads, sent)]) if changed else None
-    guard.tally.scanned_chars += len(data)
+    guard.observer.scanned_chars += len(data)
     dialect = recognise(value)
     paths = dialect.unstreamed if is_reply else ()
     streamable = {place for path in paths for place, _ in find(value, steps(path))}

@@ -129,13 +129,13 @@ class EventFilter:
 
     def _feed_json(self, event: Any, data: bytes, name: bytes | None) -> Rewrite | None:
         guard = self.guard
-        guard.tally.scanned_chars += len(data)
+        guard.observer.scanned_chars += len(data)
         dialect = recognise(event, guard.policy.dialect)
         failed = _is_error(event) and not self._multiplexed
         if dialect is not UNKNOWN:
             self.dialect = dialect
         elif self.dialect is UNKNOWN and not (failed or guard.policy.whole_messages):
-            guard.tally.unknown_json()
+            guard.policy.on_unknown_json()
         changed = codec.hides_text(data, event)
         ends = list(self._ends(dialect, event))
 

@@ -1,4 +1,4 @@
-"""One direction of one exchange: its scanner, its open channels and its risk action.
+"""One direction of one exchange: its scanner, its open channels and its risk gate.
 
 A channel's text passes through here as deltas. It is remembered only where it will be needed: to
 make an event that repeats it agree, to tell when a call is whole, or to seal a cutover.
@@ -23,26 +23,26 @@ _WHOLE = "whole"
 _PIECE_COST, _CHANNEL_COST = 8, 64
 
 
-class Tally:
-    """What has been seen so far. Metrics read the counters; a subclass may also log."""
+class ScanObserver:
+    """Counts what scanning has seen. It may be called from a thread, and never gets a value."""
 
     def __init__(self) -> None:
-        self.findings: Counter[str] = Counter()
+        # Plain numbers that are read on demand, since a call per token would cost too much.
         self.scanned_chars = 0
         self.unscanned_bytes = 0
         self.cutovers = 0
+        self.findings: Counter[str] = Counter()
 
-    def found(self, finding: Finding) -> None:
+    def found(self, finding: Finding, handoff_id: str | None = None) -> None:
         self.findings[finding.rule] += 1
-
-    def unknown_json(self) -> None:
-        """A stream's messages are JSON in no known dialect."""
 
 
 @dataclass(frozen=True)
 class Policy:
+    """How one direction of a relay, or a room, is scanned."""
+
     redactor: Redactor
-    tally: Tally = field(default_factory=Tally)
+    observer: ScanObserver = field(default_factory=ScanObserver)
     on_risk: str = "redact"
     low_findings: int = 3
     block_binary: bool = False
@@ -52,13 +52,16 @@ class Policy:
     guarded: tuple[str, ...] = field(default=(), repr=False)
     max_event_bytes: int = 16 * 2**20
     max_body_bytes: int = 64 * 2**20
+    on_unknown_json: Callable[[], object] = lambda: None
 
 
 @dataclass(eq=False)
 class Channel:
+    """One text that is open in a guard, such as a reply or a tool call's arguments."""
+
     id: str
     name: str
-    call: bool
+    call: bool  # Whether it is part of a tool call.
     # A later event may give the whole text again.
     repeated: bool
     is_kept: bool
@@ -99,23 +102,25 @@ def _aborted(error: Exception) -> StreamAborted:
 
 
 class Guard:
+    """Takes the texts and whole values of one direction through a scanner and a risk gate."""
+
     def __init__(self, policy: Policy, new_pointer: Callable[[], str] | None = None) -> None:
         self.policy = policy
         self.scanner = policy.redactor.scanner(
             guarded=policy.guarded, max_channels=_MAX_CHANNELS + 1
         )
-        self.tally = policy.tally
+        self.observer = policy.observer
         # Replies that ended after a cutover. The caller stores them before it sends their end.
         self.cuts: list[Cut] = []
         self.blocked: StreamAborted | None = None
-        # If the stream answers one, its error must have that request's id.
+        # The JSON-RPC request that the stream answers, whose id an error must carry.
         self.json_rpc_request: dict[str, Any] | None = None
         self._new_pointer = new_pointer if policy.on_risk == "cutover" else None
-        self._is_simple = self._new_pointer is None
+        self._only_redacts = self._new_pointer is None
         self._open: dict[str, Channel] = {}
         self._opened = 0
-        self._said: dict[str, str] = {}
-        self._said_chars = 0
+        self._ended: dict[str, str] = {}  # What each ended channel sent, by what it received.
+        self._ended_chars = 0
         self._begin_reply()
 
     def _begin_reply(self) -> None:
@@ -127,8 +132,8 @@ class Guard:
         self._findings: list[Finding] = []
         self._channels: list[Channel] = []
         self._names: Counter[str] = Counter()
-        self._room = self.policy.max_body_bytes
-        self._hid = False
+        self._memory_left = self.policy.max_body_bytes
+        self._has_found = False
 
     @scanning()
     def open(
@@ -139,14 +144,14 @@ class Guard:
                 "too_many_channels", f"more than {_MAX_CHANNELS} texts are open at once"
             )
         self._opened += 1
-        self._room -= _CHANNEL_COST
+        self._memory_left -= _CHANNEL_COST
         self._names[name] += 1
         count = self._names[name]
         label = f"{name}-{count}" if count > 1 else "" if name == "text" else name
         is_kept = call or repeated or self._new_pointer is not None
         channel = Channel(str(self._opened), label, call, repeated, is_kept)
         self._open[channel.id] = channel
-        if self._new_pointer and self._room > 0:
+        if self._new_pointer and self._memory_left > 0:
             self._channels.append(channel)
         if context:
             channel.skip = len(context) - len(render(self.scanner.feed(context, channel.id)))
@@ -154,24 +159,24 @@ class Guard:
 
     def feed(self, channel: Channel, text: str) -> str:
         """Return the text to send now, which may be empty."""
-        self.tally.scanned_chars += len(text)
+        self.observer.scanned_chars += len(text)
         if channel.is_kept:
-            self._room -= len(text) + _PIECE_COST
-            if self._room > 0:
+            self._memory_left -= len(text) + _PIECE_COST
+            if self._memory_left > 0:
                 channel.received.append(text)
             elif self.pointer:
-                self._check_room()
+                self._check_memory()
         try:  # `scanning`, without its cost for each token.
             pieces = self.scanner.feed(text, channel.id)
         except (TimeoutError, ValueError) as error:
             raise _aborted(error) from None
-        # The usual cases, one piece of clean text or none, are worth saving two calls on.
+        # Nearly every token gives no piece or one clean one, which can skip the gate.
         if not pieces:
             return ""
-        if len(pieces) == 1 and self._is_simple and not channel.skip:
+        if len(pieces) == 1 and self._only_redacts and not channel.skip:
             (safe,) = pieces
             if isinstance(safe, str):
-                if channel.repeated and self._room > 0:
+                if channel.repeated and self._memory_left > 0:
                     channel.sent.append(safe)
                 return safe
         return self._deliver(channel, pieces)
@@ -181,7 +186,7 @@ class Guard:
         """Return the rest of a channel's text."""
         tail = self._deliver(channel, self.scanner.close(channel.id))
         del self._open[channel.id]
-        if channel.repeated and self._room > 0:
+        if channel.repeated and self._memory_left > 0:
             self._remember("".join(channel.received), "".join(channel.sent))
         channel.scanned_chars = sum(map(len, channel.received))
         channel.received.clear()
@@ -192,7 +197,7 @@ class Guard:
         if self._open:
             return
         if self.pointer:
-            self._check_room()
+            self._check_memory()
             parts = {c.name: ["".join(c.before), "".join(c.rest)] for c in self._channels}
             scanned = sum(channel.scanned_chars for channel in self._channels)
             self.cuts.append(Cut(self.pointer, parts, self._findings, scanned))
@@ -200,15 +205,15 @@ class Guard:
 
     def as_sent(self, text: str) -> str | None:
         """What went out, if this is the whole text of a channel that has ended."""
-        return self._said.get(text)
+        return self._ended.get(text)
 
     @property
     def is_hiding(self) -> bool:
         """Whether any text of this reply has been hidden, or is being held."""
-        return self._hid or any(self.scanner.held(channel) for channel in self._open)
+        return self._has_found or any(self.scanner.held(channel) for channel in self._open)
 
     def redact(self, text: str) -> str:
-        self.tally.scanned_chars += len(text)
+        self.observer.scanned_chars += len(text)
         clean: str = self.redact_json(text)
         return clean
 
@@ -252,14 +257,14 @@ class Guard:
             raise StreamAborted("binary_frame", message)
         if self.holds_vault_value(overlap + data):
             raise StreamAborted("blocked", "binary content holds a credential from the vault", 422)
-        self.tally.unscanned_bytes += len(data)
+        self.observer.unscanned_bytes += len(data)
 
     def check(self) -> None:
         if self.blocked:
             raise self.blocked
 
-    def _check_room(self) -> None:
-        if self._room <= 0:
+    def _check_memory(self) -> None:
+        if self._memory_left <= 0:
             raise StreamAborted(
                 "stream_too_large", "the text to be stored is larger than max_body_bytes"
             )
@@ -267,12 +272,12 @@ class Guard:
     def _deliver(self, channel: Channel, pieces: Sequence[Piece]) -> str:
         gated = self._gate.feed(_past_context(channel, pieces) if channel.skip else pieces)
         sent: str = gated.sent
-        if self._new_pointer and sent and self._room > 0:
+        if self._new_pointer and sent and self._memory_left > 0:
             channel.before.append(sent)
         if self._new_pointer and gated.withheld:
             if self.pointer is None:
                 self.pointer = self._new_pointer()
-                self.tally.cutovers += 1
+                self.observer.cutovers += 1
             channel.rest.append(gated.withheld)
             # A tool call goes on past the cut, since its JSON must stay whole. It gets the pointer
             # only after a stand-in, where it is sure to be inside a string.
@@ -281,29 +286,29 @@ class Guard:
                 sent += f"{gated.trigger} [continued at {self.pointer}]"
             if channel.call:
                 sent += gated.withheld.removeprefix(gated.trigger)
-        if channel.repeated and self._room > 0:
+        if channel.repeated and self._memory_left > 0:
             channel.sent.append(sent)
         return sent
 
     def _found(self, finding: Finding) -> None:
-        self._hid = True
-        self.tally.found(finding)
-        if self._new_pointer and self._room > 0:
+        self._has_found = True
+        self.observer.found(finding)
+        if self._new_pointer and self._memory_left > 0:
             self._findings.append(finding)
         if self._gate.is_due and self._gate.action == "block" and not self.blocked:
             message = f"the relay blocked text that holds a credential ({finding.rule})"
             self.blocked = StreamAborted("blocked", message, 422)
-            self._is_simple = False
+            self._only_redacts = False
 
     def _remember(self, received: str, sent: str) -> None:
-        if received and received not in self._said:
-            self._said[received] = sent
-            self._said_chars += len(received) + _CHANNEL_COST
+        if received and received not in self._ended:
+            self._ended[received] = sent
+            self._ended_chars += len(received) + _CHANNEL_COST
         # A repeat comes in one event, so text past an event's size will not be asked for.
-        while self._said_chars > self.policy.max_event_bytes:
-            oldest = next(iter(self._said))
-            del self._said[oldest]
-            self._said_chars -= len(oldest) + _CHANNEL_COST
+        while self._ended_chars > self.policy.max_event_bytes:
+            oldest = next(iter(self._ended))
+            del self._ended[oldest]
+            self._ended_chars -= len(oldest) + _CHANNEL_COST
 
 
 def _past_context(channel: Channel, pieces: Sequence[Piece]) -> Iterator[Piece]:

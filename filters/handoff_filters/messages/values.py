@@ -126,7 +126,7 @@ class Values:
         elif text is not None:
             self._keep(node, key, at, value)
         elif _ENCODED.fullmatch(payload) and not self._is_credential(payload):
-            self._guard.tally.unscanned_bytes += len(payload)
+            self._guard.observer.unscanned_bytes += len(payload)
             self._keep(node, key, at, value)
 
     @scanning()

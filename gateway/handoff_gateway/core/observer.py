@@ -1,23 +1,20 @@
-"""What the core reports of its work. This one ignores it all; telemetry overrides what it wants.
+"""What the core reports of its work. This one only counts; telemetry overrides what it wants.
 
 Nothing here carries text. Changes of state are reported by `HandoffRepository.after_commit`.
 """
 
-from handoff_filters import Finding
+from handoff_filters.messages import ScanObserver
 from handoff_gateway.core.direction import Direction
 
 
-class Observer:
+class Observer(ScanObserver):
+    """Hears of all scanning in handoffs, on the board and in rooms, and of how long things take."""
+
     def __init__(self) -> None:
-        # Plain numbers that are read on demand, since a call per token would cost too much.
+        super().__init__()
         self.chunks = 0
-        self.chars = 0
-        self.room_cutovers = 0
 
     def first_token(self, handoff_id: str, direction: Direction) -> None:
-        pass
-
-    def found(self, finding: Finding, handoff_id: str | None) -> None:
         pass
 
     def held(self, seconds: float) -> None:

@@ -90,9 +90,9 @@ class ValueScanner:
             screened = _scan(raw, scanner, depth)
         else:
             screened = await self._background.offload(_scan, raw, scanner, depth, size=len(raw))
-        self._observer.chars += len(raw)
+        self._observer.scanned_chars += len(raw)
         for finding in screened.findings:
-            self._observer.found(finding, None)
+            self._observer.found(finding)
         return screened
 
 

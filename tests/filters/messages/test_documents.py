@@ -46,7 +46,7 @@ OPAQUE = [
 @pytest.mark.parametrize("holding", OPAQUE)
 def test_an_opaque_field_passes_unless_it_is_text_or_a_credential(redact, scan, holding):
     assert redact(holding(BLOB)) == holding(BLOB)
-    assert scan.guard.tally.unscanned_bytes == len(BLOB)
+    assert scan.guard.observer.unscanned_bytes == len(BLOB)
     assert redact(holding(TOKEN)) == holding(GITHUB_MARKER)
     assert not leaks(TOKEN[4:], json.dumps(redact(holding(f"{'so ' * 99}{TOKEN}"))))
     key = random_text(24, seed=9)

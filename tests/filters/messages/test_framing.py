@@ -136,7 +136,7 @@ def test_streamed_text_is_scanned_in_its_own_encoding(scan, media, encoding):
 def test_binary_content_passes_and_is_counted_or_is_blocked(scan):
     body = b"RIFF\xff\xfe" + bytes(range(256))
     assert scan.chunks([body[:100], body[100:]], "audio/wav") == body
-    assert scan.guard.tally.unscanned_bytes == len(body) - 4
+    assert scan.guard.observer.unscanned_bytes == len(body) - 4
     assert scan.chunks([body], "audio/wav", block_binary=True) == b"RIFF"
     assert scan.problem.code == "binary_frame"
 

@@ -157,7 +157,7 @@ def test_a_key_is_hidden_wherever_it_is_cut(scan, build, path):
         events = scan.events(build(pieces))
         assert joined(events, path) == f"use {GITHUB_MARKER} now"
         assert not leaks(TOKEN[4:], json.dumps(events))
-        assert scan.guard.tally.findings == {"github-token": 1}
+        assert scan.guard.observer.findings == {"github-token": 1}
 
 
 @every_text

@@ -294,7 +294,7 @@ async def test_observe_counts_and_changes_nothing(net, caplog):
 
     relay = await net.relay(handler, on_risk="observe")
     assert (await fetch(net, relay, "POST", json={"prompt": TOKEN}))[1] == stream
-    assert [tally.findings for tally in net.upstream_client.tallies.values()] == [
+    assert [observer.findings for observer in net.upstream_client.observers.values()] == [
         {"github-token": 1}
     ] * 2
     assert "REDACTION IS OFF" in caplog.text

@@ -53,7 +53,7 @@ async def test_subprotocol_compression_pings_and_frames_cross(net):
         for message in ["", "größe ", '{ "a" : 1 }', b"\xff\x00\x01", b"\x00" * 64, "x " * 50_000]:
             await client.send(message)
             assert await client.recv() == message
-    assert net.upstream_client.tallies["requests"].unscanned_bytes == 3
+    assert net.upstream_client.observers["requests"].unscanned_bytes == 3
 
 
 async def test_an_offer_that_is_not_taken_up_stays_out_of_the_log(net, caplog):
@@ -132,7 +132,7 @@ async def test_block_sends_the_protocols_error_and_closes(net):
 async def test_observe_changes_no_frame(net):
     messages, _, _ = await everything(await net.relay(saying(*TOKEN), on_risk="observe"))
     assert messages == list(TOKEN)
-    assert net.upstream_client.tallies["responses"].findings == {"github-token": 1}
+    assert net.upstream_client.observers["responses"].findings == {"github-token": 1}
 
 
 @pytest.mark.parametrize(

@@ -216,11 +216,11 @@ async def test_findings_and_characters_are_observed(start_room):
     node = await start_room()
     ann, bob = await pair(node)
     observer, found = node.core.observer, []
-    observer.found = lambda finding, _: found.append(finding.rule)
-    before, text = observer.chars, f"use {KEY} now"
+    observer.found = lambda finding: found.append(finding.rule)
+    before, text = observer.scanned_chars, f"use {KEY} now"
     await ann.send(text)
     await receive(bob)
-    assert (found, observer.chars - before) == (["github-token"], len(text))
+    assert (found, observer.scanned_chars - before) == (["github-token"], len(text))
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ class StreamWriter:
         self.next_seq += 1
         self.size += len(text)
         self._observer.chunks += 1
-        self._observer.chars += len(text)
+        self._observer.scanned_chars += len(text)
         if self.max_chars is not None and self.size > self.max_chars:
             self.failure = over_budget(self.max_chars)
             return

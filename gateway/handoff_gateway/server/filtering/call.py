@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import NamedTuple
 
 from aiohttp import web
@@ -91,3 +92,12 @@ async def store_cuts(cutovers: Cutovers | None, guard: Guard) -> None:
         except GatewayError as error:
             message = f"the rest of the reply could not be stored: {error.message}"
             raise StreamAborted(error.code, message, 503) from None
+
+
+def advice(logger: logging.Logger, messages: str) -> Callable[[], None]:
+    """A function that warns of JSON in no known dialect, the first time that it is called."""
+    warning = (
+        "%s are JSON in no known dialect, so each message is scanned by itself. "
+        "To catch a secret that is split across messages, set text_path."
+    )
+    return cache(partial(logger.warning, warning, messages))

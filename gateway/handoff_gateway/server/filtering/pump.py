@@ -130,14 +130,14 @@ class Pump:
 
     def _scan(self, kind: WSMsgType, data: bytes) -> Rewrite | None:
         if not self._scans:
-            self.guard.tally.unscanned_bytes += len(data)
+            self.guard.observer.unscanned_bytes += len(data)
             return None
         try:
             rewrite = self.events.feed(data) if kind is WSMsgType.TEXT else self._scan_binary(data)
         except StreamAborted:
             if self._enforces:
                 raise
-            self.guard.tally.unscanned_bytes += len(data)
+            self.guard.observer.unscanned_bytes += len(data)
             return None
         return rewrite if self._enforces else None
 

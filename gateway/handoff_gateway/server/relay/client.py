@@ -8,24 +8,25 @@ import aiohttp
 from aiohttp import web
 
 from handoff_filters import Finding, Redactor
-from handoff_filters.messages import Guard, Policy, StreamAborted, Tally, custom
+from handoff_filters.messages import Guard, Policy, ScanObserver, StreamAborted, custom
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Upstream
 from handoff_gateway.protocol.errors import Code
-from handoff_gateway.server.filtering.call import Call, log
+from handoff_gateway.server.filtering.call import Call, advice, log
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.target import Target
 from handoff_gateway.server.responses import has_left
 
 
-class _LoggedTally(Tally):
+class _LoggingObserver(ScanObserver):
+    """Counts one direction of an upstream, and logs its findings."""
+
     def __init__(self, name: str, direction: str, *, observing: bool) -> None:
         super().__init__()
         self._where = name, direction
         self._verb = "passed, unredacted," if observing else "hid"
-        self._has_advised = False
 
-    def found(self, finding: Finding) -> None:
+    def found(self, finding: Finding, handoff_id: str | None = None) -> None:
         super().found(finding)
         rule = finding.rule
         count = self.findings[rule]
@@ -40,15 +41,6 @@ class _LoggedTally(Tally):
             totals = self.scanned_chars, self._verb, rules or "nothing"
             log.info("%s: %s: in all, scanned %d characters and %s %s", *self._where, *totals)
 
-    def unknown_json(self) -> None:
-        if not self._has_advised:
-            self._has_advised = True
-            log.warning(
-                "%s: %s are JSON in no known dialect, so each message is scanned by itself. "
-                "To catch a secret that is split across messages, set text_path.",
-                *self._where,
-            )
-
 
 class UpstreamClient:
     """The relay for one upstream, used within `async with`. Bad settings raise ConfigError."""
@@ -62,8 +54,8 @@ class UpstreamClient:
         self.config = config
         observing = config.on_risk == "observe"
         # Metrics read these.
-        self.tallies = {
-            direction: _LoggedTally(name, direction, observing=observing)
+        self.observers = {
+            direction: _LoggingObserver(name, direction, observing=observing)
             for direction in ("requests", "responses")
         }
         try:
@@ -80,9 +72,8 @@ class UpstreamClient:
             raise ConfigError(
                 f"upstream {name}: ca_file is not a file of PEM certificates"
             ) from None
-        responses = Policy(
+        policy = Policy(
             redactor,
-            self.tallies["responses"],
             on_risk=config.on_risk,
             low_findings=low_findings,
             block_binary=config.binary == "block",
@@ -91,8 +82,10 @@ class UpstreamClient:
             max_event_bytes=config.max_event_bytes,
             max_body_bytes=config.max_body_bytes,
         )
-        requests = replace(responses, tally=self.tallies["requests"])
-        self._policies = {"requests": requests, "responses": responses}
+        self._policies = {
+            way: replace(policy, observer=observer, on_unknown_json=advice(log, f"{name}: {way}"))
+            for way, observer in self.observers.items()
+        }
 
     async def __aenter__(self) -> "UpstreamClient":
         if self.config.on_risk == "observe":
@@ -109,8 +102,8 @@ class UpstreamClient:
     async def __aexit__(self, *_: object) -> None:
         await self.session.close()
         await self._connector.close()
-        for tally in self.tallies.values():
-            tally.log_totals()
+        for observer in self.observers.values():
+            observer.log_totals()
 
     def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """A session that adds nothing to a request, and remembers nothing of a response."""

@@ -37,11 +37,12 @@ def install(app: web.Application) -> None:
     config = gateway.config
     if not all(map(names.NAME.fullmatch, config.rooms)):
         raise ConfigError(f"`rooms`: a name is {names.GRAMMAR[names.NAME]}")
+    scanning = partial(Scanning, config, gateway.redactor, gateway.observer)
     rooms: dict[str | None, Scanning] = {
-        name: Scanning(gateway, f"rooms.{name}", room) for name, room in config.rooms.items()
+        name: scanning(f"rooms.{name}", room) for name, room in config.rooms.items()
     }
     if config.server.open:
-        rooms[None] = Scanning(gateway, "rooms", Room(members=("*",)))
+        rooms[None] = scanning("rooms", Room(members=("*",)))
     app[_ROOMS] = rooms
     app[_REGISTRY] = RoomRegistry(
         gateway.bus,

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import WSMsgType
 
-from handoff_filters.messages import UNKNOWN, Message, StreamAborted
+from handoff_filters.messages import UNKNOWN, Guard, Message, StreamAborted
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.protocol.errors import Code
@@ -38,10 +38,7 @@ class MemberInput:
         self._broadcast = broadcast
         self._may_send = scanning.room.may_send(agent)
         self._frames = 0
-        self._tally = scanning.new_tally()
-        guard = scanning.new_guard(
-            self._tally, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}"
-        )
+        guard = Guard(scanning.policy, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}")
         self._pump = Pump(guard, cutovers, source=self, sink=self)
 
     async def run(self) -> Closing | None:
@@ -55,11 +52,8 @@ class MemberInput:
             if pump.events.dialect is not UNKNOWN:  # Its readers wait for the reply to end.
                 await pump.send([Message(pump.events.error(stop.problem).data)])
             return closing_for(stop.problem)
-        finally:
-            self._tally.report(self._observer)
 
     async def receive(self, timeout_s: float | None) -> tuple[WSMsgType, Any, Any]:
-        self._tally.report(self._observer)
         self._frames += 1
         if self._frames % _FRAMES_PER_TURN == 0:
             await asyncio.sleep(0)

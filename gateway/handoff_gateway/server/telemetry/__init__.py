@@ -41,7 +41,7 @@ def _install_meter(app: web.Application, recorder: Recorder) -> None:
 
     async def metering(_: web.Application) -> AsyncIterator[None]:
         for name, client in app[UPSTREAM_CLIENTS].items():
-            recorder.tallies |= {(name, way): tally for way, tally in client.tallies.items()}
+            recorder.upstreams |= {(name, way): seen for way, seen in client.observers.items()}
         task = gateway.background.spawn(meter.run())
         yield
         task.cancel()

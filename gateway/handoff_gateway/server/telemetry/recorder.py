@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from handoff_filters import Finding
-from handoff_filters.messages.guard import Tally
+from handoff_filters.messages import ScanObserver
 from handoff_gateway.core.direction import Direction
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.observer import Observer
@@ -15,7 +15,7 @@ Attributes = dict[str, str | int | bool]
 class Recorder(Observer):
     def __init__(self) -> None:
         super().__init__()
-        self.tallies: dict[tuple[str, str], Tally] = {}  # By upstream and direction.
+        self.upstreams: dict[tuple[str, str], ScanObserver] = {}  # By upstream and direction.
         # Takes a handoff's id, an event's name and its attributes.
         self.note: Callable[[str, str, Attributes], None] = lambda *_: None
         self._totals = Totals()
@@ -35,8 +35,8 @@ class Recorder(Observer):
     def first_token(self, handoff_id: str, direction: Direction) -> None:
         self.note(handoff_id, "first_token", {"handoff.stream": direction.value})
 
-    def found(self, finding: Finding, handoff_id: str | None) -> None:
-        self._totals.count("findings", finding.rule)
+    def found(self, finding: Finding, handoff_id: str | None = None) -> None:
+        super().found(finding)
         if handoff_id:
             attributes: Attributes = {
                 "handoff.rule": finding.rule,
@@ -63,13 +63,13 @@ class Recorder(Observer):
         """A copy of all that this process has counted."""
         totals = Totals.of([self._totals])
         totals.count("chunks", amount=self.chunks)
-        totals.count("scanned_characters", amount=self.chars)
-        totals.count("cutovers", amount=self.room_cutovers)
-        for where, tally in self.tallies.items():
-            totals.count("scanned_characters", amount=tally.scanned_chars)
-            totals.count("cutovers", amount=tally.cutovers)
-            totals.count("upstream_unscanned_bytes", *where, amount=tally.unscanned_bytes)
-            for rule, count in list(tally.findings.items()):  # A thread may be scanning a body.
+        for where, seen in ((None, self), *self.upstreams.items()):
+            totals.count("scanned_characters", amount=seen.scanned_chars)
+            totals.count("cutovers", amount=seen.cutovers)
+            if where:
+                totals.count("upstream_unscanned_bytes", *where, amount=seen.unscanned_bytes)
+            for rule, count in list(seen.findings.items()):  # A thread may be scanning a body.
                 totals.count("findings", rule, amount=count)
-                totals.count("upstream_findings", *where, rule, amount=count)
+                if where:
+                    totals.count("upstream_findings", *where, rule, amount=count)
         return totals
