@@ -10,8 +10,7 @@ from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.ordering import HandoffOrder
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.auth.access import Caller
-from handoff_gateway.server.state import ACCESS
+from handoff_gateway.server.auth.access import ACCESS, Caller
 from handoff_gateway.store.contract import Unavailable
 
 _MAX_WAITING = 256
