@@ -15,9 +15,9 @@ from handoff_gateway.server.auth.connections import CONNECTIONS, Connections
 from handoff_gateway.server.console import api as console
 from handoff_gateway.server.console import assets
 from handoff_gateway.server.relay import upstreams
-from handoff_gateway.server.responses import coded_errors
 from handoff_gateway.server.rooms import endpoint as rooms
 from handoff_gateway.server.telemetry import prometheus
+from handoff_gateway.server.transport.responses import coded_errors
 
 # In the order of the OpenAPI document.
 _WITH_ROUTES = (

@@ -10,7 +10,7 @@ from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.protocol.errors import Close, GatewayError
 from handoff_gateway.server.a2a import rpc
 from handoff_gateway.server.a2a.rpc import CallId, Json
-from handoff_gateway.server.responses import has_left
+from handoff_gateway.server.transport.responses import has_left
 from handoff_gateway.server.transport.sse import EventStream, closing_error
 
 

@@ -21,7 +21,7 @@ from handoff_gateway.server.auth.access import (
     Caller,
 )
 from handoff_gateway.server.auth.connections import CONNECTIONS
-from handoff_gateway.server.responses import json_response, read_json
+from handoff_gateway.server.transport.responses import json_response, read_json
 
 routes = Routes("other protocols")
 

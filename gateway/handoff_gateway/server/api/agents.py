@@ -10,7 +10,7 @@ from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
-from handoff_gateway.server.responses import json_response, read_json
+from handoff_gateway.server.transport.responses import json_response, read_json
 
 routes = Routes("agents")
 

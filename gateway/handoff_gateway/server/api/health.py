@@ -8,7 +8,7 @@ from handoff_gateway.server.auth.access import (
     Caller,
     anyone,
 )
-from handoff_gateway.server.responses import json_response
+from handoff_gateway.server.transport.responses import json_response
 
 routes = Routes("service")
 

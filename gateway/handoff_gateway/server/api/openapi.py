@@ -16,7 +16,7 @@ from handoff_gateway import __version__
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.server.api.routes import ROUTES, SSE, Route, Routes
 from handoff_gateway.server.auth.access import Caller, anyone
-from handoff_gateway.server.responses import json_response
+from handoff_gateway.server.transport.responses import json_response
 
 routes = Routes("service")
 

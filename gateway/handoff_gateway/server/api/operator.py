@@ -12,7 +12,7 @@ from handoff_gateway.server.auth.access import (
     authenticate_operator,
 )
 from handoff_gateway.server.auth.accounts import AccountPage, Accounts, Issued
-from handoff_gateway.server.responses import json_response, read_json
+from handoff_gateway.server.transport.responses import json_response, read_json
 
 routes = Routes("operator")
 

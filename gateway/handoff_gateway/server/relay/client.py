@@ -15,7 +15,7 @@ from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call, advice, log
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.target import Target
-from handoff_gateway.server.responses import has_left
+from handoff_gateway.server.transport.responses import has_left
 
 
 class _LoggingObserver(ScanObserver):

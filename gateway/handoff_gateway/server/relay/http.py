@@ -23,8 +23,8 @@ from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay import a2a, failures, headers
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.watchdog import Watchdog
-from handoff_gateway.server.responses import has_left
 from handoff_gateway.server.transport import INLINE_BYTES, fast_paths
+from handoff_gateway.server.transport.responses import has_left
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _READABLE = ("identity", *headers.ENCODINGS)

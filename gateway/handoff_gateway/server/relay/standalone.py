@@ -21,8 +21,8 @@ from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.http import forward_http
 from handoff_gateway.server.relay.websocket import forward_websocket
-from handoff_gateway.server.responses import json_response
 from handoff_gateway.server.transport.listener import listening
+from handoff_gateway.server.transport.responses import json_response
 from handoff_gateway.store import open_store
 
 BOARD_PATH = "/_handoff/board"

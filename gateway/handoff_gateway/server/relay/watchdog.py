@@ -9,7 +9,7 @@ from types import TracebackType
 
 from aiohttp import web
 
-from handoff_gateway.server.responses import has_left
+from handoff_gateway.server.transport.responses import has_left
 
 _TICK_S = 0.5
 

@@ -17,7 +17,7 @@ from handoff_gateway.server.relay import failures, headers
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.http import forward_response
 from handoff_gateway.server.relay.watchdog import Watchdog
-from handoff_gateway.server.responses import has_left
+from handoff_gateway.server.transport.responses import has_left
 from handoff_gateway.server.transport.socket import subprotocols
 
 _PROTOCOL = "Sec-WebSocket-Protocol"

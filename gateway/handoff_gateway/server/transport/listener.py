@@ -19,7 +19,7 @@ from handoff_gateway.config import ConfigError
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.responses import error_response
+from handoff_gateway.server.transport.responses import error_response
 from handoff_gateway.server.transport.unauthenticated import (
     UNAUTHENTICATED,
     UnauthenticatedConnections,

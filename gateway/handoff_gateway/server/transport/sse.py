@@ -8,7 +8,7 @@ from aiohttp import web
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
-from handoff_gateway.server.responses import has_left
+from handoff_gateway.server.transport.responses import has_left
 from handoff_gateway.server.transport.send_queue import SendQueue
 
 _CLOSE_S = 2.0

@@ -24,7 +24,7 @@ from handoff_gateway.server.auth.access import (
     Caller,
 )
 from handoff_gateway.server.auth.connections import CONNECTIONS, event_stream
-from handoff_gateway.server.responses import has_left, json_response
+from handoff_gateway.server.transport.responses import has_left, json_response
 from handoff_gateway.server.transport.sse import EventStream, closing_error
 
 routes = Routes("agents")

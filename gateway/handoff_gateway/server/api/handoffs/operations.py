@@ -19,7 +19,7 @@ from handoff_gateway.server.api.routes import GATEWAY, Route, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
-from handoff_gateway.server.responses import json_response
+from handoff_gateway.server.transport.responses import json_response
 
 routes = Routes("handoffs")
 

@@ -19,7 +19,7 @@ from handoff_gateway.server.auth.access import (
     Caller,
 )
 from handoff_gateway.server.auth.connections import CONNECTIONS
-from handoff_gateway.server.responses import json_response
+from handoff_gateway.server.transport.responses import json_response
 from handoff_gateway.server.transport.sse import closing_error
 
 routes = Routes("handoffs")
