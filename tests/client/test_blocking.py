@@ -229,10 +229,10 @@ async def test_an_async_handler_is_refused(blocking):
 
 INTERRUPTED = """
 import sys, time
-from handoff_gateway.client import portal
+from handoff_gateway.client import threads
 from handoff_gateway.sync import connect
 
-portal._UNWIND_S = 600  # So that waiting for a stuck thread is a hang, and not just slow.
+threads._UNWIND_S = 600  # So that waiting for a stuck thread is a hang, and not just slow.
 
 def stuck(*_):
     print("stuck", flush=True)
