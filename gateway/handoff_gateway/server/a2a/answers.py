@@ -1,4 +1,4 @@
-"""The two answers that take a while. If the client leaves either one, its task goes on."""
+"""The answers that wait on a task: whole, or streamed. The task goes on if the client leaves."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -19,28 +19,28 @@ class Waiting:
 
     def __init__(self, request: web.Request) -> None:
         self._request = request
-        self._news = asyncio.Event()
-        self._dismissed: GatewayError | None = None
+        self._changed = asyncio.Event()
+        self._closed_by: GatewayError | None = None
 
     def probe(self) -> None:
-        self._news.set()
+        self._changed.set()
 
     def close(self, code: Close, reason: str) -> None:
-        self._dismissed = closing_error(code, reason)
-        self._news.set()
+        self._closed_by = closing_error(code, reason)
+        self._changed.set()
 
     async def until_ended(self, active: ActiveHandoff) -> None:
-        active.watchers.append(self._news.set)
+        active.watchers.append(self._changed.set)
         try:
             while (
-                not active.handoff.verdict and not self._dismissed and not has_left(self._request)
+                not active.handoff.verdict and not self._closed_by and not has_left(self._request)
             ):
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
         finally:
-            active.watchers.remove(self._news.set)
-        if self._dismissed:
-            raise rpc.as_rpc_error(self._dismissed, taskId=active.handoff.id)
+            active.watchers.remove(self._changed.set)
+        if self._closed_by:
+            raise rpc.as_rpc_error(self._closed_by, taskId=active.handoff.id)
 
 
 class ResultStream(EventStream):

@@ -1,4 +1,8 @@
-"""Metrics and traces. Give the gateway `observer_for(config)`, and `install` on its application."""
+"""Metrics and traces. Give the gateway `observer_for(config)`, and `install` on its application.
+
+The `Recorder` counts events into `Totals`, which the `Meter` adds up over workers. A `Census` is
+counted in the store. The `Tracer` collects a handoff's moments, and `Spans` exports them.
+"""
 
 import asyncio
 import os
@@ -60,7 +64,8 @@ def _install_tracer(app: web.Application, recorder: Recorder) -> None:
 
     async def tracing(_: web.Application) -> AsyncIterator[None]:
         spans = Spans(gateway.config.telemetry.otlp_endpoint, gateway.node)
-        tracer = Tracer(gateway, spans.export)
+        bus = gateway.bus if gateway.store.shared else None
+        tracer = Tracer(gateway.repository, bus, gateway.node, gateway.clock, spans.export)
         recorder.note = tracer.note
         gateway.repository.after_commit.append(tracer.changed)
         task = gateway.background.spawn(tracer.run())

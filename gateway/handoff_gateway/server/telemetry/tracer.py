@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.handoffs.record import Handoff
+from handoff_gateway.core.handoffs.repository import HandoffRepository
 from handoff_gateway.server.telemetry.recorder import Attributes
 from handoff_gateway.store.contract import Unavailable
 
@@ -41,17 +42,26 @@ class Tracer:
     """Holds each handoff's moments until it ends."""
 
     def __init__(
-        self, gateway: Gateway, export: Callable[[Sequence[Handoff], Sequence[Moment]], None]
+        self,
+        repository: HandoffRepository,
+        bus: Bus | None,
+        node: str,
+        clock: Callable[[], float],
+        export: Callable[[Sequence[Handoff], Sequence[Moment]], None],
     ) -> None:
-        self._gateway = gateway
+        self._repository = repository
+        self._bus = bus  # None if there are no other nodes.
+        self._node = node
+        self._clock = clock
         self._export = export
         self._moments: OrderedDict[str, list[Moment]] = OrderedDict()
         self._ended: deque[Handoff] = deque(maxlen=_MAX_HANDOFFS)
         self._notice = _Notice()
-        gateway.bus.on("trace", self._hear)
+        if bus:
+            bus.on("trace", self._hear)
 
     def note(self, handoff_id: str, name: str, attributes: Attributes) -> None:
-        moment = Moment(handoff_id, self._gateway.clock(), name, attributes)
+        moment = Moment(handoff_id, self._clock(), name, attributes)
         if self._keep(moment) and len(self._notice.moments) < _MAX_HANDOFFS:
             self._notice.moments.append(moment)
 
@@ -62,7 +72,7 @@ class Tracer:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_TICK_S)
-            await self.flush(self._gateway.clock() - _SETTLE_S)
+            await self.flush(self._clock() - _SETTLE_S)
 
     async def flush(self, ended_before: float = float("inf")) -> None:
         while self._ended and (self._ended[0].ended_at or 0) <= ended_before:
@@ -71,13 +81,13 @@ class Tracer:
             self._notice.ended.append(handoff.id)
             await asyncio.sleep(0)
         notice, self._notice = self._notice, _Notice()
-        if self._gateway.store.shared and (notice.moments or notice.ended):
+        if self._bus and (notice.moments or notice.ended):
             with suppress(Unavailable):
-                topic = f"trace/{self._gateway.node}"
-                await self._gateway.bus.publish(topic, msgspec.json.encode(notice))
+                topic = f"trace/{self._node}"
+                await self._bus.publish(topic, msgspec.json.encode(notice))
 
     def _hear(self, node: str, payload: bytes) -> None:
-        if node != self._gateway.node:
+        if node != self._node:
             notice = msgspec.json.decode(payload, type=_Notice)
             for moment in notice.moments:
                 self._keep(moment)
@@ -98,7 +108,7 @@ class Tracer:
         with suppress(Unavailable):
             for _ in handoff.chain:
                 parent = lineage[-1].envelope.parent
-                if not parent or not (live := await self._gateway.repository.find(parent)):
+                if not parent or not (live := await self._repository.find(parent)):
                     break
                 lineage.append(live.handoff)
         return lineage
