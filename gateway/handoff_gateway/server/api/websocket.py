@@ -14,6 +14,7 @@ from handoff_gateway.server.auth.access import (
     Caller,
 )
 from handoff_gateway.server.auth.connections import CONNECTIONS
+from handoff_gateway.server.transport import INLINE_BYTES
 from handoff_gateway.server.transport.fast_paths import FastFrameReader
 from handoff_gateway.server.transport.socket import Socket
 
@@ -23,7 +24,6 @@ routes = Routes("other protocols")
 # not worth holding in memory: the connection is closed with 1009.
 _OVERSIZE_FACTOR = 4
 _MIN_READ_LIMIT = 1 << 20
-_TURN_BYTES = 4096  # Reading from a full buffer never suspends, so others get a turn after this.
 
 
 @routes.add(
@@ -66,7 +66,8 @@ async def _read(socket: Socket, session: Session) -> None:
             session.reject(payload, GatewayError(Code.BINARY_FRAME, "send JSON in text frames"))
         elif not socket.control(kind, payload):
             return
-        if (turn := turn + len(payload)) > _TURN_BYTES:
+        # Reading from a full buffer never suspends, so give other connections a turn.
+        if (turn := turn + len(payload)) > INLINE_BYTES:
             turn = 0
             await asyncio.sleep(0)
         if lanes.busy and lanes.is_full:

@@ -17,15 +17,14 @@ from handoff_gateway.server.auth.access import (
 )
 from handoff_gateway.server.auth.connections import CONNECTIONS
 from handoff_gateway.server.filtering import entries
-from handoff_gateway.server.rooms.member_input import MemberInput
+from handoff_gateway.server.rooms.member_input import MemberInput, RoomPolicy
 from handoff_gateway.server.rooms.registry import RoomRegistry
-from handoff_gateway.server.rooms.scanning import Scanning
 from handoff_gateway.server.transport.send_queue import Account
 from handoff_gateway.server.transport.socket import Socket, subprotocols
 
 _REGISTRY = web.AppKey("room_registry", RoomRegistry)
 # By the room's name. On an open gateway, None stands for the rooms that the config leaves out.
-_ROOMS = web.AppKey("rooms", dict[str | None, Scanning])
+_ROOMS = web.AppKey("rooms", dict[str | None, RoomPolicy])
 _FLUSH_S = 2.0
 
 routes = Routes("other protocols")
@@ -37,12 +36,12 @@ def install(app: web.Application) -> None:
     config = gateway.config
     if not all(map(names.NAME.fullmatch, config.rooms)):
         raise ConfigError(f"`rooms`: a name is {names.GRAMMAR[names.NAME]}")
-    scanning = partial(Scanning, config, gateway.redactor, gateway.observer)
-    rooms: dict[str | None, Scanning] = {
-        name: scanning(f"rooms.{name}", room) for name, room in config.rooms.items()
+    policy = partial(RoomPolicy, config, gateway.redactor, gateway.observer)
+    rooms: dict[str | None, RoomPolicy] = {
+        name: policy(f"rooms.{name}", room) for name, room in config.rooms.items()
     }
     if config.server.open:
-        rooms[None] = scanning("rooms", Room(members=("*",)))
+        rooms[None] = policy("rooms", Room(members=("*",)))
     app[_ROOMS] = rooms
     app[_REGISTRY] = RoomRegistry(
         gateway.bus,
@@ -69,10 +68,10 @@ async def join(request: web.Request, caller: Caller) -> web.StreamResponse:
     app = request.app
     gateway, registry = app[GATEWAY], app[_REGISTRY]
     name = gateway.value_scanner.check("a room's name", request.match_info["name"])
-    scanning = app[_ROOMS].get(name) or app[_ROOMS].get(None)
-    if scanning is None:
+    policy = app[_ROOMS].get(name) or app[_ROOMS].get(None)
+    if policy is None:
         raise GatewayError(Code.NOT_FOUND, f"the config has no [rooms.{name}]")
-    room = scanning.room
+    room = policy.room
     if not room.admits(caller.agent):
         raise GatewayError(Code.FORBIDDEN, f"{caller.agent} is not in `rooms.{name}.members`")
     if registry.is_cut_off:
@@ -90,9 +89,7 @@ async def join(request: web.Request, caller: Caller) -> web.StreamResponse:
         raise GatewayError(Code.BAD_REQUEST, "join a room with a WebSocket")
     cutovers = entries.on_board(gateway, caller.agent)
     broadcast = partial(registry.broadcast, name, socket)
-    member = MemberInput(
-        gateway.observer, cutovers, name, caller.agent, socket, scanning, broadcast
-    )
+    member = MemberInput(gateway.observer, cutovers, name, caller.agent, socket, policy, broadcast)
     with app[CONNECTIONS].hold(caller, socket):
         await socket.accept()
         try:

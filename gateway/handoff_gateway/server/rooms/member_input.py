@@ -1,23 +1,57 @@
 """What one member sends: a pump, with the member as its source and the room as its sink."""
 
 import asyncio
+import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from aiohttp import WSMsgType
 
-from handoff_filters.messages import UNKNOWN, Guard, Message, StreamAborted
+from handoff_filters import Redactor
+from handoff_filters.messages import UNKNOWN, Guard, Message, Policy, StreamAborted, custom
+from handoff_gateway.config import Config, ConfigError
+from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.protocol.errors import Code
-from handoff_gateway.server.filtering.call import Closing, Cutovers
+from handoff_gateway.server.filtering.call import Closing, Cutovers, advice
 from handoff_gateway.server.filtering.pump import Pump, closing_for
 from handoff_gateway.server.rooms.registry import Frame
-from handoff_gateway.server.rooms.scanning import Scanning
 from handoff_gateway.server.transport.socket import Socket
 
 _FRAMES_PER_TURN = 64  # Reading frames that have already arrived never yields to other tasks.
+
+logger = logging.getLogger("handoff_gateway.rooms")
+
+
+class RoomPolicy:
+    """What the members of a room share. Raises ConfigError for a malformed path."""
+
+    def __init__(
+        self, config: Config, redactor: Redactor, observer: Observer, label: str, room: Room
+    ) -> None:
+        self.room = room
+        try:
+            path = room.text_path
+            dialect = None if path is None else custom(path, room.key_path, room.end_when)
+        except ValueError as error:
+            raise ConfigError(f"`{label}`: {error}") from None
+        # A guard keeps a text in order to seal it, or else only to match a message that repeats it.
+        is_sealed = room.on_risk == "cutover"
+        kept = config.limits.stream_chars if is_sealed else room.max_message_bytes
+        self.policy = Policy(
+            redactor,
+            observer,
+            on_risk=room.on_risk,
+            low_findings=config.risk.low_findings,
+            block_binary=room.binary == "block",
+            whole_messages=room.whole_messages,
+            dialect=dialect,
+            max_event_bytes=room.max_message_bytes,
+            max_body_bytes=kept,
+            on_unknown_json=advice(logger, f"{label}: messages"),
+        )
 
 
 class MemberInput:
@@ -30,15 +64,15 @@ class MemberInput:
         room: str,
         agent: str,
         socket: Socket,
-        scanning: Scanning,
+        room_policy: RoomPolicy,
         broadcast: Callable[[Frame], Awaitable[None]],
     ) -> None:
         self._observer = observer
         self._socket = socket
         self._broadcast = broadcast
-        self._may_send = scanning.room.may_send(agent)
+        self._may_send = room_policy.room.may_send(agent)
         self._frames = 0
-        guard = Guard(scanning.policy, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}")
+        guard = Guard(room_policy.policy, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}")
         self._pump = Pump(guard, cutovers, source=self, sink=self)
 
     async def run(self) -> Closing | None:
