@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from handoff_gateway.config.routes import Step
 from handoff_gateway.core import indexes
+from handoff_gateway.core.direction import REPLY
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.lifecycle import MOVES, Move
 from handoff_gateway.core.handoffs.record import Handoff, Plan
@@ -110,7 +111,11 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule(in_review=st.booleans())
     def reply(self, in_review):
-        self.as_owner(lambda h: lifecycle.with_stream(h, True, version=1, in_review=in_review))
+        def seal(handoff):
+            held = lifecycle.hold_for_review(handoff, REPLY) if in_review else handoff
+            return lifecycle.seal(held, REPLY, length=0, version=1, size=0)
+
+        self.as_owner(seal)
         if self.handoff.reply:
             self.attempts_at_reply = self.attempts_at_reply or len(self.handoff.attempts)
 
