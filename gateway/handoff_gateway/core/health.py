@@ -6,16 +6,7 @@ from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
 from handoff_gateway.core.observer import Observer
-from handoff_gateway.store.contract import (
-    Append,
-    Change,
-    Listener,
-    LogEntry,
-    Put,
-    Record,
-    Store,
-    Unavailable,
-)
+from handoff_gateway.store.contract import Append, Change, Put, Record, Store, Unavailable
 
 T = TypeVar("T")
 
@@ -30,6 +21,8 @@ class WatchedStore:
         self._observer = observer
         self.shared = store.shared
         self.writable = True
+        self.members, self.read, self.close = store.members, store.read, store.close
+        self.listen, self.publish = store.listen, store.publish
 
     async def commit(self, changes: Sequence[Change]) -> None:
         await self._watch(self._store.commit(changes))
@@ -60,30 +53,5 @@ class WatchedStore:
     async def get(self, *keys: str) -> list[Record | None]:
         return await self._store.get(*keys) if keys else []
 
-    async def members(
-        self,
-        index: str,
-        *,
-        after: str | None = None,
-        before: str | None = None,
-        limit: int,
-        reverse: bool = False,
-    ) -> list[str]:
-        return await self._store.members(
-            index, after=after, before=before, limit=limit, reverse=reverse
-        )
-
     async def count(self, *indexes: str) -> list[int]:
         return await self._store.count(*indexes) if indexes else []
-
-    async def read(self, log: str, after: int, limit: int) -> list[LogEntry]:
-        return await self._store.read(log, after, limit)
-
-    def listen(self, listener: Listener) -> None:
-        self._store.listen(listener)
-
-    async def publish(self, topic: str, payload: bytes = b"") -> None:
-        await self._store.publish(topic, payload)
-
-    async def close(self) -> None:
-        await self._store.close()

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NewType
 
 import msgspec
@@ -24,6 +25,8 @@ _INLINE_BYTES = 4096  # Scanning this much is quicker than handing it to a threa
 
 
 class ScannedValue(NamedTuple):
+    """A redacted JSON value, with what was found in it."""
+
     json: ScannedJson
     findings: Sequence[Finding]
     scanner: Scanner  # Knows the values that it found.
@@ -33,14 +36,14 @@ class ScannedValue(NamedTuple):
         return msgspec.json.decode(self.json)
 
 
+@dataclass(eq=False)
 class ValueScanner:
-    def __init__(
-        self, redactor: Redactor, config: Config, background: Background, observer: Observer
-    ) -> None:
-        self._redactor = redactor
-        self._config = config
-        self._background = background
-        self._observer = observer
+    """Checks names, scans whole values, and makes scanners and gates from the config."""
+
+    _redactor: Redactor
+    _config: Config
+    _background: Background
+    _observer: Observer
 
     def is_clean(self, text: str, grammar: re.Pattern[str]) -> bool:
         return bool(grammar.fullmatch(text)) and self._redactor.redact(text) == text

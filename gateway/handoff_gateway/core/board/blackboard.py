@@ -22,16 +22,7 @@ from handoff_gateway.core.value_scanner import ScannedJson, ValueScanner
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.store.contract import (
-    Add,
-    Change,
-    Delete,
-    Expect,
-    Notify,
-    Put,
-    Remove,
-    Store,
-)
+from handoff_gateway.store.contract import Add, Change, Delete, Expect, Notify, Put, Remove, Store
 
 _EXPIRIES = "expiries"
 _PAGE = 256

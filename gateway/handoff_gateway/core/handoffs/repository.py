@@ -252,9 +252,7 @@ class HandoffRepository:
     def _activate(self, handoff: Handoff, version: int) -> ActiveHandoff:
         if (active := self._active.get(handoff.id)) is None:
             active = ActiveHandoff(
-                handoff,
-                version,
-                {each: self._logs.get(handoff.id, each) for each in Direction},
+                handoff, version, {each: self._logs.get(handoff.id, each) for each in Direction}
             )
             self._active[handoff.id] = active
         self._adopt(active, handoff, version)

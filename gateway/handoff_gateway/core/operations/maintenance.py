@@ -26,15 +26,7 @@ from handoff_gateway.core.routing.offers import Offers
 from handoff_gateway.core.routing.router import Routing
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol.errors import GatewayError
-from handoff_gateway.store.contract import (
-    RESYNC,
-    Add,
-    Delete,
-    Full,
-    Put,
-    Remove,
-    Unavailable,
-)
+from handoff_gateway.store.contract import RESYNC, Add, Delete, Full, Put, Remove, Unavailable
 
 logger = logging.getLogger("handoff_gateway")
 

@@ -260,10 +260,7 @@ class Streams:
             writer.require_seq()
 
     async def _commit_as(
-        self,
-        active: ActiveHandoff,
-        writer: StreamWriter,
-        decide: Callable[[Handoff], Handoff],
+        self, active: ActiveHandoff, writer: StreamWriter, decide: Callable[[Handoff], Handoff]
     ) -> None:
         await writer.log.flush()
         await self._repository.update(
