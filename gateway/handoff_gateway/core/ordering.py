@@ -42,6 +42,17 @@ class HandoffOrder:
     @asynccontextmanager
     async def turn(self, lane: Hashable) -> AsyncIterator[None]:
         """Run the block as one of the lane's jobs, in the caller's own task."""
+        if lane not in self.busy:  # The usual case, which needs no task and no wait.
+            jobs = self.busy[lane] = deque()
+            try:
+                yield
+            finally:
+                if jobs:
+                    self._background.spawn(self._run(lane))
+                else:
+                    del self.busy[lane]
+                    self._signal()
+            return
         started, finished = asyncio.Event(), asyncio.Event()
 
         async def job() -> None:
