@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 import click
 
 from handoff_filters import Finding, Redactor, RuleError, Scanner, render
-from handoff_filters.engine.findings import Piece
+from handoff_filters.engine import Piece
 from handoff_filters.text import Transcoder
 
 _READ_SIZE = 1 << 16
