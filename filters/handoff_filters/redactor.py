@@ -51,6 +51,12 @@ class Redactor:
         """For this project's own tools; not a stable interface."""
         return self._source.rules
 
+    def guarding(self, value: str) -> "Redactor":
+        """A copy that also hides one long ASCII value. For this project's own use."""
+        twin = Redactor(self._profile)
+        twin._source = self._source.guarding(value)
+        return twin
+
     def scanner(
         self,
         values: Iterable[str] = (),

@@ -8,6 +8,15 @@ that wakes a rule; the text after it is a *candidate*, held until it proves a se
 
 from handoff_filters.engine.findings import MARKER_OPENING, Piece
 from handoff_filters.engine.gate import RiskGate
+from handoff_filters.engine.handles import HANDLE, keyed_hash, make_handle
 from handoff_filters.engine.scanner import explain_failure
 
-__all__ = ["MARKER_OPENING", "Piece", "RiskGate", "explain_failure"]
+__all__ = [
+    "HANDLE",
+    "MARKER_OPENING",
+    "Piece",
+    "RiskGate",
+    "explain_failure",
+    "keyed_hash",
+    "make_handle",
+]

@@ -3,7 +3,7 @@
 from handoff_filters.engine.known import Label
 from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.rules.checks import looks_random
-from handoff_filters.rules.rule import Rule, Wait
+from handoff_filters.rules.rule import HOLD_LIMIT, Rule, Wait
 
 
 class Candidate:
@@ -48,8 +48,10 @@ class Candidate:
         markers = rules.markers(text, self.origin, end, final)
         if markers is None:
             return True
-        if markers and not self._secret_beside(markers, rules, text, end):
-            return False
+        if markers:
+            is_beside = self._secret_beside(rules, text, end, final)
+            if not is_beside:
+                return is_beside is None
 
         vendor = self._vendor_inside(rules, text, end, final) if self.rule.general else None
         if vendor and not vendor.label:
@@ -61,16 +63,27 @@ class Candidate:
             self.start = vendor.start  # Its prefix is public.
         return self.start < self.end
 
-    def _secret_beside(self, markers: list[range], rules: RuleSet, text: str, end: int) -> bool:
-        """Redacted text stays as it is, but a marker shields nothing next to it."""
-        if self.origin in markers[0]:
+    def _secret_beside(self, rules: RuleSet, text: str, end: int, final: bool) -> bool | None:
+        """A marker or handle stays as it is, but shields nothing next to it. None is not yet."""
+        if self.rule.more:
+            limit = self.start + HOLD_LIMIT
+            end, is_over = self.rule.extend(text[:limit], end, final or len(text) >= limit)
+            if not is_over:
+                return None
+        markers = rules.markers(text, self.origin, end, final)
+        if markers is None:
+            return None
+        if self.origin < self.start and self.origin in markers[0]:
             return False
-        if markers[-1].stop <= self.start:
+        inside = [marker for marker in markers if marker.stop > self.start]
+        if not inside:
             return True
-        head, rest = text[self.start : markers[0].start], text[markers[-1].stop : end]
+        starts = [self.start, *(marker.stop for marker in inside)]
+        stops = [*(marker.start for marker in inside), end]
+        head, *rest = (text[start:stop] for start, stop in zip(starts, stops, strict=True))
         if any(origin == 0 and not rule.general for rule, origin, _ in rules.anchors(head)):
             head = ""
-        return looks_random(head) or looks_random(rest)
+        return any(map(looks_random, (head, *rest)))
 
     def _vendor_inside(
         self, rules: RuleSet, text: str, end: int, final: bool

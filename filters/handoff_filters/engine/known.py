@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from handoff_filters.engine.escapes import resolve
 from handoff_filters.rules.checks import worth_learning
 from handoff_filters.rules.encoded import HEX, spellings
-from handoff_filters.rules.rule import DECLARED, GUARDED, Confidence
+from handoff_filters.rules.rule import DECLARED, GUARDED, Confidence, Rule, Value
 
 MIN_LENGTH = 6  # Anything shorter turns up in ordinary text.
 MAX_LEARNED_LENGTH = 4096
@@ -36,6 +37,23 @@ def _forms(value: str) -> Iterator[str]:
         yield spelling
         if alignment == HEX:
             yield spelling.upper()
+
+
+def rules_for(value: str) -> Iterator[Rule]:
+    """Rules that hide a long value at no cost to clean text, unlike a known value.
+
+    Each spelling's first few characters are its anchor, and so are public. What follows is held
+    whatever it is, and hidden only if all of it is right, so no guess at a part is confirmed.
+    """
+    for form in dict.fromkeys(map(resolve, _forms(value))):
+        public = min(MIN_LENGTH, len(form) // 4)
+        rest = form[public:]
+        pattern = f"[{' ' if ' ' in rest else '!'}-~]{{{len(rest)}}}"
+        yield Rule(GUARDED, GUARDED, "high", -1, (form[:public],), pattern, partial(_equals, rest))
+
+
+def _equals(expected: str, value: Value) -> Confidence | None:
+    return "high" if value.text == expected else None
 
 
 class KnownValues:

@@ -8,6 +8,8 @@ from typing import Any
 
 from handoff_filters.engine.anchors import AnchorSearch, key_of
 from handoff_filters.engine.findings import MARKER_OPENING
+from handoff_filters.engine.handles import HANDLE_LENGTH, HANDLE_SO_FAR
+from handoff_filters.engine.known import rules_for
 from handoff_filters.rules.encoded import HEX, encoded_rule, spellings
 from handoff_filters.rules.loading import Document, build_rules, built_in_documents
 from handoff_filters.rules.rule import DECLARED, GUARDED, LONG_WORD, MAX_NAME, Rule, RuleError
@@ -37,13 +39,13 @@ class _Trigger:
 class RuleSet:
     """Rules, indexed by their anchors. Immutable, and shared by every scanner of a redactor."""
 
-    def __init__(self, rules: Sequence[Rule], native: bool = True) -> None:
+    def __init__(self, rules: Sequence[Rule], native: bool = True, guarded: str = "") -> None:
         self.rules = tuple(rules)
         self._word_rules = [rule for rule in rules if not rule.anchors]
         names = {*(rule.name for rule in rules), DECLARED, GUARDED}
         self._markers = {f"{MARKER_OPENING}{name}]" for name in names}
         triggers: dict[bytes, list[_Trigger]] = {}
-        for rule in rules:
+        for rule in (*rules, *(rules_for(guarded) if guarded else ())):
             for anchor in rule.anchors:
                 for literal, alignment in [
                     (anchor, None),
@@ -70,8 +72,16 @@ class RuleSet:
                 yield rule, word.start(), word.start()
 
     def markers(self, text: str, start: int, end: int, final: bool) -> list[range] | None:
-        """The exact markers that overlap `text[start:end]`, or None if one may be unfinished."""
+        """The markers and handles that overlap `text[start:end]`. None if one is unfinished."""
         found = []
+        near = max(start - HANDLE_LENGTH + 1, 0), end + HANDLE_LENGTH
+        for handle in HANDLE_SO_FAR.finditer(text, *near):
+            if handle.start() >= end:
+                break
+            if len(handle[0]) == HANDLE_LENGTH:
+                found.append(range(*handle.span()))
+            elif not final:
+                return None
         place = text.find("[", max(start - _MAX_MARKER, 0), end)
         while place >= 0:
             marker, closing, _ = text[place : place + _MAX_MARKER].partition("]")
@@ -81,7 +91,7 @@ class RuleSet:
             elif not closing and not final and self._begins_marker(marker):
                 return None
             place = text.find("[", place + 1, end)
-        return found
+        return sorted(found, key=lambda span: span.start)
 
     def _begins_marker(self, text: str) -> bool:
         return MARKER_OPENING.startswith(text[: len(MARKER_OPENING)]) and any(
@@ -95,8 +105,9 @@ class RuleSource:
     It pickles as those contents, and a process builds each rule set once.
     """
 
-    def __init__(self, documents: Sequence[Document]) -> None:
+    def __init__(self, documents: Sequence[Document], guarded: str = "") -> None:
         self._documents = documents
+        self._guarded = guarded
         self._identity = repr(documents)
         self.rules = _rule_set(self)
 
@@ -117,6 +128,9 @@ class RuleSource:
             documents.append(document)
         return cls(documents)
 
+    def guarding(self, value: str) -> "RuleSource":
+        return RuleSource(self._documents, value)
+
     @cached_property
     def version(self) -> str:
         import hashlib  # Slow to import, and `redact` does not need it.
@@ -125,15 +139,15 @@ class RuleSource:
         return hashlib.sha256(contents.encode()).hexdigest()[:12]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RuleSource, (self._documents,)
+        return RuleSource, (self._documents, self._guarded)
 
     def __hash__(self) -> int:
         return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, RuleSource) and self._identity == other._identity
+        return isinstance(other, RuleSource) and self.__reduce__() == other.__reduce__()
 
 
 @lru_cache(maxsize=8)
 def _rule_set(source: RuleSource) -> RuleSet:
-    return RuleSet(build_rules(source._documents))
+    return RuleSet(build_rules(source._documents), guarded=source._guarded)

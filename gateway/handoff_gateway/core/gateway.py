@@ -30,6 +30,7 @@ from handoff_gateway.core.routing.contracts import Schemas
 from handoff_gateway.core.routing.directory import Directory
 from handoff_gateway.core.routing.offers import Offers
 from handoff_gateway.core.routing.router import AskModel, Routing
+from handoff_gateway.core.secret import Secret
 from handoff_gateway.core.streams.log import Logs
 from handoff_gateway.core.tokens import Tokens
 from handoff_gateway.core.value_scanner import ValueScanner
@@ -62,12 +63,14 @@ class Gateway:
         store: Store,
         redactor: Redactor,
         *,
+        secret: Secret | None = None,
         ask_model: AskModel | None = None,
         observer: Observer | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.config = config
         self.redactor = redactor
+        self.secret = secret or Secret()
         self.clock = clock
         self.observer = observer = observer or Observer()
         self.node = node = secrets.token_hex(8)

@@ -18,7 +18,7 @@ def ensure_operator_token(data_dir: Path) -> str:
     path = data_dir / FILE_NAME
     try:
         if not os.environ.get(VARIABLE) and not path.exists():
-            _create(path)
+            write_once(path, new_token())
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}") from None
     return read_operator_token(data_dir)
@@ -39,11 +39,11 @@ def read_operator_token(data_dir: Path) -> str:
     return token
 
 
-def _create(path: Path) -> None:
+def write_once(path: Path, line: str) -> None:
     """Whole or not at all, and the first wins if several workers start at once."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:  # Its mode is 0600.
-        draft.write(new_token() + "\n")
+        draft.write(line + "\n")
         draft.flush()
         os.fsync(draft.fileno())
         with suppress(FileExistsError):

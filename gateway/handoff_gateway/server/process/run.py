@@ -17,6 +17,7 @@ from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.server import telemetry
 from handoff_gateway.server.app import drain, make_app
 from handoff_gateway.server.auth.access import is_loopback
+from handoff_gateway.server.auth.installation import ensure_secret
 from handoff_gateway.server.auth.operator_token import ensure_operator_token
 from handoff_gateway.server.process import address, model_router
 from handoff_gateway.server.transport.listener import listening as listening
@@ -55,13 +56,20 @@ async def running(config: Config) -> AsyncIterator[Running]:
     check_bind(settings)
     model_router.check_keys(config)
     redactor = Redactor(profile=config.scanner.profile, rules=config.scanner.rules)
-    warm_up(redactor)
     tls = _tls_context(settings)
     observer = telemetry.observer_for(config)
+    secret = ensure_secret(Path(settings.data))
+    redactor = secret.guarded_by(redactor)
+    warm_up(redactor)
     async with AsyncExitStack() as stack:
         store = await _open_store(settings)
         gateway = Gateway(
-            config, store, redactor, ask_model=model_router.ask_model, observer=observer
+            config,
+            store,
+            redactor,
+            secret=secret,
+            ask_model=model_router.ask_model,
+            observer=observer,
         )
         stack.push_async_callback(gateway.close)
         operator_token = ensure_operator_token(Path(settings.data))
