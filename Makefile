@@ -10,8 +10,9 @@ DEV := .[dev,redis]
 # and ADK holds websockets at 15.0.1, so the SDK is tested on that and on the latest.
 FRAMEWORKS := $(VENV)/frameworks
 WITH_FRAMEWORKS := .[dev,redis,frameworks-test]
+NODE_MODULES := tests/clients/node_modules
 
-.PHONY: help demo test test-frameworks lint format constraints clean
+.PHONY: help demo test test-frameworks test-clients lint format constraints clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-16s %s\n", $$1, $$2 }'
@@ -25,6 +26,9 @@ test: $(VENV)/.dev ## Run the tests on all cores; ARGS go to pytest
 test-frameworks: $(FRAMEWORKS)/.installed ## Test with the agent frameworks and model clients
 	$(FRAMEWORKS)/bin/pytest -m frameworks $(ARGS)
 	$(FRAMEWORKS)/bin/pytest tests/client $(ARGS)
+
+test-clients: $(FRAMEWORKS)/.installed $(NODE_MODULES)/.installed ## Test with third-party programs; needs Node 20
+	$(FRAMEWORKS)/bin/pytest -m clients tests/clients $(ARGS)
 
 lint: $(VENV)/.dev $(FRAMEWORKS)/.installed ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -49,7 +53,7 @@ rm -rf $(VENV)/resolve
 endef
 
 clean: ## Remove the environment and the tools' caches
-	rm -rf $(VENV) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) $(NODE_MODULES) dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/.created:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: name one, as in make PYTHON=python3.12")'
@@ -68,4 +72,8 @@ $(FRAMEWORKS)/.installed: $(VENV)/.created pyproject.toml .ci/constraints-framew
 	$(BIN)/python -m venv $(FRAMEWORKS)
 	$(FRAMEWORKS)/bin/pip --disable-pip-version-check --quiet install \
 	  --constraint .ci/constraints-frameworks.txt --editable '$(WITH_FRAMEWORKS)'
+	@touch $@
+
+$(NODE_MODULES)/.installed: tests/clients/package.json
+	cd tests/clients && npm install --no-package-lock --no-audit --no-fund --loglevel error
 	@touch $@
