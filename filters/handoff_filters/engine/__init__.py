@@ -6,17 +6,21 @@ that wakes a rule; the text after it is a *candidate*, held until it proves a se
 *finding* for each secret. The *gate* gives each finding a *stand-in*, and applies the risk action.
 """
 
-from handoff_filters.engine.findings import MARKER_OPENING, Piece
+from handoff_filters.engine.findings import MARKER_OPENING, Piece, value_of
 from handoff_filters.engine.gate import RiskGate
 from handoff_filters.engine.handles import HANDLE, keyed_hash, make_handle
-from handoff_filters.engine.scanner import explain_failure
+from handoff_filters.engine.hidden import HiddenValue
+from handoff_filters.engine.scanner import explain_failure, hold_values
 
 __all__ = [
     "HANDLE",
     "MARKER_OPENING",
+    "HiddenValue",
     "Piece",
     "RiskGate",
     "explain_failure",
+    "hold_values",
     "keyed_hash",
     "make_handle",
+    "value_of",
 ]

@@ -3,7 +3,7 @@
 from handoff_filters.engine.known import Label
 from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.rules.checks import looks_random
-from handoff_filters.rules.rule import HOLD_LIMIT, Rule, Wait
+from handoff_filters.rules.rule import HOLD_LIMIT, Confidence, Rule, Wait
 
 
 class Candidate:
@@ -58,10 +58,14 @@ class Candidate:
             return True
         self.end = end
         self.goes_on = self.rule.goes_on(self.start, end)
-        self.label = vendor.label if vendor else Label(self.rule.name, confidence)
+        self.label = vendor.label if vendor else self._label(text, confidence)
         if vendor and vendor.origin == self.start:
             self.start = vendor.start  # Its prefix is public.
         return self.start < self.end
+
+    def _label(self, text: str, confidence: Confidence) -> Label:
+        prefix = self.rule.public_prefix(text[self.origin : self.start])
+        return Label(self.rule.name, confidence, prefix, decode=self.rule.decode)
 
     def _secret_beside(self, rules: RuleSet, text: str, end: int, final: bool) -> bool | None:
         """A marker or handle stays as it is, but shields nothing next to it. None is not yet."""

@@ -16,6 +16,7 @@ from handoff_filters.engine.anchors import Table
 from handoff_filters.engine.candidate import Candidate
 from handoff_filters.engine.escapes import View
 from handoff_filters.engine.findings import Finding, Piece, Scanned
+from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.engine.known import MAX_LEARNED_LENGTH, KnownValues, Label
 from handoff_filters.engine.ruleset import WORD_CHARACTERS, RuleSet
 from handoff_filters.rules.rule import (
@@ -41,10 +42,13 @@ _tie_breaker = count()
 class _Secret:
     """The value that is being hidden, and the rules that may still make it longer."""
 
-    __slots__ = ("end", "finding", "growing", "reach", "start")
+    __slots__ = ("end", "finding", "growing", "is_held", "may_pass", "reach", "start", "value")
 
-    def __init__(self, finding: Finding, start: int) -> None:
+    def __init__(self, finding: Finding, start: int, label: Label, is_held: bool) -> None:
         self.finding = finding
+        self.value = finding._value = HiddenValue(label.prefix, label.known_as, label.decode)
+        self.is_held = is_held  # The finding is yet to be handed out.
+        self.may_pass = True  # No declared or guarded value is part of it.
         self.start = self.end = start
         self.reach: dict[Rule, int] = {}  # Where each rule's latest value ends.
         self.growing: list[Rule] = []
@@ -105,7 +109,8 @@ class Channel:
 
     @property
     def held(self) -> int:
-        return len(self._unsent)
+        secret = self._secret
+        return len(self._unsent) + (len(secret.value.raw) if secret and secret.is_held else 0)
 
     def resume_fast_path(self, prefilter: Table) -> None:
         """If at most plain text is pending, let tokens that pass `prefilter` skip `feed`."""
@@ -197,7 +202,7 @@ class Channel:
         else:
             self._place = len(view.text)
         if self._secret:
-            self._discard_value(self._secret)
+            self._take_value(self._secret, pieces)
         elif self._candidates or self._strict or self._known.initials:
             self._send(view.input_start(self._place), pieces)
         else:
@@ -252,7 +257,7 @@ class Channel:
                 if candidate.goes_on:
                     secret.growing.append(candidate.rule)
             elif secret and not secret.growing and stop >= secret.end:
-                self._finish(secret, text)
+                self._finish(secret, text, pieces)
             else:
                 return
 
@@ -303,23 +308,36 @@ class Channel:
         if self._secret is None:
             self._send(self._view.input_start(start), pieces)
             finding = Finding(label.rule, label.confidence, self._name, self._sent, self._sent)
-            pieces.append(finding)
-            self._secret = _Secret(finding, start)
+            is_held = self._known.holds_values or bool(self._known.allowed)
+            if not is_held:
+                pieces.append(finding)
+            self._secret = _Secret(finding, start, label, is_held)
+        elif end > self._secret.end:
+            self._secret.value.known_as = ""  # It is more than that value.
+        self._secret.may_pass &= label.rule not in (DECLARED, GUARDED)
         self._secret.end = max(self._secret.end, end)
         return self._secret
 
-    def _discard_value(self, secret: _Secret) -> None:
+    def _take_value(self, secret: _Secret, pieces: list[Piece]) -> None:
         secret.finding.end = max(self._view.input_end(secret.end), self._sent)
-        self._take(secret.finding.end)
+        secret.value.extend(self._take(secret.finding.end))
+        if secret.is_held and secret.value.is_truncated:
+            secret.is_held = False
+            pieces.append(secret.finding)
 
-    def _finish(self, secret: _Secret, text: str) -> None:
-        self._discard_value(secret)
+    def _finish(self, secret: _Secret, text: str, pieces: list[Piece]) -> None:
+        self._take_value(secret, pieces)
         self._secret = None
-        label = Label(secret.finding.rule, secret.finding.confidence)
-        if secret.end - secret.start <= MAX_LEARNED_LENGTH and label.rule not in (
-            DECLARED,
-            GUARDED,
-        ):
+        finding, value = secret.finding, secret.value
+        value.end()
+        if secret.is_held:
+            if secret.may_pass and value in self._known.allowed:
+                pieces.append(Scanned(value.raw))
+                return
+            pieces.append(finding)
+        is_new = finding.rule not in (DECLARED, GUARDED)
+        if is_new and secret.end - secret.start <= MAX_LEARNED_LENGTH:
+            label = Label(finding.rule, finding.confidence, value.prefix, value.value)
             self._known.learn(text[secret.start : secret.end], label)
 
     def _send(self, position: int, pieces: list[Piece]) -> None:

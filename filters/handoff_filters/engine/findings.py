@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NewType
+from typing import Any, NewType
 
+from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.rules.rule import Confidence
 
 Scanned = NewType("Scanned", str)
@@ -12,8 +13,15 @@ Scanned = NewType("Scanned", str)
 MARKER_OPENING = "[REDACTED:"
 
 
+class _ValueSlot:
+    """Not a field, so that `repr`, `==` and `asdict` know nothing of it."""
+
+    __slots__ = ("_value",)
+    _value: HiddenValue
+
+
 @dataclass(slots=True)
-class Finding:
+class Finding(_ValueSlot):
     """One redacted value: its rule and place, never the value itself.
 
     `start` and `end` count characters of the channel's input. A finding is handed out as soon as
@@ -30,6 +38,14 @@ class Finding:
     def marker(self) -> Scanned:
         """The text that stands in for the value."""
         return Scanned(f"{MARKER_OPENING}{self.rule}]")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.rule, self.confidence, self.channel, self.start, self.end)
+
+
+def value_of(finding: Finding) -> HiddenValue | None:
+    """The value behind a finding that a scanner made. A copy or a pickle has none."""
+    return getattr(finding, "_value", None)
 
 
 Piece = Scanned | Finding

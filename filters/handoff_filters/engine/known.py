@@ -1,11 +1,12 @@
 """Values that are redacted wherever they appear: declared, guarded, or found earlier."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from handoff_filters.engine.escapes import resolve
+from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.rules.checks import worth_learning
 from handoff_filters.rules.encoded import HEX, spellings
 from handoff_filters.rules.rule import DECLARED, GUARDED, Confidence, Rule, Value
@@ -24,6 +25,13 @@ class Label(NamedTuple):
 
     rule: str
     confidence: Confidence
+    # As in `HiddenValue`.
+    prefix: str = ""
+    known_as: str = ""
+    decode: Callable[[str], str] | None = None
+
+    def __repr__(self) -> str:
+        return f"Label({self.rule!r})"
 
 
 def _forms(value: str) -> Iterator[str]:
@@ -59,11 +67,21 @@ def _equals(expected: str, value: Value) -> Confidence | None:
 class KnownValues:
     """One scanner's known values, shared by its channels."""
 
-    __slots__ = ("_by_head", "_openings", "initials", "learned", "word_hold")
+    __slots__ = (
+        "_by_head",
+        "_openings",
+        "allowed",
+        "holds_values",
+        "initials",
+        "learned",
+        "word_hold",
+    )
 
     def __init__(self) -> None:
         self.initials: set[str] = set()  # Empty as long as nothing is known.
         self.learned = 0
+        self.allowed: Container[HiddenValue] = ()  # False findings, which pass as text.
+        self.holds_values = False  # Whether a finding waits for the end of its value.
         self.word_hold = 0  # With guarded values: how much of an unfinished word is held.
         self._by_head: dict[str, dict[str, Label]] = {}  # By their first MIN_LENGTH characters.
         self._openings: set[str] = set()  # Every prefix of a head.
@@ -71,6 +89,7 @@ class KnownValues:
     def copy(self) -> "KnownValues":
         twin = KnownValues()
         twin.learned, twin.word_hold = self.learned, self.word_hold
+        twin.allowed, twin.holds_values = self.allowed, self.holds_values
         twin.initials |= self.initials
         twin._openings |= self._openings
         twin._by_head = {head: dict(values) for head, values in self._by_head.items()}
@@ -85,7 +104,7 @@ class KnownValues:
             raise ValueError(f"a known value must have at least {MIN_LENGTH} characters")
         for value in values:
             for form in _forms(value):
-                self._add(resolve(form), Label(rule, "high"))
+                self._add(resolve(form), Label(rule, "high", known_as=value))
                 if rule == GUARDED:
                     # Rounded up, so that the hold does not tell a value's length either.
                     self.word_hold = max(self.word_hold, -(-len(form) // 1024) * 1024)

@@ -28,6 +28,11 @@ class TooDeep(ValueError):
     """JSON is nested more deeply than a scanner walks."""
 
 
+def hold_values(scanner: "Scanner") -> None:
+    """Make a scanner keep each finding until its value has ended, or is too long to keep."""
+    scanner._known.holds_values = True
+
+
 def explain_failure(error: Exception) -> tuple[str, str]:
     """The error code and the message for what a scanner raised. Neither quotes the text."""
     if isinstance(error, TimeoutError):

@@ -4,6 +4,7 @@ The stream is never decoded. Each distinctive anchor is encoded once, and the te
 anchor is decoded only when it turns up.
 """
 
+import re
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterator
 from dataclasses import replace
@@ -43,7 +44,9 @@ def _step(alphabet: str) -> str:
 
 def _decode(encoded: str, alignment: int) -> bytes:
     """The bytes from the anchor's first on. That first one may be garbled."""
-    encoded = "".join(encoded.split())
+    encoded = re.sub(
+        f"(?s)(?!{_HEX if alignment == HEX else _BASE64}).+", "", "".join(encoded.split())
+    )
     if alignment == HEX:
         return bytes.fromhex(encoded[: len(encoded) // 2 * 2])
     padded = "A" * -(-alignment * 4 // 3) + encoded.translate(_STANDARD)
@@ -53,9 +56,12 @@ def _decode(encoded: str, alignment: int) -> bytes:
 def encoded_rule(rule: Rule, anchor: str, spelling: str, alignment: int) -> Rule:
     """A rule that fires where `rule` would on the decoded text, and hides the rest of the run."""
 
+    def decode(encoded: str) -> str:
+        decoded = _decode(spelling + encoded, alignment)
+        return decoded[len(anchor.encode()) :].decode("latin-1")
+
     def check(value: Value) -> Confidence | None:
-        decoded = _decode(spelling + value.text, alignment)
-        text = anchor + decoded[len(anchor.encode()) :].decode("latin-1")
+        text = anchor + decode(value.text)
         place = rule.locate(text, len(anchor), final=True)
         verdict = place and rule.judge(text, 0, place[0], final=True)
         return verdict[1] if isinstance(verdict, tuple) else None
@@ -74,4 +80,6 @@ def encoded_rule(rule: Rule, anchor: str, spelling: str, alignment: int) -> Rule
         more=f"{_step(alphabet)}{{1,128}}+|={{1,2}}",
         cut_off=12,
         check=check,
+        plain_anchor=anchor,
+        decode=decode,
     )

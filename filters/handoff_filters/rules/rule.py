@@ -45,6 +45,8 @@ _TIMEOUT = 0.5
 
 # What is left of an overlong value, if its rule does not say.
 _REST_OF_WORD = r"""[^\s"'`\u2033\u2034]{1,256}"""
+# A lead with one of these stands between a name and its value, not inside a credential.
+_SEPARATOR = re.compile(r"""[\s,:;="']""")
 
 
 class RuleError(ValueError):
@@ -102,6 +104,9 @@ class Rule:
     general: bool = False  # Gives way to a vendor's rule that fires inside its value.
     encoded: bool = False
     built_in: bool = True
+    # For a rule's encoded twin: the plain anchor, and what decodes the text after it.
+    plain_anchor: str = ""
+    decode: Callable[[str], str] | None = None
     examples: tuple[str, ...] = ()
     counter_examples: tuple[str, ...] = ()
 
@@ -112,6 +117,12 @@ class Rule:
     def profile(self) -> str:
         """The least profile in which the rule runs."""
         return "live" if self.anchors else "strict"
+
+    def public_prefix(self, head: str) -> str:
+        """What belongs to the credential, of the anchor and lead in `head`."""
+        if self.general or (self.lead and _SEPARATOR.search(head)):
+            return ""
+        return self.plain_anchor or head
 
     def admits(self, text: str, origin: int) -> bool:
         """Whether what precedes `origin` lets an anchor start there."""
