@@ -10,14 +10,17 @@ from handoff_filters.engine.findings import MARKER_OPENING, Piece, value_of
 from handoff_filters.engine.gate import RiskGate
 from handoff_filters.engine.handles import HANDLE, keyed_hash, make_handle
 from handoff_filters.engine.hidden import HiddenValue
+from handoff_filters.engine.pacing import PAUSE, checkpoint
 from handoff_filters.engine.scanner import explain_failure, hold_values
 
 __all__ = [
     "HANDLE",
     "MARKER_OPENING",
+    "PAUSE",
     "HiddenValue",
     "Piece",
     "RiskGate",
+    "checkpoint",
     "explain_failure",
     "hold_values",
     "keyed_hash",

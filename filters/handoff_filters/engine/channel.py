@@ -18,6 +18,7 @@ from handoff_filters.engine.escapes import View
 from handoff_filters.engine.findings import Finding, Piece, Scanned
 from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.engine.known import MAX_LEARNED_LENGTH, KnownValues, Label
+from handoff_filters.engine.pacing import checkpoint
 from handoff_filters.engine.ruleset import WORD_CHARACTERS, RuleSet
 from handoff_filters.rules.rule import (
     CONTEXT,
@@ -30,7 +31,7 @@ from handoff_filters.rules.rule import (
 )
 
 _HISTORY = CONTEXT + MAX_ANCHOR + LEAD_LIMIT  # How far back from a value a rule can look.
-_SLICE = 1 << 16  # A longer chunk is taken in slices, which bounds the candidates in memory.
+_SLICE = 1 << 12  # A longer chunk is taken in slices, which bounds the candidates and the time.
 _KNOWN_STRIDE = 2048  # Searching no further for known values keeps a run of hits linear.
 MAX_PASSED = 512
 _SHORT_WORD = 128
@@ -189,6 +190,7 @@ class Channel:
         while len(chunk) - start > _SLICE:
             self._scan(chunk[start : start + _SLICE], False, pieces)
             start += _SLICE
+            checkpoint()
         self._scan(chunk[start:], final, pieces)
         return pieces
 
@@ -215,6 +217,7 @@ class Channel:
         if self._strict:
             anchors = chain(anchors, self._rules.long_words(text, self._searched))
         for rule, origin, anchor_end in anchors:
+            checkpoint()
             if rule.admits(text, origin) and (place := rule.locate(text, anchor_end, final)):
                 self._push(Candidate(rule, origin, anchor_end, *place))
         self._searched = len(text)
@@ -238,6 +241,7 @@ class Channel:
         if not final and (self._strict or self._known.word_hold):
             horizon = max(horizon - self._unfinished_word(text), self._place)
         while True:
+            checkpoint()
             secret, limit = self._secret, horizon
             if secret:
                 secret.grow(text, final)

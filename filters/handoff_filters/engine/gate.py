@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from handoff_filters.engine.findings import Finding, Piece, RiskMeter, Scanned
+from handoff_filters.engine.pacing import checkpoint
 
 _CLOSING_ACTIONS = ("cutover", "review", "block")
 
@@ -74,8 +75,9 @@ class RiskGate:
         return Gated(Scanned("".join(sent)), Scanned("".join(withheld)), trigger)
 
     def _replace(self, finding: Finding) -> Scanned:
+        checkpoint()
         self.weigh((finding,))
         return self.stand_in(finding)
 
 
-REDACT_ONLY = RiskGate()  # It never changes, so threads may share it.
+REDACT_ONLY = RiskGate()  # It never changes, so scans may share it.

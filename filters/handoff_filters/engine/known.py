@@ -95,6 +95,9 @@ class KnownValues:
         twin._by_head = {head: dict(values) for head, values in self._by_head.items()}
         return twin
 
+    def __contains__(self, value: str) -> bool:
+        return value in self._by_head.get(value[:MIN_LENGTH], ())
+
     def declare(self, values: Iterable[str], rule: str = DECLARED) -> None:
         """Add all of the values or, if one is too short, none."""
         if isinstance(values, str):

@@ -1,15 +1,17 @@
 """The multi-channel scanner: everything that one conversation says goes through one of these."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, TypeGuard
 
 from handoff_filters.engine.channel import MAX_PASSED, Channel
-from handoff_filters.engine.findings import Finding, Piece, Scanned
+from handoff_filters.engine.findings import Finding, Piece, Scanned, render
 from handoff_filters.engine.gate import REDACT_ONLY, RiskGate
 from handoff_filters.engine.known import KnownValues
+from handoff_filters.engine.pacing import checkpoint
 from handoff_filters.engine.ruleset import RuleSource
+from handoff_filters.engine.whole import WholeScan
 from handoff_filters.rules.rule import GUARDED
 
 _MAX_FINDINGS = 1000  # Kept in `findings`. Later ones are only counted.
@@ -159,50 +161,25 @@ class Scanner:
                     self.findings.append(piece)
         return pieces
 
-    def _scan_whole(self, text: str, channel: str = "", context: str = "") -> list[Piece]:
-        return Channel(channel, self._source.rules, self._known, True, context).feed(text, True)
-
     def redact(self, text: str, *, gate: RiskGate = REDACT_ONLY) -> Scanned:
-        """Redact a whole value, with the strict profile."""
-        return gate.render(self._record(self._scan_whole(text)))
+        """Redact a whole value, with the strict profile and with hindsight."""
+        scan = WholeScan(self._source.rules, self._known)
+        scan.first(text)
+        return gate.render(self._record(scan.final(text)))
 
     def redact_json(self, value: Any, *, gate: RiskGate = REDACT_ONLY) -> Any:
-        """Return a redacted copy of parsed JSON. A key is scanned, and is its value's context."""
-        return self._redact_json(value, "", 0, gate)
+        """Return a redacted copy of parsed JSON. A key is scanned, and is its value's context.
 
-    def _redact_json(self, value: Any, context: str, depth: int, gate: RiskGate) -> Any:
-        if depth > _MAX_DEPTH:
-            raise TooDeep(f"JSON is nested more than {_MAX_DEPTH} levels deep")
-        if isinstance(value, str):
-            return gate.render(self._record(self._scan_whole(value, context=context)))
-        if isinstance(value, dict):
-            return self._redact_object(value, depth + 1, gate)
-        if isinstance(value, list | tuple):
-            return [self._redact_json(item, context, depth + 1, gate) for item in value]
-        if value is None or isinstance(value, bool | float):
-            return value
-        if isinstance(value, int):
-            if abs(value) < 100_000:  # Too short to be a password or a known value.
-                return value
-            redacted = self._redact_json(str(value), context, depth, gate)
-            return value if redacted == str(value) else redacted
-        raise TypeError(f"{type(value).__name__} is not a JSON type")
-
-    def _redact_object(self, entries: dict[Any, Any], depth: int, gate: RiskGate) -> dict[Any, Any]:
-        redacted: dict[Any, Any] = {}
-        copies = 1
-        for key, value in entries.items():
-            name = unique = self._redact_json(key, "", depth, gate)
-            while unique in redacted or (name != key and unique in entries):
-                copies += 1
-                unique = f"{name} ({copies})"
-            if key in ("value", "Value"):
-                name = next(
-                    (entries[f] for f in _NAME_FIELDS if isinstance(entries.get(f), str)), name
-                )
-            # The opening quote is one that values do not use, so all of the value is inside it.
-            redacted[unique] = self._redact_json(value, f'"{str(name)[-64:]}": «', depth, gate)
-        return redacted
+        What is found in one string is hidden in all of them.
+        """
+        scan = WholeScan(self._source.rules, self._known)
+        copy = _map_json(value, lambda text, context: render(scan.first(text, context)))
+        if not scan.has_findings:
+            return copy
+        del copy
+        return _map_json(
+            value, lambda text, context: gate.render(self._record(scan.final(text, context)))
+        )
 
     def hindsight(
         self, parts: Mapping[str, Sequence[str]], *, gate: RiskGate = REDACT_ONLY
@@ -212,20 +189,56 @@ class Scanner:
         Returns as many parts for each channel as it was given, and the new findings. Their
         positions count characters of the channel's joined parts.
         """
-
-        def scan() -> dict[str, list[Finding]]:
-            return {
-                name: [it for it in self._scan_whole(text, name) if isinstance(it, Finding)]
-                for name, text in texts.items()
-            }
-
         texts = {name: "".join(channel) for name, channel in parts.items()}
-        learned = self._known.learned
-        found = scan()
-        if self._known.learned > learned:
-            found = scan()
+        scan = WholeScan(self._source.rules, self._known)
+        for name, text in texts.items():
+            scan.first(text, channel=name)
+        found = {
+            name: [it for it in scan.final(text, channel=name) if isinstance(it, Finding)]
+            for name, text in texts.items()
+        }
         revised = {name: _revise(parts[name], texts[name], found[name], gate) for name in parts}
         return revised, [finding for findings in found.values() for finding in findings]
+
+
+def _map_json(
+    value: Any, redact: Callable[[str, str], str], context: str = "", depth: int = 0
+) -> Any:
+    """A copy of parsed JSON, with each text put through `redact` along with its context."""
+    if depth > _MAX_DEPTH:
+        raise TooDeep(f"JSON is nested more than {_MAX_DEPTH} levels deep")
+    if isinstance(value, str):
+        return redact(value, context)
+    checkpoint()
+    if isinstance(value, dict):
+        return _map_object(value, redact, depth + 1)
+    if isinstance(value, list | tuple):
+        return [_map_json(item, redact, context, depth + 1) for item in value]
+    if value is None or isinstance(value, bool | float):
+        return value
+    if isinstance(value, int):
+        if abs(value) < 100_000:  # Too short to be a password or a known value.
+            return value
+        redacted = redact(str(value), context)
+        return value if redacted == str(value) else redacted
+    raise TypeError(f"{type(value).__name__} is not a JSON type")
+
+
+def _map_object(
+    entries: dict[Any, Any], redact: Callable[[str, str], str], depth: int
+) -> dict[Any, Any]:
+    redacted: dict[Any, Any] = {}
+    copies = 1
+    for key, value in entries.items():
+        name = unique = _map_json(key, redact, "", depth)
+        while unique in redacted or (name != key and unique in entries):
+            copies += 1
+            unique = f"{name} ({copies})"
+        if key in ("value", "Value"):
+            name = next((entries[f] for f in _NAME_FIELDS if isinstance(entries.get(f), str)), name)
+        # The opening quote is one that values do not use, so all of the value is inside it.
+        redacted[unique] = _map_json(value, redact, f'"{str(name)[-64:]}": «', depth)
+    return redacted
 
 
 def _revise(
@@ -238,6 +251,7 @@ def _revise(
         markers.setdefault(bisect_right(ends, finding.start), []).append(finding)
     revised, position = [], 0
     for number, end in enumerate(ends):
+        checkpoint()
         kept: list[str] = []
         for finding in markers.get(number, ()):
             kept += text[position : finding.start], gate.stand_in(finding)

@@ -9,6 +9,8 @@ from typing import Any
 
 import orjson
 
+from handoff_filters.engine import checkpoint
+
 # orjson reads an integer past 64 bits as a float.
 _LONG_NUMBER = re.compile(rb"[:,\[]\s*-?\d{19}")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
@@ -67,6 +69,7 @@ def rewrite(data: bytes, new: Any) -> bytes:
 
 def _splice(text: str, at: int, old: Any, new: Any, out: list[str]) -> int:
     """Append the next value of `text` to `out`, as `new`, and return how far that has read."""
+    checkpoint()
     start = next(_PUNCTUATION.finditer(text, at)).end()
     is_same = old is new or old == new
     is_alike = isinstance(old, dict | list) and type(old) is type(new) and len(old) == len(new)

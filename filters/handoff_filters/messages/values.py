@@ -13,6 +13,7 @@ from typing import Any
 from handoff_filters.dialects.catalog import DIALECTS
 from handoff_filters.dialects.paths import Place, replace
 from handoff_filters.dialects.spec import Dialect
+from handoff_filters.engine import checkpoint
 from handoff_filters.messages.guard import Guard, scanning
 
 # A request or a stored reply names no dialect, so every dialect's opaque fields always apply.
@@ -70,6 +71,7 @@ class Values:
         return clean
 
     def _lift(self, node: Any, at: Place, under: str) -> None:
+        checkpoint()
         if isinstance(node, list):
             if under == "parts":
                 self._join_parts(node, at)
