@@ -1,4 +1,4 @@
-"""Work that runs beside the requests: tasks on the loop, and scanning off it."""
+"""Work beside the requests: tasks on the loop, large scans, and checks that may never end."""
 
 import asyncio
 import faulthandler
@@ -14,8 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
+from handoff_gateway.core.scheduler import Scheduler
 from handoff_gateway.diagnostics import log_exception
-from handoff_gateway.protocol.errors import Code, GatewayError
+from handoff_gateway.protocol.errors import GatewayError
+from handoff_gateway.protocol.limits import Limits
 from handoff_gateway.store.contract import Unavailable
 
 T = TypeVar("T")
@@ -23,19 +25,16 @@ Args = TypeVarTuple("Args")
 
 logger = logging.getLogger("handoff_gateway")
 
-# A thread shares the interpreter lock with the event loop, so every token would wait on a long
-# scan. From this many characters on, that costs more than copying the text to a process.
-_PROCESS_FROM = 256 * 1024
 _TRIES = 600
 _RETRY_S = 1.0
 
 
 class Background:
-    """Owns the node's background tasks and its scanning processes."""
+    """Owns the node's background tasks and its scheduler of large scans."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits | None = None) -> None:
+        self.scheduler = Scheduler((limits or Limits()).buffered_bytes)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._pool: ProcessPoolExecutor | None = None
         self._isolated: ProcessPoolExecutor | None = None
         self._isolated_lock = asyncio.Lock()
 
@@ -64,21 +63,10 @@ class Background:
         if error and not isinstance(error, Unavailable | GatewayError):
             log_exception(logger, "a background task failed", error)
 
-    async def offload(self, work: Callable[[*Args], T], *args: *Args, size: int = 0) -> T:
-        """Run a scan of `size` characters off the loop. Function and arguments must pickle."""
-        if size < _PROCESS_FROM:
-            return await asyncio.to_thread(work, *args)
-        pool = self._pool = self._pool or _new_pool(max(1, min(4, (os.cpu_count() or 1) // 2)))
-        try:
-            return await asyncio.get_running_loop().run_in_executor(pool, work, *args)
-        except BrokenExecutor:
-            self._pool = None
-            raise GatewayError(Code.OVERLOADED, "a scanning process died; try again") from None
-
     async def run_isolated(self, seconds: float, work: Callable[[*Args], T], *args: *Args) -> T:
         """Run work that may never end in a process of its own, or raise `TimeoutError`."""
         async with self._isolated_lock:  # One at a time, so that a death has one cause.
-            pool = self._isolated = self._isolated or _new_pool(1)
+            pool = self._isolated = self._isolated or _new_pool()
             try:
                 return await asyncio.wrap_future(
                     pool.submit(_or_die, seconds, partial(work, *args))
@@ -92,12 +80,12 @@ class Background:
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
-        for pool in filter(None, (self._pool, self._isolated)):
-            await asyncio.to_thread(pool.shutdown, cancel_futures=True)
+        if self._isolated:
+            await asyncio.to_thread(self._isolated.shutdown, cancel_futures=True)
 
 
-def _new_pool(workers: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _become_worker)
+def _new_pool() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _become_worker)
 
 
 def _or_die(seconds: float, work: Callable[[], T]) -> T:

@@ -78,7 +78,7 @@ class Gateway:
 
         self.store = store = WatchedStore(store, observer)
         self.bus = bus = Bus(store)
-        self.background = tasks = Background()
+        self.background = tasks = Background(config.limits)
         self.quotas = quotas = Quotas(config.limits)
         self.value_scanner = scanner = ValueScanner(redactor, config, tasks, observer)
         self.audit = audit = Audit(store, clock)

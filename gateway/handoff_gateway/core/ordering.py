@@ -12,7 +12,7 @@ Job: TypeAlias = Callable[[], Awaitable[None]]
 
 # Past either bound the connection is not read, and TCP slows the client down.
 _MAX_LANES = 256
-_MAX_BYTES = 1 << 20
+MAX_LANE_BYTES = 1 << 20
 _JOB_OVERHEAD = 256
 
 
@@ -29,7 +29,7 @@ class HandoffOrder:
 
     @property
     def is_full(self) -> bool:
-        return self._bytes > _MAX_BYTES or len(self.busy) >= _MAX_LANES
+        return self._bytes > MAX_LANE_BYTES or len(self.busy) >= _MAX_LANES
 
     def add(self, lane: Hashable, job: Job, size: int = 0) -> None:
         """The job must not raise."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from typing import Self
 
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.protocol.limits import Limits
@@ -34,8 +35,39 @@ class Quotas:
             self._buffered[agent] += size
             self.buffered += size
 
+    def charge(self, agent: str) -> "Charge":
+        return Charge(self, agent)
+
     def release(self, agent: str, size: int) -> None:
         self.buffered -= size
         self._buffered[agent] -= size
         if not self._buffered[agent]:
             del self._buffered[agent]
+
+
+class Charge:
+    """The bytes that one request or connection holds, released when the `with` block ends."""
+
+    __slots__ = ("_agent", "_quotas", "size")
+
+    def __init__(self, quotas: Quotas, agent: str) -> None:
+        self._quotas, self._agent = quotas, agent
+        self.size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.set(0)
+
+    def add(self, size: int) -> None:
+        """Raises `overloaded` if there is no room."""
+        self._quotas.reserve(self._agent, size)
+        self.size += size
+
+    def set(self, size: int) -> None:
+        if size > self.size:
+            self.add(size - self.size)
+        elif size < self.size:
+            self._quotas.release(self._agent, self.size - size)
+            self.size = size

@@ -18,10 +18,11 @@ from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
-from handoff_gateway.core.ordering import HandoffOrder
+from handoff_gateway.core.ordering import MAX_LANE_BYTES, HandoffOrder
 from handoff_gateway.core.peer import Generation, Outlet, Peer
 from handoff_gateway.core.rejected_frame import parse_rejected
 from handoff_gateway.core.routing.offers import Consumer
+from handoff_gateway.core.scheduler import SENDER, Sender
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import decode_request
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -58,7 +59,8 @@ class Session:
         self._unclaimed: set[str] | None = None if claims else set()
         self._invitations: dict[str, None] = {}
         self._watcher: Watcher | None = None
-        self._closed = False
+        self._has_left = self._closed = False
+        self._sender = Sender(agent, lambda: self._has_left)
 
         gateway.bids.bidders.setdefault(agent, set()).add(self._invite)
         gateway.directory.connected(agent)
@@ -101,8 +103,9 @@ class Session:
         self._outlet.send(call)
 
     async def close(self) -> None:
-        """Finish the frames that were received, then start the grace times."""
+        """Finish the frames that were received, but for large values; then start grace times."""
         gateway, agent = self._gateway, self.peer.agent
+        self._has_left = True
         try:
             for consumer in self._consumers.values():
                 gateway.offers.withdraw(consumer)
@@ -187,9 +190,22 @@ class Session:
         # A bid must not wait behind this connection's own `open`, which is waiting for it.
         if handoff_id is None or self._is_bid(request):
             lane = (getattr(request, "key", None),)
-        self.lanes.add(lane, job, size)
+        self.lanes.add(
+            lane, job, size if isinstance(request, requests.Chunk) else self._weigh(size)
+        )
+
+    def _weigh(self, size: int) -> int:
+        """What a frame other than a chunk counts in the lanes, which stop the reading when full.
+
+        Pings and other streams must get past a large value, so values fill the lanes only once
+        they take a quarter of what the agent may have buffered.
+        """
+        limits = self._gateway.config.limits
+        allowed = min(limits.buffered_bytes_per_agent, limits.buffered_bytes)
+        return min(size * MAX_LANE_BYTES * 4 // allowed, MAX_LANE_BYTES // 2)
 
     async def _run(self, request: requests.Request, work: Callable[[], Awaitable[None]]) -> None:
+        SENDER.set(self._sender)
         try:
             await work()
         except Exception as error:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NewType
 import msgspec
 
 from handoff_filters import Finding, Redactor, Scanner
-from handoff_filters.engine import RiskGate, explain_failure
+from handoff_filters.engine import RiskGate, checkpoint, explain_failure
 from handoff_gateway.config import Config
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.observer import Observer
@@ -21,7 +21,7 @@ from handoff_gateway.protocol.errors import Code, GatewayError
 # JSON whose every string came from the scanner. The blackboard takes nothing else.
 ScannedJson = NewType("ScannedJson", bytes)
 
-_INLINE_BYTES = 4096  # Scanning this much is quicker than handing it to a thread.
+_INLINE_BYTES = 4096  # Scanning this much does not hold up the other streams.
 
 
 class ScannedValue(NamedTuple):
@@ -92,7 +92,9 @@ class ValueScanner:
         if len(raw) <= _INLINE_BYTES:
             screened = _scan(raw, scanner, depth)
         else:
-            screened = await self._background.offload(_scan, raw, scanner, depth, size=len(raw))
+            screened = await self._background.scheduler.run(
+                _scan, raw, scanner, depth, size=len(raw), droppable=True
+            )
         self._observer.scanned_chars += len(raw)
         for finding in screened.findings:
             self._observer.found(finding)
@@ -106,20 +108,18 @@ def scan_failure(error: Exception) -> GatewayError:
 
 def _scan(raw: bytes, scanner: Scanner, max_depth: int) -> ScannedValue:
     value = msgspec.json.decode(raw)
-    level = [value]
-    for _ in range(max_depth + 1):
-        containers = [each for each in level if isinstance(each, dict | list)]
-        if not containers:
-            break
-        level = [
-            item
-            for container in containers
-            for item in (container.values() if isinstance(container, dict) else container)
-        ]
-    else:
+    if _is_deeper(value, max_depth):
         raise GatewayError(Code.TOO_DEEP, f"the JSON is nested deeper than {max_depth} levels")
     try:
         clean = ScannedJson(encode(scanner.redact_json(value)))
     except (TimeoutError, ValueError) as error:
         raise scan_failure(error) from None
     return ScannedValue(clean, list(scanner.findings), scanner.fork())
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    checkpoint()
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_deeper(item, levels - 1) for item in items)

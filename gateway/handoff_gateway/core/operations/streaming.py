@@ -185,7 +185,7 @@ class Streams:
         async def revise() -> None:
             await log.flush()
             entries = await log.entries()
-            sealed = await self._background.offload(
+            sealed = await self._background.scheduler.run(
                 sealing.seal, scanner, entries, {}, [], {}, size=writer.size
             )
 
@@ -304,7 +304,7 @@ class Streams:
             return  # The text that was held to the end has blocked the handoff.
         log, scanner = writer.log, writer.scanner
         await log.flush()
-        sealed = await self._background.offload(
+        sealed = await self._background.scheduler.run(
             sealing.seal,
             scanner.fork(),
             await log.entries(),

@@ -1,4 +1,4 @@
-"""Scans an ended stream again, whole. Pure, so that it can run in another process."""
+"""Scans an ended stream again, whole."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

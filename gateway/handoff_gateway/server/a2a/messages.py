@@ -89,7 +89,7 @@ async def _envelope(gateway: Gateway, to: str, message: Message) -> Json:
     text = texts[0]
     if len(texts) > 1:
         size = sum(map(len, texts))
-        text = await gateway.background.offload(
+        text = await gateway.background.scheduler.run(
             _join, gateway.value_scanner.scanner(), texts, size=size
         )
     route = gateway.config.routes.get(to)

@@ -14,7 +14,7 @@ from handoff_gateway.server.auth.access import (
     Caller,
 )
 from handoff_gateway.server.auth.connections import CONNECTIONS
-from handoff_gateway.server.transport import INLINE_BYTES
+from handoff_gateway.server.transport import FRAME_COST, INLINE_BYTES
 from handoff_gateway.server.transport.fast_paths import FastFrameReader
 from handoff_gateway.server.transport.socket import Socket
 
@@ -67,7 +67,7 @@ async def _read(socket: Socket, session: Session) -> None:
         elif not socket.control(kind, payload):
             return
         # Reading from a full buffer never suspends, so give other connections a turn.
-        if (turn := turn + len(payload)) > INLINE_BYTES:
+        if (turn := turn + len(payload) + FRAME_COST) > INLINE_BYTES:
             turn = 0
             await asyncio.sleep(0)
         if lanes.busy and lanes.is_full:

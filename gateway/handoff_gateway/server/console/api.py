@@ -89,4 +89,5 @@ async def play(request: web.Request, caller: Caller) -> web.Response:
     gateway = request.app[GATEWAY]
     trial = convert(await read_json(request), playground.Trial)
     scanner, gate = gateway.value_scanner.scanner(), gateway.value_scanner.gate(trial.on_risk)
-    return json_response(await gateway.background.offload(playground.play, trial, scanner, gate))
+    run, size = gateway.background.scheduler.run, len(trial.text)
+    return json_response(await run(playground.play, trial, scanner, gate, size=size))

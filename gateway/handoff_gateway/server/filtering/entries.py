@@ -28,7 +28,7 @@ def on_board(gateway: Gateway, owner: str) -> Cutovers:
             await gateway.store.commit(changes)
 
         try:
-            value, _, _ = await gateway.background.offload(
+            value, _, _ = await gateway.background.scheduler.run(
                 sealing.seal,
                 scanner.fork(),
                 [LogEntry(len(sent), encode_batch(sent))],

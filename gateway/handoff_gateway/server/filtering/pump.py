@@ -14,7 +14,7 @@ from aiohttp import WSCloseCode, WSMsgType
 from handoff_filters.messages import EventFilter, Guard, Message, Problem, Rewrite, StreamAborted
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Closing, Cutovers, store_cuts
-from handoff_gateway.server.transport import INLINE_BYTES
+from handoff_gateway.server.transport import FRAME_COST, INLINE_BYTES
 
 _BINARY = b"binary"
 _NORMAL_CLOSES = (0, WSCloseCode.OK, WSCloseCode.GOING_AWAY)
@@ -113,7 +113,7 @@ class Pump:
                 raise StreamAborted(Code.BAD_REQUEST, "a frame breaks the WebSocket protocol")
             else:
                 return None
-            turn += len(data)
+            turn += len(data) + FRAME_COST
 
     async def send(self, messages: Iterable[Message]) -> None:
         for data, name in messages:

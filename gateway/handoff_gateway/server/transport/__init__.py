@@ -13,6 +13,8 @@ import os
 # The most that one connection reads and scans in a turn of the event loop. More would hold up
 # the other streams for milliseconds.
 INLINE_BYTES = 4096
+# What a frame counts towards that beyond its payload, since an empty one takes time too.
+FRAME_COST = 64
 
 
 def fast_paths_enabled() -> bool:
