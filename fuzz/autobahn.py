@@ -16,12 +16,10 @@ from unittest.mock import patch
 
 from aiohttp import WSMsgType
 
-from handoff_filters import Redactor
 from handoff_gateway.config import parse_config
-from handoff_gateway.config.relays import Upstream
+from handoff_gateway.config.source import RelaySource
 from handoff_gateway.server.api import websocket
 from handoff_gateway.server.process.run import run, running
-from handoff_gateway.server.relay.standalone import relaying
 
 _MAX_FRAME = 32 << 20
 _COMPRESSION = ["12.*", "13.*"]
@@ -49,9 +47,10 @@ async def _test(reports, data_dir, wstest):
     config = parse_config({"server": {"data": data_dir, "port": 0, "open": True}})
     async with running(config) as gateway:
         # An echo has no end of text, so the relay must hold nothing back between messages.
-        upstream = Upstream(url=gateway.url, whole_messages=True, max_event_bytes=_MAX_FRAME)
-        async with relaying(upstream, Redactor(), "127.0.0.1", 0, reports) as relay:
-            bases = {"gateway": gateway.url, "relay": relay}
+        upstream = {"url": gateway.url, "whole_messages": True, "max_event_bytes": _MAX_FRAME}
+        source = RelaySource(server={"data": data_dir, "port": 0}, upstream=upstream)
+        async with running(source.load()) as relay:
+            bases = {"gateway": gateway.url, "relay": relay.url}
             urls = {name: f"ws{base[4:]}/v1/ws?agent=suite" for name, base in bases.items()}
             spec = {
                 "outdir": str(reports),

@@ -76,10 +76,10 @@ def gateway(
 
 @contextmanager
 def relay(processes: ProcessGroup, upstream: str) -> Iterator[Endpoint]:
-    with _announced(
-        processes, "the relay", [*COMMAND, "relay", upstream, "--port", "0"]
-    ) as started:
-        yield started
+    with processes.folder() as folder:
+        command = [*COMMAND, "relay", upstream, "--port", "0", "--data", str(folder)]
+        with _announced(processes, "the relay", command) as started:
+            yield started
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from handoff_gateway.cli.options import data_option
 from handoff_gateway.client import Agent, connect
 from handoff_gateway.config import ConfigError, Server
 from handoff_gateway.server.auth import operator_token
-from handoff_gateway.server.process.address import read_address
+from handoff_gateway.server.process.address import Address, read_address, relay_addresses
 
 Command: TypeAlias = Callable[..., None]
 
@@ -111,6 +111,8 @@ def find_target(
     ca_file: str | None = None,
 ) -> Target:
     local = None if url else read_address(data_dir)
+    if not (url or local or token or name):  # Only the operator has business with a relay.
+        local = _only_relay(data_dir)
     url = _http_url(url or (local.url if local else _DEFAULT_URL))
     token = token.strip() if token else None if name else _operator_token(data_dir)
     if token and not (token.isascii() and token.isprintable()):
@@ -119,6 +121,14 @@ def find_target(
     if url.startswith("https:") and (ca_file or (local and local.certificate)):
         tls = _trusting(ca_file, local.certificate if local else None)
     return Target(url, token, name, tls)
+
+
+def _only_relay(data_dir: Path) -> Address | None:
+    relays = relay_addresses(data_dir)
+    if len(relays) > 1:
+        urls = ", ".join(relay.url for relay in relays)
+        raise click.UsageError(f"several relays run on {data_dir}; choose with --url: {urls}")
+    return relays[0] if relays else None
 
 
 def _http_url(url: str) -> str:

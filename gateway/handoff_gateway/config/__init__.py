@@ -14,6 +14,9 @@ from handoff_gateway.config.telemetry import Telemetry
 from handoff_gateway.protocol import limits, names
 from handoff_gateway.protocol.envelope import OnRisk, Positive, Seconds
 
+RELAY = "relay"  # The name of the `relay` command's upstream, and of whoever calls it.
+RELAY_PREFIX = "/_handoff"  # Where a relay has the gateway's own routes.
+
 _DAY = 86400.0
 
 
@@ -81,16 +84,33 @@ class Config(Section, frozen=True, kw_only=True):
     upstreams: dict[str, Upstream] = {}
     vault: dict[str, Credential] = {}
 
+    @property
+    def is_relay(self) -> bool:
+        return isinstance(self, RelayConfig)
 
-def load_config(path: Path) -> Config:
+
+class RelayConfig(Config, frozen=True, kw_only=True):
+    """A gateway that has the one upstream `RELAY`, at its root."""
+
+
+def load_config(path: Path | None, defaults: dict[str, Any] | None = None) -> Config:
+    """`defaults` stand in for the keys that the file leaves out."""
+    if path is None:
+        return parse_config(defaults or {})
     try:
-        table = read_toml(path)
+        table = _merged(defaults or {}, read_toml(path))
     except ValueError as error:
         raise ConfigError(str(error)) from None
     try:
         return _relative_to(path.parent, parse_config(table))
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def _merged(defaults: Any, given: Any) -> Any:
+    if not (isinstance(defaults, dict) and isinstance(given, dict)):
+        return given
+    return defaults | {key: _merged(defaults.get(key), value) for key, value in given.items()}
 
 
 def parse_config(table: dict[str, object]) -> Config:

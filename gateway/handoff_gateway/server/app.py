@@ -3,6 +3,7 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from handoff_gateway.config import RELAY_PREFIX
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.server import telemetry
 from handoff_gateway.server.a2a import endpoint as a2a
@@ -14,7 +15,7 @@ from handoff_gateway.server.auth.access import ACCESS, Access
 from handoff_gateway.server.auth.connections import CONNECTIONS, Connections
 from handoff_gateway.server.console import api as console
 from handoff_gateway.server.console import assets
-from handoff_gateway.server.relay import upstreams
+from handoff_gateway.server.relay import root, upstreams
 from handoff_gateway.server.rooms import endpoint as rooms
 from handoff_gateway.server.telemetry import prometheus
 from handoff_gateway.server.transport.responses import coded_errors
@@ -25,6 +26,7 @@ _WITH_ROUTES = (
     *(operator, prometheus, assets, console),
     *(websocket, rooms, upstreams, a2a, health, openapi),
 )
+_NOT_IN_RELAYS = (rooms, upstreams, a2a, openapi)
 
 
 def make_app(gateway: Gateway, operator_token: str) -> web.Application:
@@ -39,7 +41,12 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
         gateway.config.limits, gateway.tokens, gateway.bus, gateway.background
     )
     app[TURNS] = Turns(gateway)
-    routes.install(app, *(module.routes for module in _WITH_ROUTES))
+    if gateway.config.is_relay:
+        tables = [module.routes for module in _WITH_ROUTES if module not in _NOT_IN_RELAYS]
+        routes.install(app, *tables, prefix=RELAY_PREFIX)
+        root.install(app)
+    else:
+        routes.install(app, *(module.routes for module in _WITH_ROUTES))
     upstreams.install(app)
     rooms.install(app)
     telemetry.install(app)

@@ -3,21 +3,18 @@ import json
 import re
 import ssl
 import subprocess
+import tempfile
 
 import aiohttp
 import pytest
 from aiohttp import web
 
-from handoff_filters import Redactor
 from handoff_gateway.config import parse_config
-from handoff_gateway.config.relays import Upstream
+from handoff_gateway.config.source import RelaySource
 from handoff_gateway.server.process.run import running
-from handoff_gateway.server.relay.client import UpstreamClient
-from handoff_gateway.server.relay.standalone import relay_app
+from handoff_gateway.server.relay.upstreams import UPSTREAM_CLIENTS
 from tests.support import needs
 from tests.support.upstreams import KEY, VAULT_ENTRY
-
-REDACTOR = Redactor()
 
 
 class Network:
@@ -40,8 +37,11 @@ class Network:
         return await self.serve(app, **options)
 
     async def relay_to(self, url, **settings):
-        self.upstream_client = UpstreamClient("test", Upstream(url=url, **settings), REDACTOR)
-        return await self.serve(relay_app(self.upstream_client))
+        data = self.stack.enter_context(tempfile.TemporaryDirectory())
+        source = RelaySource(server={"port": 0, "data": data}, upstream={"url": url, **settings})
+        self.started = await self.stack.enter_async_context(running(source.load()))
+        self.upstream_client = self.started.app[UPSTREAM_CLIENTS]["relay"]
+        return self.started.url
 
     async def relay(self, handler, **settings):
         self.upstream_url = await self.upstream(handler)

@@ -54,18 +54,20 @@ async def test_the_command_relays_cuts_over_and_serves_the_entry(net, tmp_path):
         ([f"http://me:{TOKEN}@localhost"], "use the vault"),
         (["http://localhost", "--key-path", "id"], "text_path"),
         (["http://localhost", "--text-path", "a..b"], "not a path"),
-        (["http://localhost", "--on-risk", "observe"], "is not one of"),
+        ([], "give the URL"),
     ],
-    ids=["scheme", "password", "key alone", "path", "observe"],
+    ids=["scheme", "password", "key alone", "path", "nothing"],
 )
-def test_bad_arguments_are_named(arguments, message):
-    result = CliRunner().invoke(main, ["relay", *arguments])
+def test_bad_arguments_are_named(arguments, message, tmp_path):
+    result = CliRunner().invoke(main, ["relay", *arguments, "--data", tmp_path])
     assert result.exit_code != 0
     assert message in result.output
     assert not leaks(TOKEN, result.output)
 
 
-async def test_paced_events_of_every_size_cross_one_reused_tls_connection(net, certificate):
+async def test_paced_events_of_every_size_cross_one_reused_tls_connection(
+    net, certificate, tmp_path
+):
     cert, context = certificate
     body = sse(chat(["a ", "word " * 2000, *["b "] * 80, "c "]))
     cuts = [0, body.index(b"\n\n") + 2, 400, 5000, 9096, len(body) - 5000, len(body) - 9, None]
@@ -82,7 +84,7 @@ async def test_paced_events_of_every_size_cross_one_reused_tls_connection(net, c
     upstream = await net.upstream(handler, ssl_context=context)
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "handoff_gateway", "relay", upstream, "--port", "0"),
-        *("--ca-file", cert),
+        *("--ca-file", cert, "--data", tmp_path),
         stdout=asyncio.subprocess.PIPE,
     )
     try:

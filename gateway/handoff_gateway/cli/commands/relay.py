@@ -3,47 +3,44 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import click
 import msgspec
 
 from handoff_filters import Redactor
-from handoff_gateway.cli.options import data_option
+from handoff_gateway.cli.serving import ServerCommand, given, serve_from, server_options
+from handoff_gateway.config import RELAY, RELAY_PREFIX, Config, Server
 from handoff_gateway.config.relays import Upstream
-from handoff_gateway.server.process.run import (
-    STARTUP_ERRORS,
-    run,
-    shorten_pauses,
-    until_signalled,
-    warm_up,
-)
-from handoff_gateway.server.relay.standalone import BOARD_PATH, relaying
+from handoff_gateway.config.source import RELAY_PORT, RelaySource
+from handoff_gateway.server.process.logs import LogStyle
+from handoff_gateway.server.relay.root import BOARD_PATH
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _DEFAULTS = Upstream(url="http://localhost")
 _SECONDS = click.FloatRange(0, min_open=True)
 
-
-def _setting(flag: str, help: str, **options: Any) -> Callable[[F], F]:
-    """An option for the `[upstreams.NAME]` key of the same name, with the same default."""
-    default = getattr(_DEFAULTS, flag.removeprefix("--").replace("-", "_"))
-    return click.option(flag, default=default, show_default=bool(default), help=help, **options)
+logger = logging.getLogger("handoff_gateway")
 
 
-@click.command()
-@click.argument("url")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8766,
-    show_default=True,
-    help="The port to listen on; 0 picks a free one.",
-)
+def _setting(flag: str, help: str, key: str = "", **options: Any) -> Callable[[F], F]:
+    """An option for the `[upstreams.NAME]` key of the same name, or `key`, with its default."""
+    key = key or flag.removeprefix("--").replace("-", "_")
+    default = getattr(_DEFAULTS, key)
+    options.setdefault("multiple", isinstance(default, tuple))
+    return click.option(
+        flag, key, default=default, show_default=bool(default), help=help, **options
+    )
+
+
+@click.command(cls=ServerCommand)
+@click.argument("url", required=False, envvar="HANDOFF_UPSTREAM")
+@server_options(RELAY_PORT)
 @_setting(
-    "--on-risk", "What to do at a credential.", type=click.Choice(["redact", "cutover", "block"])
+    "--on-risk",
+    "What to do at a credential. `observe` records it, and redacts nothing.",
+    type=click.Choice(["redact", "cutover", "block", "observe"]),
 )
 @_setting("--scan", "Which way to scan.", type=click.Choice(["both", "requests", "responses"]))
 @_setting(
@@ -53,7 +50,12 @@ def _setting(flag: str, help: str, **options: Any) -> Callable[[F], F]:
 @_setting("--text-path", "Where your own JSON protocol has its text.", metavar="PATH")
 @_setting("--key-path", "What tells its texts apart.", metavar="PATH")
 @_setting("--end-when", "What ends a text, such as `done` or `type=end`.", metavar="TEST")
-@_setting("--ca-file", "Trust these certificates instead of the system's.", metavar="FILE")
+@_setting(
+    "--ca-file",
+    "Trust these certificates instead of the system's.",
+    metavar="FILE",
+    envvar="HANDOFF_UPSTREAM_CA_FILE",  # HANDOFF_CA_FILE is what the commands trust a gateway by.
+)
 @_setting("--max-event-bytes", "The largest event or frame.", type=click.IntRange(1))
 @_setting("--max-body-bytes", "The largest body that is read whole.", type=click.IntRange(1))
 @_setting("--connect-timeout-s", "How long connecting may take.", type=_SECONDS)
@@ -65,40 +67,40 @@ def _setting(flag: str, help: str, **options: Any) -> Callable[[F], F]:
     show_default=True,
     help="`strict` also holds each unfinished word, and finds more formats.",
 )
-@click.option("--rules", multiple=True, metavar="FILE", help="Add the rules in a file.")
-@data_option
+@click.option(
+    "--rules", multiple=True, type=click.Path(), metavar="FILE", help="Add the rules in a file."
+)
 def relay(
-    host: str, port: int, profile: str, rules: tuple[str, ...], data_dir: Path, **settings: Any
+    config_file: Path | None, log_level: str, log_format: Literal["text", "json"], **flags: Any
 ) -> None:
     """Stand in front of the server at URL, and redact what passes.
 
     Point a client at the relay instead of URL, and change nothing else. It carries WebSocket,
-    SSE, NDJSON and plain HTTP.
+    SSE, NDJSON and plain HTTP. Health, metrics, findings and the console are below /_handoff/.
 
     \b
         handoff-gateway relay https://api.openai.com --port 8766
         export OPENAI_BASE_URL=http://127.0.0.1:8766/v1
     """
-    try:
-        upstream = msgspec.convert(settings, Upstream)
-    except msgspec.ValidationError as error:
-        raise click.UsageError(str(error)) from None
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("handoff_gateway").setLevel(logging.INFO)
-    try:
-        run(_serve(upstream, Redactor(profile, rules), host, port, data_dir))
-    except STARTUP_ERRORS as error:
-        raise click.ClickException(str(error)) from None
+    flags = given(flags)
+    if not (flags.get("url") or config_file):
+        raise click.UsageError("give the URL of the server to stand in front of")
+    server = {key: flags.pop(key) for key in Server.__struct_fields__ if key in flags}
+    profile, rules = flags.pop("profile", None), flags.pop("rules", ())
+    if not config_file:
+        try:
+            msgspec.convert(flags, Upstream)
+        except msgspec.ValidationError as error:
+            raise click.UsageError(str(error)) from None
+    source = RelaySource(config_file, server, flags, profile, rules)
+    serve_from(source, LogStyle(log_level, log_format), _announce)
 
 
-async def _serve(
-    upstream: Upstream, redactor: Redactor, host: str, port: int, data_dir: Path
-) -> None:
-    warm_up(redactor)
-    async with relaying(upstream, redactor, host, port, data_dir) as url:
-        shorten_pauses()
-        # The query is left out, since it may hold a key.
-        click.echo(f"Relaying {url} to {redactor.redact(upstream.url.partition('?')[0])}")
-        if upstream.on_risk == "cutover":
-            click.echo(f"Read a reply that was cut over at {url}{BOARD_PATH}/POINTER")
-        await until_signalled()
+def _announce(config: Config, url: str) -> None:
+    upstream, scanner = config.upstreams[RELAY], config.scanner
+    # The query is left out, since it may hold a key.
+    target = Redactor(scanner.profile, scanner.rules).redact(upstream.url.partition("?")[0])
+    click.echo(f"Relaying {url} to {target}")
+    if upstream.on_risk == "cutover":
+        click.echo(f"Read a reply that was cut over at {url}{BOARD_PATH}/POINTER")
+    logger.info("the console is at %s%s/console", url, RELAY_PREFIX)

@@ -71,10 +71,10 @@ GATEWAY = web.AppKey("gateway", Gateway)
 ROUTES = web.AppKey("routes", tuple[Route, ...])
 
 
-def install(app: web.Application, *tables: Routes) -> None:
+def install(app: web.Application, *tables: Routes, prefix: str = "") -> None:
     app[ROUTES] = tuple(route for table in tables for route in table)
     for route in app[ROUTES]:
         if route.method == "GET":  # A HEAD of an event stream would never end.
-            app.router.add_get(route.path, route.serve, allow_head=route.gives != SSE)
+            app.router.add_get(prefix + route.path, route.serve, allow_head=route.gives != SSE)
         else:
-            app.router.add_route(route.method, route.path, route.serve)
+            app.router.add_route(route.method, prefix + route.path, route.serve)

@@ -34,6 +34,10 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
+def has_loopback_host(request: web.Request) -> bool:
+    return is_loopback(_hostname(f"//{request.headers.get('Host', '')}"))
+
+
 class Access:
     """Decides which origins may call, and who a request comes from."""
 
@@ -56,7 +60,7 @@ class Access:
         if not self._settings.open:
             return
         host = request.headers.get("Host", "")
-        if not is_loopback(_hostname(f"//{host}")):
+        if not has_loopback_host(request):
             raise GatewayError(Code.FORBIDDEN, "an open gateway answers only to a loopback `Host`")
         origin = request.headers.get("Origin")
         if origin in (None, f"{request.scheme}://{host}") or self.allows_origin(origin):
@@ -68,6 +72,11 @@ class Access:
 
     def allows_origin(self, origin: str | None) -> bool:
         return origin in self._settings.allow_origins
+
+    def is_from_operator(self, request: web.Request) -> bool:
+        return hmac.compare_digest(
+            digest_of(read_token(request, USUAL).token), self._operator_digest
+        )
 
     async def identify(self, request: web.Request, places: Sequence[Place] = USUAL) -> Caller:
         caller = await self._caller(request, read_token(request, places).token)

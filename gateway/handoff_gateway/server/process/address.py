@@ -1,15 +1,19 @@
 """The file by which a command on the same machine finds the gateway of a data directory."""
 
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
-from handoff_gateway.config import ConfigError, Server
+from handoff_gateway.config import RELAY_PREFIX, Config, ConfigError
 
 FILE_NAME = "address.json"
+_RELAY_FILES = "relay-*.json"
+_PROBE_S = 1.0
 _LOOPBACK_FOR = {"//0.0.0.0:": "//127.0.0.1:", "//[::]:": "//[::1]:"}
 
 
@@ -23,13 +27,16 @@ class Address(msgspec.Struct, frozen=True):
 
 
 @contextmanager
-def published(settings: Server, url: str) -> Iterator[None]:
+def published(config: Config, url: str) -> Iterator[None]:
+    settings, name = config.server, FILE_NAME
+    if config.is_relay:  # Several may share a directory, with a gateway too.
+        name, url = _RELAY_FILES.replace("*", str(urlsplit(url).port)), url + RELAY_PREFIX
     for wildcard, loopback in _LOOPBACK_FOR.items():
         url = url.replace(wildcard, loopback)
     certificate = settings.tls_cert and _first_certificate(Path(settings.tls_cert))
     address = Address(url, settings.store not in (None, "sqlite"), certificate)
     data_dir = Path(settings.data)
-    path, draft = data_dir / FILE_NAME, data_dir / f"{FILE_NAME}.{os.getpid()}"
+    path, draft = data_dir / name, data_dir / f"{name}.{os.getpid()}"
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft.touch(mode=0o600)
@@ -37,19 +44,34 @@ def published(settings: Server, url: str) -> Iterator[None]:
         draft.replace(path)
     except OSError as error:
         # On Redis, with the operator's token in the environment, nothing else needs the directory.
-        if not address.shared:
+        if not (address.shared or config.is_relay):
             raise ConfigError(f"cannot write {path}: {error.strerror}") from None
     try:
         yield
     finally:
-        if read_address(data_dir) == address:
+        if _read(path) == address:
             with suppress(OSError):
                 path.unlink()
 
 
 def read_address(data_dir: Path) -> Address | None:
+    return _read(data_dir / FILE_NAME)
+
+
+def relay_addresses(data_dir: Path) -> list[Address]:
+    """Of the relays that are running: one that was killed has left its file behind."""
+    found = []
+    for address in filter(None, map(_read, sorted(data_dir.glob(_RELAY_FILES)))):
+        with suppress(OSError, ValueError):
+            parts = urlsplit(address.url)
+            socket.create_connection((parts.hostname, parts.port or 0), _PROBE_S).close()
+            found.append(address)
+    return found
+
+
+def _read(path: Path) -> Address | None:
     try:
-        return msgspec.json.decode((data_dir / FILE_NAME).read_bytes(), type=Address)
+        return msgspec.json.decode(path.read_bytes(), type=Address)
     except (OSError, ValueError):
         return None
 

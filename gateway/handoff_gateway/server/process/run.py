@@ -11,6 +11,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from aiohttp import web
+
 from handoff_filters import Redactor, RuleError
 from handoff_gateway.config import Config, ConfigError, Server
 from handoff_gateway.core.gateway import Gateway
@@ -18,14 +20,13 @@ from handoff_gateway.server import telemetry
 from handoff_gateway.server.app import drain, make_app
 from handoff_gateway.server.auth.access import is_loopback
 from handoff_gateway.server.auth.installation import ensure_secret
-from handoff_gateway.server.auth.operator_token import ensure_operator_token
-from handoff_gateway.server.process import address, model_router
+from handoff_gateway.server.process import address, model_router, storage
 from handoff_gateway.server.transport.listener import listening as listening
 from handoff_gateway.server.transport.unauthenticated import (
     UNAUTHENTICATED,
     UnauthenticatedConnections,
 )
-from handoff_gateway.store import Locked, Store, StoreError, open_store
+from handoff_gateway.store import StoreError
 from handoff_gateway.store.contract import Unavailable
 
 T = TypeVar("T")
@@ -34,8 +35,6 @@ T = TypeVar("T")
 STARTUP_ERRORS = (ConfigError, RuleError, StoreError)
 
 _COMMON_ANCHORS = "key token secret pass password bearer authorization _api http://"
-_LOCK_TRIES = 15
-_LOCK_WAIT_S = 0.1
 _GIL_SWITCH_S = 0.0002
 
 logger = logging.getLogger("handoff_gateway")
@@ -47,6 +46,7 @@ class Running(NamedTuple):
     gateway: Gateway
     url: str
     operator_token: str
+    app: web.Application
 
 
 @asynccontextmanager
@@ -62,7 +62,7 @@ async def running(config: Config) -> AsyncIterator[Running]:
     redactor = secret.guarded_by(redactor)
     warm_up(redactor)
     async with AsyncExitStack() as stack:
-        store = await _open_store(settings)
+        store = await storage.store_for(config)
         gateway = Gateway(
             config,
             store,
@@ -72,11 +72,12 @@ async def running(config: Config) -> AsyncIterator[Running]:
             observer=observer,
         )
         stack.push_async_callback(gateway.close)
-        operator_token = ensure_operator_token(Path(settings.data))
+        operator_token = storage.operator_token_for(config)
         app = make_app(gateway, operator_token)
-        app[UNAUTHENTICATED] = UnauthenticatedConnections(
-            config.limits.unauthenticated_connections, config.limits.authenticate_s
-        )
+        if not config.is_relay:  # Whose clients show no token.
+            app[UNAUTHENTICATED] = UnauthenticatedConnections(
+                config.limits.unauthenticated_connections, config.limits.authenticate_s
+            )
         try:
             await gateway.start()
         except Unavailable as error:
@@ -86,8 +87,8 @@ async def running(config: Config) -> AsyncIterator[Running]:
         )
         stack.push_async_callback(drain, app)
         if settings.workers == 1:  # Otherwise the supervisor does, as it outlives each worker.
-            stack.enter_context(address.published(settings, url))
-        yield Running(gateway, url, operator_token)
+            stack.enter_context(address.published(config, url))
+        yield Running(gateway, url, operator_token, app)
 
 
 async def serve_until_signalled(config: Config, announce: Callable[[str], None]) -> None:
@@ -105,15 +106,6 @@ def check_bind(settings: Server) -> None:
         raise ConfigError("`server.host` is empty: 0.0.0.0 is every IPv4 address")
     if settings.open and not is_loopback(settings.host):
         raise ConfigError("--open lets anybody be any agent, so it binds to loopback only")
-
-
-async def _open_store(settings: Server) -> Store:
-    """A command such as `agents add` may hold the data directory for a moment."""
-    for _ in range(_LOCK_TRIES):
-        with suppress(Locked):
-            return await open_store(settings.store, Path(settings.data))
-        await asyncio.sleep(_LOCK_WAIT_S)
-    return await open_store(settings.store, Path(settings.data))
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -153,10 +145,6 @@ def raise_open_files_limit() -> None:
             with suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
                 break
-
-
-async def until_signalled() -> None:
-    await signalled().wait()
 
 
 def signalled() -> asyncio.Event:

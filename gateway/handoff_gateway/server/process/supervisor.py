@@ -58,7 +58,7 @@ async def supervise(config: Config, log_style: LogStyle, announce: Callable[[str
         async def serve() -> None:
             await asyncio.gather(*(worker.start() for worker in workers))
             url = url_of(settings.host, port, secure=settings.tls_cert is not None)
-            stack.enter_context(address.published(settings, url))
+            stack.enter_context(address.published(config, url))
             announce(url)
             await asyncio.gather(*(worker.keep_running() for worker in workers))
 

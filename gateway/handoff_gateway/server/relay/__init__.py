@@ -3,5 +3,5 @@
 An *upstream* is the server behind the relay, and its *target* is its base URL. An `UpstreamClient`
 is the relay for one upstream. A *call* is one request on its way, which `http` or `websocket`
 forwards. The *vault* holds keys that are sent on an agent's behalf. `upstreams` serves the relay
-inside a gateway, and `standalone` by itself.
+behind a gateway's tokens, and `root` as the `relay` command does.
 """

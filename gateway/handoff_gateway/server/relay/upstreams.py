@@ -76,14 +76,22 @@ async def relay(request: web.Request, _: Caller) -> web.StreamResponse:
         if name not in app[UPSTREAM_CLIENTS]:
             raise GatewayError(Code.NOT_FOUND, "the config has no upstream of this name")
         entry = app[_VAULT].admit(caller.agent, name, call, read_token(request, IN_RELAYS).place)
-        call.cutovers = entries.on_board(gateway, caller.agent)
-        with app[CONNECTIONS].hold(caller, _CallConnection(call)):
-            if entry:
-                app[_VAULT_AUDIT].record(caller.agent, entry, call)
-            forward = forward_websocket if call.is_websocket else forward_http
-            return await forward(app[UPSTREAM_CLIENTS][name], call)
+        return await forward(name, caller, call, entry)
     except GatewayError as error:
         return failures.refusal(error)
+
+
+async def forward(
+    name: str, caller: Caller, call: Call, vault_entry: str | None = None
+) -> web.StreamResponse:
+    """Carry a call that has been let in, for a gateway and for `relay` alike."""
+    app = call.request.app
+    call.cutovers = entries.on_board(app[GATEWAY], caller.agent)
+    with app[CONNECTIONS].hold(caller, _CallConnection(call)):
+        if vault_entry:
+            app[_VAULT_AUDIT].record(caller.agent, vault_entry, call)
+        carry = forward_websocket if call.is_websocket else forward_http
+        return await carry(app[UPSTREAM_CLIENTS][name], call)
 
 
 class _CallConnection:
