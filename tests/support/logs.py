@@ -5,10 +5,12 @@ import string
 
 
 def passwords(count):
-    choose = random.Random(count).choices
-    return [
-        f"7q{''.join(choose(string.ascii_letters + string.digits, k=22))}" for _ in range(count)
-    ]
+    """Digits and letters alternate, so that none reads as words, which are not learned."""
+    pick = random.Random(count).choice
+    pairs = (
+        (pick(string.ascii_letters) + pick(string.digits) for _ in range(12)) for _ in range(count)
+    )
+    return ["".join(each) for each in pairs]
 
 
 def logs(size):
