@@ -117,10 +117,10 @@ async def test_watch_keeps_up_with_a_handoff_that_newer_ones_have_buried(
     monkeypatch.setattr(activity, "_WINDOW", 2)
     await gateway.token("b")
     caller = await gateway.agent("a")
-    watching = activity.Activity(Api(Target(gateway.url, await gateway.token("a"), None, None)))
+    watching = activity._Poller(Api(Target(gateway.url, await gateway.token("a"), None, None)))
 
     async def look():
-        return [(info.id, info.state) for info in await watching.look()]
+        return [(info.id, info.state) for info in await watching.poll()]
 
     buried = await caller.hand_off("b", "Wait", id="h0")
     assert await look() == [("h0", "offered")]
