@@ -10,6 +10,9 @@ from handoff_bench.settings import Settings
 
 FORMAT = 1
 
+_OURS = ("gateway", "relay", "handoff-gateway", "scanner")
+_BASELINES = ("direct", "bare")
+
 
 class Figure(Struct, frozen=True):
     """The median of some repeats, with the lowest and the highest of them."""
@@ -34,6 +37,7 @@ class Column(Struct, frozen=True):
     unit: str = ""
     better: Literal["lower", "higher"] = "lower"
     exact: bool = False  # A count, which does not vary from run to run.
+    group: str = ""  # Columns of a group are shown as one row of a table of their own.
 
 
 class Target(Struct, frozen=True):
@@ -63,6 +67,7 @@ class Section(Struct, kw_only=True):
     """One suite's table, with a row for each contender."""
 
     title: str = ""
+    answer: list[str] = []  # What it found, in plain words.
     method: str = ""
     columns: dict[str, Column] = {}
     rows: dict[str, dict[str, Figure]] = {}
@@ -73,6 +78,11 @@ class Section(Struct, kw_only=True):
     skipped: str | None = None
     error: str | None = None
     took_s: float = 0.0
+
+    def subjects(self) -> list[str]:
+        """The rows of what is being measured, without those that are there for comparison."""
+        ours = [name for name in self.rows if name.startswith(_OURS)]
+        return ours or [name for name in self.rows if not name.startswith(_BASELINES)]
 
     def add_row(self, name: str, **samples: Iterable[float | None]) -> None:
         """Each keyword is a column's value in every repeat. None is "not measurable here"."""

@@ -3,7 +3,7 @@
 import os
 import platform
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from importlib import metadata
@@ -16,12 +16,12 @@ from handoff_bench.load.agent import check_access
 from handoff_bench.processes import allow_many_files
 from handoff_bench.results import FORMAT, Report, Section
 from handoff_bench.settings import Settings
-from handoff_bench.suites import SUITES
+from handoff_bench.suites import Suite
 from handoff_gateway import __version__
 
 
 def run(
-    names: Sequence[str],
+    suites: Mapping[str, Suite],
     settings: Settings,
     *,
     token: str | None = None,
@@ -33,6 +33,7 @@ def run(
     corpus = load_corpus(settings.corpus)
     if (limit := allow_many_files()) < 2 * settings.streams + 64:
         raise BenchError(f"each stream takes two open files, and `ulimit -n` is {limit:,}")
+    names = list(suites)
     sections: dict[str, Section] = {}
 
     def show_progress(doing: str) -> None:
@@ -43,7 +44,7 @@ def run(
             harness.generator.call(check_access, harness.gateway.endpoint)
         for name in names:
             show_progress("starting")
-            sections[name] = _run_suite(name, harness)
+            sections[name] = _run_suite(suites[name], harness)
             finished(name, sections[name])
     return Report(
         format=FORMAT,
@@ -56,16 +57,16 @@ def run(
     )
 
 
-def _run_suite(name: str, harness: Harness) -> Section:
+def _run_suite(suite: Suite, harness: Harness) -> Section:
     began = time.monotonic()
     try:
-        section = SUITES[name].run(harness)
+        section = suite.run(harness)
     except Skipped as reason:
         section = Section(skipped=str(reason))
     except BenchError as error:
         section = Section(error=str(error))
         harness.reset()
-    section.title = SUITES[name].title
+    section.title = suite.title
     section.took_s = round(time.monotonic() - began, 1)
     return section
 

@@ -16,6 +16,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     thorough: bool = False  # With the contenders and the steps that a quick look leaves out.
     corpus: str | None = None
     url: str | None = None
+    subject: str | None = None  # Somebody else's endpoint or proxy.
+    prompt_kb: tuple[float, ...] = ()
 
     @property
     def total_rate(self) -> float:

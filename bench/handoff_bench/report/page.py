@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from html import escape
 
 from handoff_bench.report import formatting, svg
+from handoff_bench.report.answer import answer
 from handoff_bench.results import Figure, Report, Section
 
 _HEAD = """<!doctype html>
@@ -25,6 +26,7 @@ h2 small { margin-left: .5rem; font-weight: 400; white-space: nowrap }
 p, ul { margin: .5rem 0 }
 code { font-size: .9em }
 small, .faint { color: var(--faint); font-size: .85rem }
+.answer { font-size: 1.1rem }
 .scroll { overflow-x: auto; margin: 1rem 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; min-width: 50% }
 th, td { padding: .3rem .7rem; border-bottom: 1px solid var(--rule); text-align: right;
@@ -42,10 +44,10 @@ svg { max-width: 100%; height: auto; margin-top: 1rem }
 
 
 def render(report: Report) -> str:
-    parts = [
-        _HEAD,
-        _paragraph(f"{formatting.conditions(report)} {formatting.SPREAD_NOTE}", "faint"),
-    ]
+    parts = [_HEAD, *(_paragraph(line, "answer") for line in answer(report))]
+    parts.append(_paragraph(formatting.conditions(report), "faint"))
+    for name, section in report.suites.items():
+        parts += _section(name, section)
     if targets := formatting.targets(report):
         rows = {
             each.label: [
@@ -55,26 +57,20 @@ def render(report: Report) -> str:
             ]
             for each in targets
         }
-        parts += ["<h2>Targets</h2>", _table(["measured", "target", ""], rows)]
-    for name, section in report.suites.items():
-        parts += _section(name, section)
+        parts += ["<h2>The project's own targets</h2>", _table(["measured", "target", ""], rows)]
     return "\n".join([*parts, "</html>\n"])
 
 
 def _section(name: str, section: Section) -> list[str]:
-    parts = [f"<h2>{_prose(section.title)} <small><code>--suite {escape(name)}</code></small></h2>"]
+    parts = [f"<h2>{_prose(section.title)} <small><code>{escape(name)}</code></small></h2>"]
     if section.skipped:
         parts.append(_paragraph(f"Skipped: {section.skipped}.", "faint"))
     if section.error:
         parts.append(_paragraph(f"Failed: {section.error}", "bad"))
     if section.rows:
-        columns = formatting.filled_columns(section)
-        rows = {
-            contender: [_cell(row.get(column)) for column in columns]
-            for contender, row in section.rows.items()
-        }
-        headings = map(formatting.heading, columns.values())
-        parts += [_paragraph(section.method), _table(headings, rows)]
+        parts.append(_paragraph(section.method))
+    for headings, rows in formatting.grids(section):
+        parts.append(_table(headings, {name: list(map(_cell, row)) for name, row in rows.items()}))
     if section.contenders:
         setups = (f"<li>{_prose(f'{who}: {how}')}</li>" for who, how in section.contenders.items())
         parts.append(f'<ul class="faint">{"".join(setups)}</ul>')

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from handoff_bench.report import formatting
+from handoff_bench.report.answer import answer
 from handoff_bench.results import Figure, Report, Section
 
 _LAYOUTS = (" {both}", "\n{both}", "\n({low} to\n{high})")  # Of a spread, the widest first.
@@ -30,30 +31,27 @@ def table(first: str, others: Iterable[str]) -> Table:
 
 
 def print_section(console: Console, name: str, section: Section) -> None:
-    console.print(Text.assemble("\n", (section.title, "bold"), (f"  --suite {name}", "dim")))
+    console.print(Text.assemble("\n", (section.title, "bold"), (f"  {name}", "dim")))
     if section.skipped:
         console.print(plain(f"Skipped: {section.skipped}.", "dim"))
     if section.error:
         console.print(plain(f"Failed: {section.error}", "red"))
     if section.rows:
         console.print(plain(section.method, "dim"))
-        console.print(_figures(section, console.width))
+        for number, grid in enumerate(formatting.grids(section)):
+            console.print(*[""] * number, _figures(grid, console.width))
     for contender, setup in section.contenders.items():
         console.print(plain(f"{contender}: {setup}", "dim"))
     for warning in section.warnings:
         console.print(plain(f"Warning: {warning}", "yellow"))
 
 
-def _figures(section: Section, width: int) -> Table:
+def _figures(grid: formatting.Grid, width: int) -> Table:
     """In the first layout that fits, so that no number is ever broken."""
-    columns = formatting.filled_columns(section)
-    headings = [formatting.heading(column) for column in columns.values()]
-    name_width = min(max(map(len, section.rows)), _NAME_WIDTH)
+    headings = grid.headings
+    name_width = min(max(map(len, grid.rows)), _NAME_WIDTH)
     for layout in _LAYOUTS:
-        rows = {
-            name: [_cell(row.get(column), layout) for column in columns]
-            for name, row in section.rows.items()
-        }
+        rows = {name: [_cell(each, layout) for each in row] for name, row in grid.rows.items()}
         needs = [
             max(map(len, chain(heading.split(), *(cell.plain.splitlines() for cell in cells))))
             for heading, *cells in zip(headings, *rows.values(), strict=True)
@@ -79,9 +77,13 @@ def _cell(figure: Figure | None, layout: str) -> Text:
     return cell
 
 
-def print_summary(console: Console, report: Report) -> None:
+def print_report(console: Console, report: Report) -> None:
+    for line in answer(report):
+        console.print(plain(line, "bold"))
+    for name, section in report.suites.items():
+        print_section(console, name, section)
     if targets := formatting.targets(report):
-        console.print(Text("\nTargets", "bold"))
+        console.print(Text("\nThe project's own targets", "bold"))
         summary = table("", ("measured", "target", ""))
         for each in targets:
             measured = Text(formatting.measured(each))
@@ -90,4 +92,4 @@ def print_summary(console: Console, report: Report) -> None:
             summary.add_row(plain(each.label), measured, formatting.goal(each), verdict)
         console.print(summary)
     console.print()
-    console.print(plain(f"{formatting.SPREAD_NOTE} {formatting.conditions(report)}", "dim"))
+    console.print(plain(formatting.conditions(report), "dim"))

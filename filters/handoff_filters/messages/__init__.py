@@ -11,6 +11,7 @@ here, and not from the modules below.
 from handoff_filters.dialects.agents import MCP
 from handoff_filters.dialects.catalog import UNKNOWN, custom
 from handoff_filters.dialects.paths import get
+from handoff_filters.dialects.reading import read_event
 from handoff_filters.dialects.spec import Dialect, Message, Problem, StreamAborted, common_error
 from handoff_filters.messages.bodies import Body, Unscanned, body_for
 from handoff_filters.messages.codec import dumps, loads_or_none
@@ -43,5 +44,6 @@ __all__ = [
     "dumps",
     "get",
     "loads_or_none",
+    "read_event",
     "redact_document",
 ]
