@@ -8,6 +8,7 @@ is there in full. A *cut* is a reply that was cut over to the blackboard. The ga
 here, and not from the modules below.
 """
 
+from handoff_filters.dialects import exemptions
 from handoff_filters.dialects.agents import MCP
 from handoff_filters.dialects.catalog import UNKNOWN, custom
 from handoff_filters.dialects.paths import get
@@ -19,6 +20,7 @@ from handoff_filters.messages.documents import redact_document
 from handoff_filters.messages.events import EventFilter, Rewrite
 from handoff_filters.messages.guard import Cut, Guard, Policy, ScanObserver
 from handoff_filters.messages.media import MediaType
+from handoff_filters.messages.signed import SignedTexts
 from handoff_filters.messages.values import Values
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "Problem",
     "Rewrite",
     "ScanObserver",
+    "SignedTexts",
     "StreamAborted",
     "Unscanned",
     "Values",
@@ -42,6 +45,7 @@ __all__ = [
     "common_error",
     "custom",
     "dumps",
+    "exemptions",
     "get",
     "loads_or_none",
     "read_event",

@@ -22,6 +22,8 @@ class Body(Protocol):
 
 
 def body_for(guard: Guard, media: MediaType) -> Body:
+    if media.is_code:
+        guard.narrow("formats")
     framing = _FRAMINGS.get(kind_of(media, b"", is_reply=True, is_whole=False))
     return framing(guard) if framing else _Undeclared(guard, media)
 
@@ -30,6 +32,7 @@ class Unscanned:
     """Passes every byte. An `observed` body scans them too, only to count its findings."""
 
     def __init__(self, guard: Guard, observed: Body | None = None) -> None:
+        self._kind = "unreadable" if observed else guard.policy.unscanned_as
         self._observer = guard.observer
         self._observed = observed
 
@@ -40,7 +43,7 @@ class Unscanned:
                 return self._observed.feed(chunk, [])
             except StreamAborted:
                 self._observed = None
-        self._observer.unscanned_bytes += len(chunk)
+        self._observer.passed(self._kind, len(chunk))
         return None
 
     def close(self, out: list[bytes]) -> None:

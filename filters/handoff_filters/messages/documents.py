@@ -8,17 +8,21 @@ from handoff_filters.dialects.paths import find, steps
 from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages import codec
 from handoff_filters.messages.events import EventFilter
+from handoff_filters.messages.forms import is_exempt, redact_form, redact_page
 from handoff_filters.messages.framing import Ndjson, Sse
 from handoff_filters.messages.guard import Guard
 from handoff_filters.messages.media import Kind, MediaType, kind_of
 from handoff_filters.messages.values import Values
 from handoff_filters.text import UTF8_BOM, Transcoder
 
+_TEXT_TYPES = {"application/x-www-form-urlencoded": redact_form, "text/html": redact_page}
 _PART_NAME = re.compile(rb'[; ]name="([^"]{1,64})"')
 
 
 def redact_document(guard: Guard, body: bytes, media: MediaType, *, is_reply: bool) -> bytes:
     """Return the body to send, which is the same object if it is clean. May raise StreamAborted."""
+    if is_reply and media.is_code:
+        guard.narrow("formats")
     try:
         clean = _redact(guard, body, media, is_reply)
     except RecursionError:
@@ -94,7 +98,9 @@ def _redact_text(guard: Guard, body: bytes, media: MediaType) -> bytes:
         guard.binary(body)
         if not media.is_text:
             return body
-    clean = transcoder.encode(guard.redact(text)) + (flawed and guard.redact_bytes(flawed))
+    redact = _TEXT_TYPES.get(media.name)
+    text = redact(guard, text) if redact else guard.redact(text)
+    clean = transcoder.encode(text) + (flawed and guard.redact_bytes(flawed))
     return body if clean == body else clean
 
 
@@ -118,5 +124,7 @@ def _redact_field(guard: Guard, name: bytes, content: bytes) -> bytes:
     """A form field's name is its value's context."""
     transcoder = Transcoder("utf-8")
     text = transcoder.decode(content, final=True)
+    if is_exempt(guard, [(name.decode("latin-1"), text)])[0]:
+        return content
     (clean,) = guard.redact_json({name.decode("latin-1"): text}).values()
     return transcoder.encode(clean)

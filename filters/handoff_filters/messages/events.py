@@ -7,6 +7,7 @@ What stays true:
 - Each message gives one message, in the same order; made events come just ahead of it.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from handoff_filters.messages.shapes import MAX_VOLATILE_CHARS, Shape, shape_of
 from handoff_filters.messages.values import Values
 
 _DONE = b"[DONE]"
+# A word in brackets, such as `[heartbeat]`, is only text.
+_BROKEN_JSON = re.compile(rb'\s*(?:\{|\[\s*(?:[{["]|$))')
 _NOT_JSON = object()
 # Shapes kept for the fast path: enough for a few tool calls or choices that take turns.
 _MAX_SHAPES = 8
@@ -103,6 +106,9 @@ class EventFilter:
             released = self.close()
             self.finished = True
             return (released, data) if released else None
+        # MCP over HTTP+SSE opens with the address of the session, and waits for it to be used.
+        if name == b"endpoint" and (address := self.guard.address(data.decode(errors="replace"))):
+            return None if address.encode() == data else ((), address.encode())
         try:
             event = codec.loads(data)
         except ValueError:
@@ -110,7 +116,7 @@ class EventFilter:
         # Among bare tokens, `{}` and `[1]` are only more text.
         if isinstance(event, dict | list) and (name not in self._plain or b'":' in data):
             return self._feed_json(event, data, name)
-        if self.dialect is not UNKNOWN and data.lstrip().startswith((b"{", b"[")):
+        if self.dialect is not UNKNOWN and _BROKEN_JSON.match(data):
             raise StreamAborted(
                 "bad_json", f"a message of the {self.dialect.name} stream is not valid JSON"
             )

@@ -12,8 +12,12 @@ from functools import cached_property
 from typing import Any
 
 from handoff_filters import Finding, Redactor, Scanned, render
+from handoff_filters.dialects.exemptions import ADDRESS, Exemptions
 from handoff_filters.dialects.spec import Dialect, StreamAborted
 from handoff_filters.engine import Piece, RiskGate, explain_failure
+from handoff_filters.engine.narrowing import Scope, narrowed
+from handoff_filters.messages.numbers import JsonText
+from handoff_filters.messages.signed import SignedTexts
 from handoff_filters.rules.encoded import spellings
 
 _MAX_CHANNELS = 256
@@ -30,11 +34,18 @@ class ScanObserver:
         # Plain numbers that are read on demand, since a call per token would cost too much.
         self.scanned_chars = 0
         self.unscanned_bytes = 0
+        self.unscanned: Counter[str] = Counter()  # The same bytes, by why they passed.
         self.cutovers = 0
         self.findings: Counter[str] = Counter()
 
     def found(self, finding: Finding, handoff_id: str | None = None) -> None:
         self.findings[finding.rule] += 1
+
+    def passed(self, kind: str, size: int) -> None:
+        """Bytes have gone through that the rules did not see."""
+        if size:
+            self.unscanned_bytes += size
+            self.unscanned[kind] += size
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,13 @@ class Policy:
     guarded: tuple[str, ...] = field(default=(), repr=False)
     max_event_bytes: int = 16 * 2**20
     max_body_bytes: int = 64 * 2**20
+    # These have a meaning only between a client and its upstream: "requests" or "responses".
+    direction: str | None = None
+    unscanned_as: str = "scan"  # The setting that has turned scanning off, if one has.
+    exemptions: Exemptions = field(default_factory=Exemptions)
+    signed: SignedTexts | None = None
+    # The client's way to an address, or None if it is not the upstream's.
+    relocate: Callable[[str], str | None] = lambda _: None
     on_unknown_json: Callable[[], object] = lambda: None
 
 
@@ -74,6 +92,8 @@ class Channel:
     skip: int = 0
     has_pointer: bool = False
     scanned_chars: int = 0
+    json: JsonText | None = None  # For a call's arguments.
+    may_be_signed: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,6 +135,8 @@ class Guard:
         self.blocked: StreamAborted | None = None
         # The JSON-RPC request that the stream answers, whose id an error must carry.
         self.json_rpc_request: dict[str, Any] | None = None
+        # The reasoning that ended last, as received, until its signature comes.
+        self.unsigned = ""
         self._new_pointer = new_pointer if policy.on_risk == "cutover" else None
         self._only_redacts = self._new_pointer is None
         self._open: dict[str, Channel] = {}
@@ -148,8 +170,11 @@ class Guard:
         self._names[name] += 1
         count = self._names[name]
         label = f"{name}-{count}" if count > 1 else "" if name == "text" else name
-        is_kept = call or repeated or self._new_pointer is not None
+        may_be_signed = name == "reasoning" and self.policy.signed is not None
+        is_kept = call or repeated or may_be_signed or self._new_pointer is not None
         channel = Channel(str(self._opened), label, call, repeated, is_kept)
+        channel.may_be_signed = may_be_signed
+        channel.json = JsonText() if name == "arguments" else None
         self._open[channel.id] = channel
         if self._new_pointer and self._memory_left > 0:
             self._channels.append(channel)
@@ -178,6 +203,8 @@ class Guard:
             if isinstance(safe, str):
                 if channel.repeated and self._memory_left > 0:
                     channel.sent.append(safe)
+                if channel.json:
+                    channel.json.read(safe)
                 return safe
         return self._deliver(channel, pieces)
 
@@ -188,6 +215,8 @@ class Guard:
         del self._open[channel.id]
         if channel.repeated and self._memory_left > 0:
             self._remember("".join(channel.received), "".join(channel.sent))
+        if channel.may_be_signed:
+            self.unsigned = "".join(channel.received) if self._memory_left > 0 else ""
         channel.scanned_chars = sum(map(len, channel.received))
         channel.received.clear()
         channel.sent.clear()
@@ -240,6 +269,29 @@ class Guard:
         clean[-1] += self._gate.render(scanner.close())
         return clean if scanner.findings else pieces
 
+    def narrow(self, scope: Scope) -> None:
+        """Scan by fewer rules from now on. No channel may be open."""
+        self.scanner = narrowed(self.scanner, scope)
+
+    @scanning()
+    def lets_pass(self, kind: str, text: str, *, if_no_key: bool = False) -> bool:
+        """Whether an exempt text may pass as it is. If so, it is counted.
+
+        Declared and vault values never do, nor the gateway's tokens. With `if_no_key`, nor does a
+        vendor's key; a JWT does, since cursors and session addresses are often signed as one.
+        """
+        probe = narrowed(self.policy.redactor.scanner(), "formats" if if_no_key else "own")
+        probe.redact(text)
+        if self.scanner.finds_declared(text) or any(it.rule != "jwt" for it in probe.findings):
+            return False
+        self.observer.passed(kind, len(text))
+        return True
+
+    def address(self, url: str) -> str | None:
+        """What to send for an address that the client will follow. None to scan it as text."""
+        relocated = self.policy.relocate(url)
+        return relocated if relocated and self.lets_pass(ADDRESS, url, if_no_key=True) else None
+
     @cached_property
     def vault_spellings(self) -> list[bytes]:
         """What to look for in content that is not scanned: each value, plain, in base64 or hex."""
@@ -257,7 +309,7 @@ class Guard:
             raise StreamAborted("binary_frame", message)
         if self.holds_vault_value(overlap + data):
             raise StreamAborted("blocked", "binary content holds a credential from the vault", 422)
-        self.observer.unscanned_bytes += len(data)
+        self.observer.passed("binary", len(data))
 
     def check(self) -> None:
         if self.blocked:
@@ -286,6 +338,8 @@ class Guard:
                 sent += f"{gated.trigger} [continued at {self.pointer}]"
             if channel.call:
                 sent += gated.withheld.removeprefix(gated.trigger)
+        if channel.json:
+            sent = channel.json.mend(sent)
         if channel.repeated and self._memory_left > 0:
             channel.sent.append(sent)
         return sent

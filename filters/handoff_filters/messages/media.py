@@ -50,6 +50,11 @@ class MediaType(NamedTuple):
         textual = self.name.startswith("text/") or self.name.endswith(("xml", "urlencoded", "yaml"))
         return textual or self.is_json or self.is_lines or self.charset is not None
 
+    @property
+    def is_code(self) -> bool:
+        """A script or style sheet, in which `password: x` is a program and not a secret."""
+        return self.name.endswith(("javascript", "ecmascript", "/css"))
+
     def transcoder(self, start: bytes) -> tuple[Transcoder, bool]:
         """A text's transcoder, and whether it reads the charset, or only the ASCII in it."""
         encoding = encoding_of(start, self.charset) if self.is_text else "utf-8"

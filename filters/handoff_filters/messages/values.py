@@ -11,24 +11,29 @@ from itertools import groupby
 from typing import Any
 
 from handoff_filters.dialects.catalog import DIALECTS
-from handoff_filters.dialects.paths import Place, replace
+from handoff_filters.dialects.exemptions import ADDRESS, BASE64_FIELDS, MEDIA_STARTS, OPAQUE
+from handoff_filters.dialects.paths import Place, get, replace
 from handoff_filters.dialects.spec import Dialect
-from handoff_filters.engine import checkpoint
+from handoff_filters.engine import MARKER_OPENING, checkpoint
+from handoff_filters.messages import codec, signed
 from handoff_filters.messages.guard import Guard, scanning
+from handoff_filters.messages.numbers import keep_types
 
 # A request or a stored reply names no dialect, so every dialect's opaque fields always apply.
 _OPAQUE: dict[str, list[tuple[str, ...]]] = {}
-for _dialect in DIALECTS:
-    for _opaque in _dialect.opaque:
-        _OPAQUE.setdefault(_opaque.field, []).append(_opaque.within)
+for _opaque in (*OPAQUE, *(row for dialect in DIALECTS for row in dialect.opaque)):
+    _OPAQUE.setdefault(_opaque.field, []).append(_opaque.within)
 
 _ENCODED = re.compile(r"[\w+/=.:~-]*", re.ASCII)
+_MIN_MEDIA_CHARS = 128  # Longer than any key that is nothing but base64.
+_BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}\n?")
 _DATA_URL = re.compile(r"data:([\w.+/-]*)(?:;[\w=.-]+)*;base64,")
 _TEXTUAL = re.compile(r"^text/|json|yaml|toml|[/+]xml|javascript|x-sh|x-pem")
 _MEDIA_TYPE_KEYS = ("mimeType", "mime_type", "mediaType", "media_type")
 # An opaque field counts as a credential only if one starts near its beginning. Further in, a match
 # is chance: a megabyte of base64 spells most short prefixes.
 _CREDENTIAL_START, _PROBE_CHARS = 24, 256
+_JWT_MARKER = f"{MARKER_OPENING}jwt]"
 
 
 class Values:
@@ -50,6 +55,7 @@ class Values:
         self._repeats = repeats
         self._lifted: list[tuple[Place, Any]] = []
         self._spelled: list[tuple[Place, Any]] = []
+        self._unverified: list[signed.SignedBlock] = []
         self.changed = False
 
     @property
@@ -58,17 +64,60 @@ class Values:
         return not (self.changed or self._lifted or self._spelled)
 
     def redact(self, message: Any) -> Any:
+        self._lift_signed(message)
+        self._lift_exempt(message)
         self._lift(message, (), "")
         clean = self._guard.redact_json(message)
-        self.changed |= clean != message
-        for place, value in self._lifted:
+        if clean != message:
+            self.changed = True
+            clean = keep_types(message, clean)
+        for place, value in reversed(self._lifted):  # One may have been lifted out of a later one.
             replace(clean, place, value)
         for place, value in self._spelled:
             if self._guard.is_hiding or self._spells_a_secret(value):
                 self.changed = True
                 value = [] if isinstance(value, list) else None
             replace(clean, place, value)
+        if altered := [block for block in self._unverified if self._is_altered(block.text)]:
+            self.changed = True
+            signed.drop(clean, altered)
         return clean
+
+    def _lift_exempt(self, message: Any) -> None:
+        for kind, place in self._guard.policy.exemptions.of(message):
+            if (value := get(message, place)) is None:
+                continue
+            if kind == ADDRESS:
+                is_absolute = isinstance(value, str) and value.startswith("http")
+                value = self._guard.address(value) if is_absolute else None
+            elif not self._guard.lets_pass(kind, codec.dumps(value).decode()):
+                continue
+            if value is not None:
+                self._keep(get(message, place[:-1]), place[-1], place[:-1], value)
+
+    def _lift_signed(self, message: Any) -> None:
+        guard = self._guard
+        if (texts := guard.policy.signed) is None:
+            return
+        is_request = guard.policy.direction == "requests"
+        if guard.unsigned and isinstance(signature := get(message, ("delta", "signature")), str):
+            texts.remember(signature, guard.unsigned)
+        guard.unsigned = ""
+        for block in signed.signed_blocks(message, is_request=is_request):
+            if not is_request:
+                texts.remember(block.signature, block.text)
+                continue
+            if (original := texts.recall(block.signature)) is None:
+                self._unverified.append(block)
+            else:
+                guard.observer.passed("signed", len(original))
+            at, key = block.text_place[:-1], block.text_place[-1]
+            self._keep(get(message, at), key, at, original or block.text)
+
+    @scanning()
+    def _is_altered(self, text: str) -> bool:
+        """Whether a scan has changed this text, or would."""
+        return MARKER_OPENING in text or self._guard.scanner.fork().redact(text) != text
 
     def _lift(self, node: Any, at: Place, under: str) -> None:
         checkpoint()
@@ -78,13 +127,17 @@ class Values:
             for index, child in enumerate(node):
                 if isinstance(child, dict | list):
                     self._lift(child, (*at, index), under)
-                elif isinstance(child, str):
-                    self._lift_repeat(node, index, under, at)
+                elif isinstance(child, str) and not self._lift_repeat(node, index, under, at):
+                    self._lift_media(node, index, under, at)
         elif isinstance(node, dict):
             for key, child in node.items():
                 if isinstance(child, str):
                     if (*at, key) in self._streamable:
-                        self._keep(node, key, at, self._guard.redact_as_streamed(child))
+                        clean = self._guard.redact_as_streamed(child)
+                        is_call = key == "arguments"
+                        self._keep(
+                            node, key, at, keep_types(child, clean, key) if is_call else clean
+                        )
                     elif not self._lift_repeat(node, key, key, at):
                         self._lift_opaque(node, key, under, at)
                 elif child and isinstance(child, dict | list):
@@ -94,7 +147,7 @@ class Values:
                     else:
                         self._lift(child, (*at, key), key)
 
-    def _keep(self, node: Any, step: str | int, at: Place, value: str) -> None:
+    def _keep(self, node: Any, step: str | int, at: Place, value: Any) -> None:
         self.changed |= value != node[step]
         self._lifted.append(((*at, step), value))
         node[step] = None
@@ -115,26 +168,44 @@ class Values:
         ):
             head, media_type = "", next((str(node[k]) for k in _MEDIA_TYPE_KEYS if k in node), "")
         else:
-            return
-        payload = value[len(head) :]
-        textual = _TEXTUAL.search(media_type) or (
+            return self._lift_media(node, key, key, at)
+        may_be_text = _TEXTUAL.search(media_type) or (
             key in ("raw", "blob", "bytes") and not media_type
         )
-        text = _decode(payload) if textual else None
+        return self._lift_encoded(node, key, at, head, may_be_text=bool(may_be_text))
+
+    def _lift_media(self, node: Any, step: str | int, key: str, at: Place) -> None:
+        """Base64 that no dialect names is known by its field, or by how its file starts."""
+        value = node[step]
+        if (
+            len(value) >= _MIN_MEDIA_CHARS
+            and (key in BASE64_FIELDS or value.startswith(MEDIA_STARTS))
+            and _BASE64.fullmatch(value)
+        ):
+            self._lift_encoded(node, step, at, "", may_be_text=True)
+
+    def _lift_encoded(
+        self, node: Any, step: str | int, at: Place, head: str, *, may_be_text: bool
+    ) -> None:
+        value = node[step]
+        payload = value[len(head) :]
+        text = _decode(payload) if may_be_text else None
         if text is not None and (clean := self._guard.redact(text)) != text:
-            self._keep(node, key, at, head + base64.b64encode(clean.encode()).decode())
+            self._keep(node, step, at, head + base64.b64encode(clean.encode()).decode())
         elif self._guard.scanner.finds_declared(value):
             return  # It stays in the message, to be scanned as text.
         elif text is not None:
-            self._keep(node, key, at, value)
-        elif _ENCODED.fullmatch(payload) and not self._is_credential(payload):
-            self._guard.observer.unscanned_bytes += len(payload)
-            self._keep(node, key, at, value)
+            self._keep(node, step, at, value)
+        elif _ENCODED.fullmatch(payload.removesuffix("\n")) and not self._is_credential(payload):
+            self._guard.observer.passed("opaque", len(payload))
+            self._keep(node, step, at, value)
 
     @scanning()
     def _is_credential(self, payload: str) -> bool:
         probed = self._guard.policy.redactor.redact(payload[:_PROBE_CHARS])
-        return 0 <= probed.find("[REDACTED:") <= _CREDENTIAL_START
+        start = probed.find(MARKER_OPENING)
+        # Cursors and saved states are often signed as a JWT.
+        return 0 <= start <= _CREDENTIAL_START and not probed.startswith(_JWT_MARKER, start)
 
     @scanning()
     def _spells_a_secret(self, value: Any) -> bool:
