@@ -9,9 +9,9 @@ that wakes a rule; the text after it is a *candidate*, held until it proves a se
 from handoff_filters.engine.findings import MARKER_OPENING, Piece, value_of
 from handoff_filters.engine.gate import RiskGate
 from handoff_filters.engine.handles import HANDLE, keyed_hash, make_handle
-from handoff_filters.engine.hidden import HiddenValue
+from handoff_filters.engine.hidden import HiddenValue, unescape
 from handoff_filters.engine.pacing import PAUSE, checkpoint
-from handoff_filters.engine.scanner import explain_failure, hold_values
+from handoff_filters.engine.scanner import allow_values, explain_failure, hold_values
 
 __all__ = [
     "HANDLE",
@@ -20,10 +20,12 @@ __all__ = [
     "HiddenValue",
     "Piece",
     "RiskGate",
+    "allow_values",
     "checkpoint",
     "explain_failure",
     "hold_values",
     "keyed_hash",
     "make_handle",
+    "unescape",
     "value_of",
 ]

@@ -1,13 +1,14 @@
 """The multi-channel scanner: everything that one conversation says goes through one of these."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, TypeGuard
 
 from handoff_filters.engine.channel import MAX_PASSED, Channel
 from handoff_filters.engine.findings import Finding, Piece, Scanned, render
 from handoff_filters.engine.gate import REDACT_ONLY, RiskGate
+from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.engine.known import KnownValues
 from handoff_filters.engine.pacing import checkpoint
 from handoff_filters.engine.ruleset import RuleSource
@@ -33,6 +34,11 @@ class TooDeep(ValueError):
 def hold_values(scanner: "Scanner") -> None:
     """Make a scanner keep each finding until its value has ended, or is too long to keep."""
     scanner._known.holds_values = True
+
+
+def allow_values(scanner: "Scanner", allowed: Container[HiddenValue]) -> None:
+    """Make a scanner pass these values as text. While there are any, it holds each to its end."""
+    scanner._known.allowed = allowed
 
 
 def explain_failure(error: Exception) -> tuple[str, str]:

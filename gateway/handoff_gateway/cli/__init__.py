@@ -19,6 +19,7 @@ _MODULES = {
     "listen": "listen",
     "board": "board",
     "handoffs": "handoffs",
+    "findings": "findings",
     "audit": "audit",
     "redact": "redact",
     "rules": "rules",

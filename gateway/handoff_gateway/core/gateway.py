@@ -15,6 +15,7 @@ from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.board.permissions import Permissions
 from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.core.bus import Bus
+from handoff_gateway.core.findings.service import Findings
 from handoff_gateway.core.handoffs.repository import HandoffRepository
 from handoff_gateway.core.health import WatchedStore
 from handoff_gateway.core.observer import Observer
@@ -80,8 +81,11 @@ class Gateway:
         self.bus = bus = Bus(store)
         self.background = tasks = Background(config.limits)
         self.quotas = quotas = Quotas(config.limits)
-        self.value_scanner = scanner = ValueScanner(redactor, config, tasks, observer)
         self.audit = audit = Audit(store, clock)
+        self.findings = findings = Findings(
+            store, bus, tasks, audit, self.secret, lambda: self.config, clock
+        )
+        self.value_scanner = scanner = ValueScanner(redactor, config, tasks, observer, findings)
         self.tokens = tokens = Tokens(store)
         self.permissions = permissions = Permissions(config, store)
         self.logs = logs = Logs(store, bus, tasks)
@@ -108,17 +112,31 @@ class Gateway:
         self.opener = Opener(
             config, repo, board, permissions, scanner, routing, streams, self.handoffs, clock
         )
-        self.operator = Operator(store, repo, board, audit, routing, self.opener, clock)
+        self.operator = Operator(store, repo, board, audit, findings, routing, self.opener, clock)
         self.maintenance = Maintenance(
-            config, store, bus, tasks, repo, board, audit, directory, routing, offers, node, clock
+            config,
+            store,
+            bus,
+            tasks,
+            repo,
+            board,
+            audit,
+            findings,
+            directory,
+            routing,
+            offers,
+            node,
+            clock,
         )
 
     async def start(self) -> None:
+        await self.findings.allowlist.refresh()
         await self.maintenance.start()
 
     async def close(self) -> None:
         """Commit what was forwarded, and leave. Close the sessions first."""
         try:
+            await self.findings.recorder.close()
             with suppress(Unavailable):
                 await self.logs.flush_all()
                 # On SQLite the next start releases this node's handoffs, so time spent down

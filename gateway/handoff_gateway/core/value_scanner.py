@@ -12,6 +12,8 @@ from handoff_filters import Finding, Redactor, Scanner
 from handoff_filters.engine import RiskGate, checkpoint, explain_failure
 from handoff_gateway.config import Config
 from handoff_gateway.core.background import Background
+from handoff_gateway.core.findings.records import RISK_ACTIONS, Origin, Sighting
+from handoff_gateway.core.findings.service import Findings
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol import names
@@ -30,6 +32,7 @@ class ScannedValue(NamedTuple):
     json: ScannedJson
     findings: Sequence[Finding]
     scanner: Scanner  # Knows the values that it found.
+    unlisted: int = 0  # How many more findings there were than a scanner keeps.
 
     @property
     def value(self) -> Any:
@@ -44,6 +47,7 @@ class ValueScanner:
     _config: Config
     _background: Background
     _observer: Observer
+    findings: Findings
 
     def is_clean(self, text: str, grammar: re.Pattern[str]) -> bool:
         return bool(grammar.fullmatch(text)) and self._redactor.redact(text) == text
@@ -67,7 +71,7 @@ class ValueScanner:
         # One more than the limit, which counts named channels only.
         scanner = self._redactor.scanner(max_channels=self._config.limits.channels + 1)
         self.declare(scanner, secrets)
-        return scanner
+        return self.findings.prepare(scanner)
 
     def declare(self, scanner: Scanner, secrets: Sequence[str]) -> None:
         if not secrets:
@@ -100,6 +104,12 @@ class ValueScanner:
             self._observer.found(finding)
         return screened
 
+    async def record(self, origin: Origin, scanned: ScannedValue, on_risk: str = "redact") -> None:
+        """Record a value's findings, once it is known who gets it and which risk action applies."""
+        if scanned.findings:
+            sightings = [Sighting(finding, RISK_ACTIONS[on_risk]) for finding in scanned.findings]
+            await self.findings.recorder.record_all(origin, sightings, scanned.unlisted)
+
 
 def scan_failure(error: Exception) -> GatewayError:
     log_exception(logging.getLogger("handoff_gateway"), "the scanner failed", error)
@@ -114,7 +124,8 @@ def _scan(raw: bytes, scanner: Scanner, max_depth: int) -> ScannedValue:
         clean = ScannedJson(encode(scanner.redact_json(value)))
     except (TimeoutError, ValueError) as error:
         raise scan_failure(error) from None
-    return ScannedValue(clean, list(scanner.findings), scanner.fork())
+    unlisted = scanner.finding_count - len(scanner.findings)
+    return ScannedValue(clean, list(scanner.findings), scanner.fork(), unlisted)
 
 
 def _is_deeper(value: Any, levels: int) -> bool:

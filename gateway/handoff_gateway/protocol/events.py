@@ -156,6 +156,7 @@ class HandoffInfo(_Answer, frozen=True, kw_only=True, tag="handoff"):
     result: Any
     refusal: Refusal | None
     error: Failure | None
+    exposed: bool = False  # A reader had a value before hindsight found it.
 
 
 class Decided(_Answer, frozen=True, kw_only=True, tag="decided"):

@@ -5,6 +5,7 @@ import pytest
 from handoff_filters import Redactor
 from handoff_gateway.config import Config
 from handoff_gateway.core.direction import REQUEST
+from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.streams.writer import StreamWriter
@@ -43,6 +44,7 @@ def new_writer(core):
             logged=logged,
             was_cut=was_cut,
             is_informed=is_informed,
+            origin=lambda: Origin("handoff", "request", "caller", "callee", "h"),
             value_scanner=core.value_scanner,
             limits=Limits(**limits),
             quotas=core.quotas,

@@ -13,7 +13,7 @@ from handoff_gateway.core import indexes
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.direction import REPLY, REQUEST, Direction
-from handoff_gateway.core.handoffs import lifecycle, listings
+from handoff_gateway.core.handoffs import lifecycle, listings, origins
 from handoff_gateway.core.handoffs.lifecycle import Move
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository
@@ -106,7 +106,9 @@ class Handoffs:
     async def refuse(self, peer: Peer, request: requests.Refuse) -> ActiveHandoff:
         active = await self._repository.get(request.id)
         given = request.refusal
-        evidence, recovery = await self._scan_note(peer, active, [given.evidence, given.recovery])
+        evidence, recovery = await self._scan_note(
+            peer, active, "refusal", [given.evidence, given.recovery]
+        )
         refusal = msgspec.structs.replace(given, evidence=evidence, recovery=recovery)
 
         def refuse(handoff: Handoff) -> Handoff:
@@ -132,6 +134,10 @@ class Handoffs:
         scanned = await self._value_scanner.scan(
             request.result, self._streams.reply_scanner(active)
         )
+        on_risk = active.handoff.on_risk
+        is_blocked = on_risk == "block" and self._value_scanner.is_risky(scanned.findings)
+        origin = origins.from_callee(active.handoff, "result", peer.agent)
+        await self._value_scanner.record(origin, scanned, "block" if is_blocked else "redact")
         result = scanned.value
         contract = await self._directory.contract(peer.agent)
         refusal = contract and await contracts.result_breach(self._schemas, contract, result)
@@ -140,7 +146,7 @@ class Handoffs:
             lifecycle.accepted_attempt(handoff, peer, request.attempt)
             if handoff.reply and not handoff.reply.sealed:
                 raise GatewayError(Code.WRONG_STATE, "the reply began meanwhile; complete again")
-            if handoff.on_risk == "block" and self._value_scanner.is_risky(scanned.findings):
+            if is_blocked:
                 error = blocked(finding.rule for finding in scanned.findings)
                 return lifecycle.fail(handoff, error.code, error.message, self._clock())
             if refusal:
@@ -152,7 +158,7 @@ class Handoffs:
 
     async def fail(self, peer: Peer, request: requests.Fail) -> ActiveHandoff:
         active = await self._repository.get(request.id)
-        (message,) = await self._scan_note(peer, active, [request.message])
+        (message,) = await self._scan_note(peer, active, "failure", [request.message])
 
         def fail(handoff: Handoff) -> Handoff:
             attempt = handoff.attempt
@@ -210,12 +216,19 @@ class Handoffs:
         await self._logs.flush(active.logs.values())
         await self._repository.update(active, decide)
 
-    async def _scan_note(self, peer: Peer, active: ActiveHandoff, parts: list[Any]) -> list[Any]:
+    async def _scan_note(
+        self, peer: Peer, active: ActiveHandoff, place: str, parts: list[Any]
+    ) -> list[Any]:
         streams = self._streams
         await self._repository.refresh(active)
         from_callee = peer.agent == active.handoff.callee
         scanner = streams.reply_scanner(active) if from_callee else streams.informed_scanner(active)
         scanned = await self._value_scanner.scan(parts, scanner)
+        if from_callee or peer.agent != active.handoff.sender:
+            origin = origins.from_callee(active.handoff, place, peer.agent)
+        else:
+            origin = origins.from_caller(active.handoff, place)
+        await self._value_scanner.record(origin, scanned)
         if len(scanned.json) > _MAX_NOTE_BYTES:
             message = f"a refusal or a message holds up to {_MAX_NOTE_BYTES} bytes"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)

@@ -15,6 +15,7 @@ from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.bus import Bus
+from handoff_gateway.core.findings.service import Findings
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
@@ -49,6 +50,7 @@ class Maintenance:
     _repository: HandoffRepository
     _board: Board
     _audit: Audit
+    _findings: Findings
     _directory: Directory
     _routing: Routing
     _offers: Offers
@@ -126,6 +128,7 @@ class Maintenance:
             await asyncio.gather(*(retry_on_conflict(self._repository.purge, each) for each in ids))
         await self._board.expire()
         await self._audit.prune(max(0, now - retention.audit_s))
+        await self._findings.repository.prune()
 
     def _leave(self, handoff: Handoff, gone: set[Peer]) -> Handoff:
         return lifecycle.leave(handoff, gone, self._config.limits.grace_s, self._clock())
@@ -167,6 +170,7 @@ class Maintenance:
         await self._offers.recheck()
         if self._store.shared:
             self._directory.announce()
+            await self._findings.allowlist.refresh()
             await self._repository.refresh_all()
 
     async def _heartbeat(self) -> None:

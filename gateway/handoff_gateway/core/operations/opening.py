@@ -15,7 +15,8 @@ from handoff_gateway.core import indexes
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.board.permissions import Permissions, matches_any
 from handoff_gateway.core.direction import REQUEST
-from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.findings.records import Origin
+from handoff_gateway.core.handoffs import lifecycle, origins
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.operations.actions import Handoffs
@@ -47,6 +48,7 @@ class _ScannedOpen(NamedTuple):
     """An `open` frame after scanning."""
 
     envelope: Envelope
+    head: ScannedValue
     data: ScannedValue | None
     findings: list[Finding]
     scanner: Scanner
@@ -80,13 +82,32 @@ class Opener:
                 return await self._reopen(active, peer, scanned)
             return Opening(await self._create(peer, scanned, created_at), 1, True)
 
-        opening = await retry_on_conflict(attempt)
+        try:
+            opening = await retry_on_conflict(attempt)
+        except GatewayError:
+            await self._record(Origin("handoff", "", peer.agent, request.to), scanned)
+            raise
+        if opening.is_new and scanned.findings:
+            handoff = opening.active.handoff
+            is_blocked = handoff.on_risk == "block" and self._value_scanner.is_risky(
+                scanned.findings
+            )
+            on_risk = handoff.on_risk if is_blocked or handoff.request.cut_by else "redact"
+            await self._record(origins.from_caller(handoff, ""), scanned, on_risk)
         if request.secrets or scanned.findings:
             if writer := opening.active.writers.get(REQUEST):  # A repeat may declare more.
                 self._value_scanner.declare(writer.scanner, request.secrets)
             opening.active.known_values[REQUEST] = (writer or scanned).scanner.fork()
             self._repository.keep(opening.active)
         return opening
+
+    async def _record(self, origin: Origin, scanned: _ScannedOpen, on_risk: str = "redact") -> None:
+        record = self._value_scanner.record
+        # An envelope is never cut over.
+        for_envelope = on_risk if on_risk == "block" else "redact"
+        await record(origin._replace(place="envelope"), scanned.head, for_envelope)
+        if scanned.data:
+            await record(origin._replace(place="data"), scanned.data, on_risk)
 
     def _check(self, request: requests.Open) -> None:
         value_scanner = self._value_scanner
@@ -129,7 +150,7 @@ class Opener:
         digest = hashlib.sha256(msgspec.json.encode(envelope, order="deterministic"))
         digest.update(data.json if data else b"")
         findings = [*head.findings, *(data.findings if data else ())]
-        return _ScannedOpen(envelope, data, findings, head.scanner, digest.hexdigest())
+        return _ScannedOpen(envelope, head, data, findings, head.scanner, digest.hexdigest())
 
     async def _reopen(self, active: ActiveHandoff, peer: Peer, scanned: _ScannedOpen) -> Opening:
         if (active.handoff.sender, active.handoff.fingerprint) != (peer.agent, scanned.fingerprint):

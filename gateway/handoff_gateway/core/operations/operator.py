@@ -11,6 +11,7 @@ from handoff_gateway.core import indexes
 from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.direction import REPLY, REQUEST, Direction
+from handoff_gateway.core.findings.service import Findings
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
@@ -33,6 +34,7 @@ class Operator:
     _repository: HandoffRepository
     _board: Board
     _audit: Audit
+    _findings: Findings
     _routing: Routing
     _opener: Opener
     _clock: Callable[[], float]
@@ -42,7 +44,8 @@ class Operator:
         if not _may_see(handoff, agent):
             raise lifecycle.unknown_id()
         children = await self._store.members(indexes.children(handoff_id), limit=_MAX_CHILDREN)
-        return describe(handoff, [indexes.id_of(member) for member in children])
+        info = describe(handoff, [indexes.id_of(member) for member in children])
+        return (await self._with_exposure([info]))[0]
 
     async def recent(
         self,
@@ -73,7 +76,13 @@ class Operator:
             and state in (None, handoff.state)
             and (handoff.waiting_for or not waiting)
         ]
-        return found, members[-1].partition(indexes.SEPARATOR)[0] if len(members) == limit else None
+        cursor = members[-1].partition(indexes.SEPARATOR)[0] if len(members) == limit else None
+        return await self._with_exposure(found), cursor
+
+    async def _with_exposure(self, infos: list[events.HandoffInfo]) -> list[events.HandoffInfo]:
+        created_at = {info.id: info.created_at for info in infos}
+        exposed = await self._findings.repository.exposed_among(created_at)
+        return [msgspec.structs.replace(info, exposed=info.id in exposed) for info in infos]
 
     async def decide(self, agent: str, request: requests.Decide) -> events.Decided:
         if agent != OPERATOR:

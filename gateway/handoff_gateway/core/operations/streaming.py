@@ -10,7 +10,7 @@ from handoff_gateway.config import Config
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.direction import REPLY, REQUEST, Direction
-from handoff_gateway.core.handoffs import lifecycle
+from handoff_gateway.core.handoffs import lifecycle, origins
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.observer import Observer
@@ -154,6 +154,7 @@ class Streams:
             logged=logged,
             was_cut=bool(stream.cut_by),
             is_informed=is_informed,
+            origin=lambda: origins.of_stream(active.handoff, direction),
             value_scanner=self._value_scanner,
             limits=self._config.limits,
             quotas=self._quotas,
@@ -195,7 +196,8 @@ class Streams:
                 revised = lifecycle.revise(handoff, writer.direction)
                 return Proposal(revised, [Rewrite(log.name, sealed.revised_log)])
 
-            await self._repository.transact(active, propose)
+            handoff = await self._repository.transact(active, propose)
+            await self._record_hindsight(handoff, writer.direction, sealed)
 
         self._background.retry(revise)
 
@@ -328,9 +330,21 @@ class Streams:
                 changes.append(Rewrite(log.name, sealed.revised_log))
             return Proposal(handoff, changes)
 
-        await self._repository.transact(active, propose)
-        for finding in sealed.new_findings:
-            self._observer.found(finding, active.handoff.id)
+        handoff = await self._repository.transact(active, propose)
+        await self._record_hindsight(handoff, writer.direction, sealed)
+
+    async def _record_hindsight(
+        self, handoff: Handoff, direction: Direction, sealed: sealing.Sealed
+    ) -> None:
+        """`handoff` is as the revision was committed, so no later reader gets the old text."""
+        if not sealed.new_findings:
+            return
+        readers = origins.of_readers(handoff, direction)
+        sightings = sealed.sightings(handoff.on_risk, was_read=bool(readers))
+        for sighting in sightings:
+            self._observer.found(sighting.finding, handoff.id)
+        for origin in readers or [origins.of_stream(handoff, direction)]:
+            await self._value_scanner.findings.recorder.record_all(origin, sightings)
 
 
 def _check_writer(handoff: Handoff, writer: StreamWriter) -> Handoff:

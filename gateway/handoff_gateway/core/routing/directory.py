@@ -7,6 +7,7 @@ import msgspec
 
 from handoff_gateway.core import indexes
 from handoff_gateway.core.background import Background
+from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.routing import contracts
 from handoff_gateway.core.tokens import ACCOUNTS
@@ -40,6 +41,7 @@ class Directory:
     async def register(self, agent: str, profile: Profile) -> None:
         fields = {name: getattr(profile, name) for name in Profile.__struct_fields__}
         scanned = await self._value_scanner.scan(fields)
+        await self._value_scanner.record(Origin("board", "profile", agent, "directory"), scanned)
         if len(scanned.json) > _MAX_PROFILE_BYTES:
             message = f"a registration holds up to {_MAX_PROFILE_BYTES} bytes"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)

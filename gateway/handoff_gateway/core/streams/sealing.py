@@ -1,9 +1,12 @@
 """Scans an ended stream again, whole."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from handoff_filters import Finding, Scanner
+from handoff_filters.engine import MARKER_OPENING
+from handoff_gateway.core.findings.records import RISK_ACTIONS, Mark, Sighting
 from handoff_gateway.core.streams.log import encode_batch, pieces_of
 from handoff_gateway.core.value_scanner import ScannedJson
 from handoff_gateway.protocol.codec import encode
@@ -17,7 +20,16 @@ class Sealed(NamedTuple):
 
     value: ScannedJson
     revised_log: list[LogEntry] | None  # Set when hindsight changed text that had gone out.
-    new_findings: list[Finding]
+    new_findings: list[tuple[Finding, Mark | None]]  # With its marker, if it had gone out.
+
+    def sightings(self, on_risk: str, *, was_read: bool) -> list[Sighting]:
+        """The new findings, given the risk action that made the cut."""
+        return [
+            Sighting(finding, "redacted", exposed=True, mark=mark)
+            if mark and was_read
+            else Sighting(finding, "redacted" if mark else RISK_ACTIONS[on_risk])
+            for finding, mark in self.new_findings
+        ]
 
 
 def seal(
@@ -61,4 +73,15 @@ def seal(
             for start in range(0, len(pieces), _PIECES_PER_ENTRY)
             if (batch := pieces[start : start + _PIECES_PER_ENTRY])
         ]
-    return Sealed(ScannedJson(encode(value)), revised_log, new_findings)
+    return Sealed(ScannedJson(encode(value)), revised_log, list(_marked(parts, new_findings)))
+
+
+def _marked(
+    parts: Mapping[str, Sequence[str]], findings: Sequence[Finding]
+) -> Iterator[tuple[Finding, Mark | None]]:
+    for channel, in_channel in groupby(findings, lambda finding: finding.channel):
+        sent, markers, position = "".join(parts[channel][:-1]), 0, 0
+        for finding in in_channel:
+            markers += sent.count(MARKER_OPENING, position, finding.start)
+            yield finding, Mark(channel, markers) if finding.start < len(sent) else None
+            markers, position = markers + 1, finding.end

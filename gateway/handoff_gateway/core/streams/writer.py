@@ -5,11 +5,12 @@ writer takes no further chunk until it has.
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from io import StringIO
 
-from handoff_filters import Scanned, Scanner
+from handoff_filters import Finding, Scanned, Scanner
 from handoff_gateway.core.direction import Direction
+from handoff_gateway.core.findings.records import RISK_ACTIONS, Origin, Sighting
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.quotas import Quotas
@@ -65,6 +66,7 @@ class StreamWriter:
         logged: Sequence[Piece],
         was_cut: bool,
         is_informed: bool,
+        origin: Callable[[], Origin],
         value_scanner: ValueScanner,
         limits: Limits,
         quotas: Quotas,
@@ -75,7 +77,7 @@ class StreamWriter:
         self.owner = owner
         self.attempt: int | None = None
         self.log = log
-        self.scanner = scanner
+        self.scanner = value_scanner.findings.prepare(scanner, on_risk)
         self.next_seq = 1
         self.size = 0
         self.max_chars: int | None = None  # The callee's budget.
@@ -98,7 +100,8 @@ class StreamWriter:
         self._replay = Replay(logged) or None
         self._was_cut = was_cut
         self._value_scanner = value_scanner
-        self._gate = value_scanner.gate(on_risk, lambda found: observer.found(found, handoff_id))
+        self._gate = value_scanner.gate(on_risk, self._found)
+        self._origin = origin
         self._limits = limits
         self._quotas = quotas
         self._reserved = 0
@@ -248,6 +251,11 @@ class StreamWriter:
         if withheld:
             self._act()
             self._emit(withheld, channel)
+
+    def _found(self, finding: Finding) -> None:
+        self._observer.found(finding, self._id)
+        action = RISK_ACTIONS[self._gate.action if self._gate.is_due else "redact"]
+        self._value_scanner.findings.recorder.record(self._origin(), Sighting(finding, action))
 
     def _time_hold(self, channel: str) -> None:
         if self.scanner.held(channel):

@@ -13,8 +13,8 @@ from handoff_gateway.protocol.requests import PageSize
 T = TypeVar("T")
 
 _Name: TypeAlias = Annotated[str, Meta(max_length=256)]
-_PageCursor: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{17,32}$")]
-_UnixTime: TypeAlias = Annotated[float, Meta(ge=0, le=1e10)]
+PageCursor: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{17,32}$")]
+UnixTime: TypeAlias = Annotated[float, Meta(ge=0, le=1e10)]
 
 
 class HandoffsQuery(Struct, frozen=True):
@@ -23,7 +23,7 @@ class HandoffsQuery(Struct, frozen=True):
     state: State | None = None
     agent: _Name | None = None
     waiting: bool = False
-    before: _PageCursor | None = None
+    before: PageCursor | None = None
     limit: PageSize = 100
 
 
@@ -40,9 +40,9 @@ class AuditQuery(Struct, frozen=True):
     agent: _Name | None = None
     handoff: _Name | None = None
     key: _Name | None = None
-    since: _UnixTime | None = None
-    until: _UnixTime | None = None
-    before: _PageCursor | None = None
+    since: UnixTime | None = None
+    until: UnixTime | None = None
+    before: PageCursor | None = None
     limit: PageSize = 100
 
 
