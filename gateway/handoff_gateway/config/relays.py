@@ -25,6 +25,8 @@ class Upstream(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
     text_path: str | None = None
     key_path: str | None = None
     end_when: str | None = None
+    pass_paths: tuple[str, ...] = ()
+    pass_urls: tuple[str, ...] = ()
     ca_file: str | None = None
     max_event_bytes: Positive = 16 * 2**20
     max_body_bytes: Positive = 64 * 2**20
@@ -36,6 +38,8 @@ class Upstream(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
         _check_url(self.url)
         if self.text_path is None and (self.key_path or self.end_when):
             raise ValueError("`key_path` and `end_when` need a `text_path`")
+        if not all(glob.startswith(("/", "*")) for glob in self.pass_urls):
+            raise ValueError("each of `pass_urls` must be a path below the relay, such as /files/*")
 
     def relative_to(self, folder: Path) -> "Upstream":
         return replace(self, ca_file=self.ca_file and _resolve(folder, self.ca_file))

@@ -144,6 +144,7 @@ class Gateway:
                 if self.store.shared:
                     await self.maintenance.release_dead_node(self.node)
         finally:
+            self.observer.log_unscanned()
             await self.background.close()
             await self.store.close()
 

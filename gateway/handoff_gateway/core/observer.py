@@ -3,15 +3,51 @@
 Nothing here carries text. Changes of state are reported by `HandoffRepository.after_commit`.
 """
 
+import logging
+
 from handoff_filters.messages import ScanObserver
 from handoff_gateway.core.direction import Direction
 
+_UNSCANNED = {
+    "binary": "content that is not text",
+    "opaque": "media, signatures or cursors",
+    "login": "a login between the client and the upstream",
+    "address": "an address that the client follows",
+    "signed": "signed thinking, on its way back to its provider",
+    "unreadable": "content that could not be scanned, since the relay only observes",
+    "scan": "all of this direction, as `scan` says",
+    "pass_paths": "a field that `pass_paths` names",
+    "pass_urls": "a call that `pass_urls` names",
+}
 
-class Observer(ScanObserver):
+logger = logging.getLogger("handoff_gateway")
+
+
+class UnscannedLog(ScanObserver):
+    """Logs what passes unscanned in one place: the first of each kind, and the totals."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__()
+        self._place = place
+
+    def passed(self, kind: str, size: int) -> None:
+        if size and kind not in self.unscanned:
+            message = "%s: passed unscanned: %s (%s; the rest is only counted)"
+            logger.info(message, self._place, _UNSCANNED.get(kind, kind), kind)
+        super().passed(kind, size)
+
+    def log_unscanned(self) -> None:
+        if self.unscanned:
+            kinds = ", ".join(f"{size} {kind}" for kind, size in self.unscanned.most_common())
+            message = "%s: in all, passed %d bytes unscanned: %s"
+            logger.info(message, self._place, self.unscanned_bytes, kinds)
+
+
+class Observer(UnscannedLog):
     """Hears of all scanning in handoffs, on the board and in rooms, and of how long things take."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__("rooms")  # Nothing passes unscanned in a handoff or on the board.
         self.chunks = 0
 
     def first_token(self, handoff_id: str, direction: Direction) -> None:

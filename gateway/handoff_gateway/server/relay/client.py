@@ -2,27 +2,30 @@
 
 import logging
 import ssl
+from copy import copy
 from dataclasses import replace
 
 import aiohttp
 from aiohttp import web
 
 from handoff_filters import Finding, Redactor
-from handoff_filters.messages import Guard, Policy, ScanObserver, StreamAborted, custom
+from handoff_filters.messages import Guard, Policy, StreamAborted, custom
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Upstream
+from handoff_gateway.core.observer import UnscannedLog
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call, advice, log
 from handoff_gateway.server.relay import failures
+from handoff_gateway.server.relay.passing import Passing
 from handoff_gateway.server.relay.target import Target
 from handoff_gateway.server.transport.responses import has_left
 
 
-class _LoggingObserver(ScanObserver):
+class _LoggingObserver(UnscannedLog):
     """Counts one direction of an upstream, and logs its findings."""
 
     def __init__(self, name: str, direction: str, *, observing: bool) -> None:
-        super().__init__()
+        super().__init__(f"{name}: {direction}")
         self._where = name, direction
         self._verb = "passed, unredacted," if observing else "hid"
 
@@ -40,6 +43,7 @@ class _LoggingObserver(ScanObserver):
             rules = ", ".join(f"{count} {rule}" for rule, count in self.findings.most_common())
             totals = self.scanned_chars, self._verb, rules or "nothing"
             log.info("%s: %s: in all, scanned %d characters and %s %s", *self._where, *totals)
+        self.log_unscanned()
 
 
 class UpstreamClient:
@@ -52,6 +56,7 @@ class UpstreamClient:
     ) -> None:
         self.name = name
         self.config = config
+        self._scanned = ("requests", "responses") if config.scan == "both" else (config.scan,)
         observing = config.on_risk == "observe"
         # Metrics read these.
         self.observers = {
@@ -60,6 +65,7 @@ class UpstreamClient:
         }
         try:
             self.target = Target(config.url)
+            self._passing = Passing(config, self.target)
             path = config.text_path
             dialect = None if path is None else custom(path, config.key_path, config.end_when)
         except ValueError as error:
@@ -116,20 +122,31 @@ class UpstreamClient:
             middlewares=middlewares,
         )
 
+    def for_call(self, call: Call) -> "UpstreamClient":
+        """This client, or for a call in `pass_urls` one that looks only for the vault's values."""
+        if not self._passing.covers(call):
+            return self
+        passing = copy(self)
+        passing._scanned = ("responses",) if call.guarded else ()
+        return passing
+
     def scans(self, direction: str) -> bool:
-        return self.config.scan in ("both", direction)
+        return direction in self._scanned
 
     def enforces(self, direction: str) -> bool:
         return self.scans(direction) and self.config.on_risk != "observe"
 
     def guard(self, direction: str, call: Call) -> Guard:
-        policy = self._policies[direction]
+        policy = self._passing.fit(self._policies[direction], direction, call)
         if direction == "requests":
             # An upstream cannot follow a pointer, so what is sent to it is never cut over.
             return Guard(policy)
         if call.guarded:
             policy = replace(policy, guarded=call.guarded)
-        return Guard(policy, call.cutovers.new_pointer if call.cutovers else None)
+        guard = Guard(policy, call.cutovers.new_pointer if call.cutovers else None)
+        if self._passing.covers(call):
+            guard.narrow("own")
+        return guard
 
     def failed(self, request: web.Request, error: Exception) -> StreamAborted:
         """Explain a failure, and log it unless it only means that the client has left."""

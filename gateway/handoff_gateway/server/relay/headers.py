@@ -5,6 +5,7 @@ from yarl import URL
 
 from handoff_filters.messages import Guard
 from handoff_gateway.server.filtering.call import Call
+from handoff_gateway.server.relay import links
 from handoff_gateway.server.relay.target import Target
 
 # These describe one connection, or bytes that the relay decodes and may change.
@@ -26,7 +27,8 @@ ENCODINGS = ("gzip", "deflate")
 
 
 def _without(headers: MultiMapping[str], dropped: frozenset[str]) -> CIMultiDict[str]:
-    named = {each.strip().lower() for each in headers.get("Connection", "").split(",")}
+    listed = ",".join(headers.getall("Connection", ()))
+    named = {each.strip().lower() for each in listed.split(",")}
     dropped = dropped | _HOP_BY_HOP | named
     return CIMultiDict((key, value) for key, value in headers.items() if key.lower() not in dropped)
 
@@ -45,8 +47,7 @@ def for_client(
 ) -> CIMultiDict[str]:
     # An alternative service would take the client around the relay.
     headers = _without(received, frozenset({"alt-svc"}))
-    if location := headers.get("Location"):
-        headers["Location"] = _location(call, location, url, target)
+    links.point_at_relay(headers, call, url, target)
     if call.guarded:
         # A cookie given for the vault's credential is as good as the credential.
         unwanted = ("set-cookie", *(value.lower() for value in call.guarded))
@@ -57,19 +58,3 @@ def for_client(
         )
     headers.update(call.extra_headers)
     return headers
-
-
-def _location(call: Call, location: str, url: URL, target: Target) -> str:
-    """The relay never follows a redirect, but keeps one within the upstream coming through it."""
-    try:
-        absolute = url.join(URL(location, encoded=True))
-        if absolute.origin() != target.origin:
-            return location
-    except ValueError:
-        return location
-    relayed = target.through_relay(absolute, call.prefix)
-    if relayed is None:
-        return str(absolute)
-    if relayed.startswith(("//", "/\\")):
-        return f"/.{relayed}"  # Or a client would read its first segment as a host.
-    return relayed if relayed.startswith("/") else f"/{relayed}"

@@ -21,6 +21,7 @@ class Target:
         self._base = parsed.with_scheme(_HTTP_SCHEMES.get(parsed.scheme, parsed.scheme))
         self._prefix = parsed.raw_path.rstrip("/")
         self.origin = self._base.origin()
+        self.base = f"{self.origin}{self._prefix}"  # Without the query, which may hold a key.
 
     def url(self, raw_path: str, raw_query: str) -> URL:
         """The upstream's URL with this path below it. Both parts keep their percent-encoding."""

@@ -44,7 +44,8 @@ _COUNTERS = {
     "opened": (["mode"], "Handoffs that were opened."),
     "outcomes": (["state"], "Handoffs that ended."),
     "upstream_findings": (["upstream", "direction", "rule"], "Findings in relayed traffic."),
-    "upstream_unscanned_bytes": (["upstream", "direction"], "Relayed bytes that were not text."),
+    "upstream_unscanned_bytes": (["upstream", "direction"], "Relayed bytes left unscanned."),
+    "unscanned_bytes": (["kind"], "Bytes that passed a relay or a room unscanned."),
 }
 _HISTOGRAMS = {
     "hold": "How long the scanner held text that might have been a secret.",

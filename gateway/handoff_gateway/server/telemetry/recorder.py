@@ -66,6 +66,8 @@ class Recorder(Observer):
         for where, seen in ((None, self), *self.upstreams.items()):
             totals.count("scanned_characters", amount=seen.scanned_chars)
             totals.count("cutovers", amount=seen.cutovers)
+            for kind, size in seen.unscanned.items():
+                totals.count("unscanned_bytes", kind, amount=size)
             if where:
                 totals.count("upstream_unscanned_bytes", *where, amount=seen.unscanned_bytes)
             for rule, count in list(seen.findings.items()):  # A thread may be scanning a body.
