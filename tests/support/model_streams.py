@@ -39,15 +39,15 @@ def chat_call(index, arguments, name=None):
     return chat_chunk({"tool_calls": [call]})
 
 
-def chat(text, arguments=()):
+def chat(text, arguments=(), tool="run"):
     events = [chat_chunk({"role": "assistant", "content": ""})]
     events += [chat_chunk({"content": piece}) for piece in text]
     if arguments:
-        events += [chat_call(0, "", name="run"), *(chat_call(0, piece) for piece in arguments)]
+        events += [chat_call(0, "", name=tool), *(chat_call(0, piece) for piece in arguments)]
     return [*events, chat_chunk({}, "tool_calls" if arguments else "stop"), "[DONE]"]
 
 
-def responses(text, arguments=(), logprobs=False):
+def responses(text, arguments=(), logprobs=False, tool="run"):
     def spell(pieces):
         return [{"token": each, "logprob": -1.0, "top_logprobs": []} for each in pieces] * logprobs
 
@@ -69,7 +69,7 @@ def responses(text, arguments=(), logprobs=False):
     ]
     if arguments:
         where = {"item_id": "fc_1", "output_index": 1}
-        call = {"id": "fc_1", "type": "function_call", "call_id": "call_0", "name": "run"}
+        call = {"id": "fc_1", "type": "function_call", "call_id": "call_0", "name": tool}
         output.append(call | {"arguments": "".join(arguments)})
         events += [
             ("output_item.added", {"output_index": 1, "item": call | {"arguments": ""}}),
@@ -92,14 +92,14 @@ def anthropic_block(index, start, deltas):
     ]
 
 
-def anthropic(text, arguments=()):
+def anthropic(text, arguments=(), tool="run"):
     usage = {"input_tokens": 1, "output_tokens": 1}
     message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": []}
     events = [{"type": "message_start", "message": message | {"usage": usage}}, {"type": "ping"}]
     deltas = [{"type": "text_delta", "text": piece} for piece in text]
     events += anthropic_block(0, {"type": "text", "text": ""}, deltas)
     if arguments:
-        start = {"type": "tool_use", "id": "toolu_1", "name": "run", "input": {}}
+        start = {"type": "tool_use", "id": "toolu_1", "name": tool, "input": {}}
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in arguments]
         events += anthropic_block(1, start, deltas)
     end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}
@@ -111,12 +111,12 @@ def gemini_chunk(*parts, **candidate):
     return {"candidates": [{"content": content, **candidate}], "responseId": "r1"}
 
 
-def gemini(text, arguments=()):
+def gemini(text, arguments=(), tool="run"):
     events = [
         gemini_chunk({"text": piece}) | {"usageMetadata": {"totalTokenCount": count}}
         for count, piece in enumerate(text)
     ]
     last = {"text": ""}
     if arguments:
-        last = {"functionCall": {"name": "run", "args": json.loads("".join(arguments))}}
+        last = {"functionCall": {"name": tool, "args": json.loads("".join(arguments))}}
     return [*events, gemini_chunk(last, finishReason="STOP")]

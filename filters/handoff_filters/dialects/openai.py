@@ -83,6 +83,7 @@ _CALLS = (
     ("response.mcp_call_arguments", "arguments", _ITEM),
     ("response.custom_tool_call_input", "input", _ITEM),
     ("response.code_interpreter_call_code", "code", _ITEM),
+    ("response.apply_patch_call_operation_diff", "diff", _ITEM),
     ("response.shell_call_command", "command", _STREAM | _COMMAND | {"output": "output_index"}),
 )
 _SHELL_OUTPUT = "response.shell_call_output_content"
@@ -138,7 +139,7 @@ RESPONSES = Dialect(
     carry=("sequence_number", "output_index", "event_id", "logprobs"),
     repeats=frozenset(
         {"text", "refusal", "transcript", "arguments", "input", "code", "command", "commands"}
-        | {"stdout", "stderr"}
+        | {"diff", "stdout", "stderr"}
     ),
     spelled=frozenset({"logprobs"}),
     volatile=("sequence_number", "obfuscation", "event_id"),

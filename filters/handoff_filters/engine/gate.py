@@ -34,6 +34,7 @@ class RiskGate:
         action: str = "redact",
         low_findings: int = 3,
         on_finding: Callable[[Finding], None] | None = None,
+        handle_for: Callable[[Finding], str | None] | None = None,
     ) -> None:
         self.action = action
         self.is_due = False
@@ -41,10 +42,12 @@ class RiskGate:
         self._is_closed = False
         self._meter = RiskMeter(low_findings)
         self._on_finding = on_finding
+        self._handle_for = handle_for
 
     def stand_in(self, finding: Finding) -> Scanned:
         """The text that replaces a value, in streams and whole values alike."""
-        return finding.marker
+        handle = self._handle_for and self._handle_for(finding)
+        return Scanned(handle) if handle else finding.marker
 
     def weigh(self, findings: Iterable[Finding]) -> bool:
         """Count and report findings. True once the action is due."""

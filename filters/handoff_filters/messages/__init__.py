@@ -20,6 +20,7 @@ from handoff_filters.messages.documents import redact_document
 from handoff_filters.messages.events import EventFilter, Rewrite
 from handoff_filters.messages.guard import Cut, Guard, Policy, ScanObserver
 from handoff_filters.messages.media import MediaType
+from handoff_filters.messages.restoring import Memory, Trip
 from handoff_filters.messages.signed import SignedTexts
 from handoff_filters.messages.values import Values
 
@@ -32,6 +33,7 @@ __all__ = [
     "EventFilter",
     "Guard",
     "MediaType",
+    "Memory",
     "Message",
     "Policy",
     "Problem",
@@ -39,6 +41,7 @@ __all__ = [
     "ScanObserver",
     "SignedTexts",
     "StreamAborted",
+    "Trip",
     "Unscanned",
     "Values",
     "body_for",

@@ -146,6 +146,8 @@ class EventFilter:
         ends = list(self._ends(dialect, event))
 
         before = self._release(self._ended(end for end in ends if end[0].restarts))
+        if guard.restorer:
+            guard.restorer.read(event)
         deltas = list(self._deltas(dialect, event))
         if any(delta.flow.text.call and not delta.flow.place for delta in deltas):
             # Clients parse one call's arguments as soon as the next call begins.
@@ -212,11 +214,14 @@ class EventFilter:
                 labels = self._sticky.get(text, labels)
             self._sticky[text] = labels
         fields = tuple(step for step in place if isinstance(step, str)) if "**" in text.path else ()
-        key = (text, fields, *labels.values())
+        restorer = self.guard.restorer if text.call else None
+        local_call = restorer.local_call(event, place) if restorer else None
+        key = (text, fields, local_call, *labels.values())
         if key not in self._flows:
-            context = context_of(text, event, place)
+            context = "" if local_call else context_of(text, event, place)
             repeated = bool(dialect.repeats)
             channel = self.guard.open(text.name, call=text.call, repeated=repeated, context=context)
+            channel.local_call = local_call
             self._flows[key] = Flow(dialect, text, labels, channel)
         return self._flows[key]
 

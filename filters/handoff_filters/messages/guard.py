@@ -17,6 +17,7 @@ from handoff_filters.dialects.spec import Dialect, StreamAborted
 from handoff_filters.engine import Piece, RiskGate, explain_failure
 from handoff_filters.engine.narrowing import Scope, narrowed
 from handoff_filters.messages.numbers import JsonText
+from handoff_filters.messages.restoring import OpenCall, Restorer, Trip
 from handoff_filters.messages.signed import SignedTexts
 from handoff_filters.rules.encoded import spellings
 
@@ -68,6 +69,7 @@ class Policy:
     unscanned_as: str = "scan"  # The setting that has turned scanning off, if one has.
     exemptions: Exemptions = field(default_factory=Exemptions)
     signed: SignedTexts | None = None
+    trip: Trip | None = None  # With one, values become handles and come back in local calls.
     # The client's way to an address, or None if it is not the upstream's.
     relocate: Callable[[str], str | None] = lambda _: None
     on_unknown_json: Callable[[], object] = lambda: None
@@ -94,6 +96,7 @@ class Channel:
     scanned_chars: int = 0
     json: JsonText | None = None  # For a call's arguments.
     may_be_signed: bool = False
+    local_call: OpenCall | None = None  # The restorer holds its text, in the scanner's place.
 
 
 @dataclass(frozen=True)
@@ -143,6 +146,20 @@ class Guard:
         self._opened = 0
         self._ended: dict[str, str] = {}  # What each ended channel sent, by what it received.
         self._ended_chars = 0
+        # Gets each finding once, with what became of it: a risk action, "handle" or "passed".
+        self.report: Callable[[Finding, str], None] = lambda *_: None
+        self.hider = policy.trip if policy.direction == "requests" else None
+        self.restorer: Restorer | None = None
+        if self.hider:
+            self.hider.declare_restored(self.scanner)
+        elif policy.trip:
+            self.restorer = Restorer(
+                policy.trip,
+                policy.redactor,
+                self.scanner,
+                self._found_in_call,
+                policy.max_body_bytes,
+            )
         self._begin_reply()
 
     def _begin_reply(self) -> None:
@@ -150,7 +167,8 @@ class Guard:
         if not self.blocked:  # A block lasts for the rest of the exchange.
             is_possible = self._new_pointer or self.policy.on_risk != "cutover"
             action = self.policy.on_risk if is_possible else "redact"
-            self._gate = RiskGate(action, self.policy.low_findings, self._found)
+            handle_for = self.hider.stand_in if self.hider else None
+            self._gate = RiskGate(action, self.policy.low_findings, self._found, handle_for)
         self._findings: list[Finding] = []
         self._channels: list[Channel] = []
         self._names: Counter[str] = Counter()
@@ -192,6 +210,8 @@ class Guard:
             elif self.pointer:
                 self._check_memory()
         try:  # `scanning`, without its cost for each token.
+            if channel.local_call and self.restorer:
+                return self.restorer.feed(channel.local_call, channel.id, text)
             pieces = self.scanner.feed(text, channel.id)
         except (TimeoutError, ValueError) as error:
             raise _aborted(error) from None
@@ -213,7 +233,9 @@ class Guard:
         """Return the rest of a channel's text."""
         tail = self._deliver(channel, self.scanner.close(channel.id))
         del self._open[channel.id]
-        if channel.repeated and self._memory_left > 0:
+        if channel.local_call and self.restorer:
+            tail = self.restorer.close(channel.local_call, channel.id)
+        elif channel.repeated and self._memory_left > 0:
             self._remember("".join(channel.received), "".join(channel.sent))
         if channel.may_be_signed:
             self.unsigned = "".join(channel.received) if self._memory_left > 0 else ""
@@ -265,8 +287,10 @@ class Guard:
     def redact_pieces(self, pieces: Sequence[str], *, strict: bool) -> Sequence[str]:
         """Scan pieces of a whole value as one text. They stay as split unless it has a secret."""
         scanner = self.scanner.fork(strict=strict)
-        clean: list[str] = [self._gate.render(scanner.feed(piece)) for piece in pieces]
-        clean[-1] += self._gate.render(scanner.close())
+        # All are scanned before any is rendered, since a handle needs its whole value.
+        scanned = [[*scanner.feed(piece)] for piece in pieces]
+        scanned[-1] += scanner.close()
+        clean: list[str] = [self._gate.render(each) for each in scanned]
         return clean if scanner.findings else pieces
 
     def narrow(self, scope: Scope) -> None:
@@ -347,12 +371,25 @@ class Guard:
     def _found(self, finding: Finding) -> None:
         self._has_found = True
         self.observer.found(finding)
+        self.report(finding, self._outcome(finding))
         if self._new_pointer and self._memory_left > 0:
             self._findings.append(finding)
         if self._gate.is_due and self._gate.action == "block" and not self.blocked:
             message = f"the relay blocked text that holds a credential ({finding.rule})"
             self.blocked = StreamAborted("blocked", message, 422)
             self._only_redacts = False
+
+    def _outcome(self, finding: Finding) -> str:
+        if self._gate.is_due or self._gate.action == "observe":
+            return self._gate.action
+        return "handle" if self.hider and self.hider.has_handle(finding) else "redact"
+
+    def _found_in_call(self, finding: Finding, has_passed: bool) -> None:
+        if has_passed:
+            self.observer.found(finding)
+            self.report(finding, "passed")
+        else:
+            self._gate.weigh((finding,))
 
     def _remember(self, received: str, sent: str) -> None:
         if received and received not in self._ended:

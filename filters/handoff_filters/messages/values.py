@@ -64,10 +64,16 @@ class Values:
         return not (self.changed or self._lifted or self._spelled)
 
     def redact(self, message: Any) -> Any:
+        guard = self._guard
+        trip = guard.hider if guard.hider and guard.hider.begin(message, guard.scanner) else None
+        self._lift_calls(message)
         self._lift_signed(message)
         self._lift_exempt(message)
         self._lift(message, (), "")
-        clean = self._guard.redact_json(message)
+        if trip:
+            clean = trip.hide(message, guard.scanner, guard.redact_json)
+        else:
+            clean = guard.redact_json(message)
         if clean != message:
             self.changed = True
             clean = keep_types(message, clean)
@@ -82,6 +88,12 @@ class Values:
             self.changed = True
             signed.drop(clean, altered)
         return clean
+
+    def _lift_calls(self, message: Any) -> None:
+        if (restorer := self._guard.restorer) and restorer.is_active:
+            with scanning():
+                for place, arguments in list(restorer.whole_calls(message)):
+                    self._keep(get(message, place[:-1]), place[-1], place[:-1], arguments)
 
     def _lift_exempt(self, message: Any) -> None:
         for kind, place in self._guard.policy.exemptions.of(message):

@@ -1,0 +1,223 @@
+"""The way to the model: which tools a request offers, and a handle for each value in it."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any
+
+from handoff_filters.dialects import calls
+from handoff_filters.dialects.calls import Call, Form
+from handoff_filters.dialects.paths import Place, find, get, replace, steps
+from handoff_filters.dialects.spec import holds
+from handoff_filters.engine import checkpoint, value_of
+from handoff_filters.engine.findings import Finding
+from handoff_filters.engine.handles import HANDLE_LENGTH
+from handoff_filters.engine.scanner import Scanner
+from handoff_filters.messages import codec
+from handoff_filters.messages.restoring import spelling
+from handoff_filters.messages.restoring.memory import Entry, Memory
+from handoff_filters.rules.checks import looks_random, worth_learning
+
+_KEY_BLOCKS = ("private-key", "private-key-body", "putty-key")
+_BETWEEN_LINES = re.compile(r"((?:\s|\\{1,16}+[nrt])++)")
+_WORD = re.compile("[A-Za-z][a-z]{,11}")
+_CALL_PATHS = [(steps(path), row) for row in calls.CALLS for path in row.paths]
+
+
+def find_calls(message: dict[str, Any]) -> Iterator[tuple[Place, dict[str, Any], Call]]:
+    for path, row in _CALL_PATHS:
+        if path[0] in message:
+            for place, item in find(message, path):
+                checkpoint()
+                if isinstance(item, dict) and holds(row.when, item):
+                    yield place, item, row
+
+
+def tool_name(item: dict[str, Any], namespace: Any = None) -> str:
+    """A name in a namespace, as of an MCP server, is not the agent's own tool of that name."""
+    name, namespace = item.get("name"), namespace or item.get("namespace")
+    if not isinstance(name, str):
+        return ""
+    return name if namespace in (None, "", "functions") else f"{namespace}.{name}"
+
+
+class Trip:
+    """One client's request and its reply, or all those on one WebSocket."""
+
+    def __init__(
+        self, memory: Memory, owner: str, handle: Callable[[str], str], tools: Iterable[str] = ()
+    ) -> None:
+        self.offered: frozenset[str] = frozenset()  # The local tools of the latest request.
+        self._memory, self._owner, self._handle = memory, owner, handle
+        self._globs = tuple(glob.lower() for glob in tools)
+        # All that the latest request holds, which may be more than the memory keeps.
+        self._entries: dict[str, Entry] = {}
+        self._declared: set[str] = set()
+
+    def is_local(self, name: str) -> bool:
+        return name.lower() in calls.LOCAL_TOOLS or _matches(name, self._globs)
+
+    def entry(self, stand_in: str) -> Entry | None:
+        return self._entries.get(stand_in) or self._memory.get(self._owner, stand_in)
+
+    def mark_restored(self, stand_in: str, entry: Entry) -> None:
+        entry.is_restored = entry.raw != stand_in
+        self._memory.put(self._owner, stand_in, entry)
+
+    def declare_restored(self, scanner: Scanner) -> bool:
+        """Have a scanner hide what was restored, wherever it stands. True if any is new to it."""
+        entries = self._memory.restored(self._owner)
+        fresh = {it for entry in entries for it in (entry.raw, entry.plain)} - self._declared
+        self._declared = self._declared | fresh
+        # A password such as `postgres` would be hidden in every sentence and tool name.
+        values = [value for value in fresh if looks_random(value) or not _WORD.fullmatch(value)]
+        for value in values:
+            with suppress(ValueError):  # Too short to be told from other text.
+                scanner.declare([value])
+        return bool(values)
+
+    def has_handle(self, finding: Finding) -> bool:
+        value = value_of(finding)
+        return bool(self.offered and value and value.is_whole)
+
+    def stand_in(self, finding: Finding) -> str | None:
+        """A value's handle, or one for each line of a key block. None asks for a marker."""
+        value = value_of(finding)
+        if not (value and self.has_handle(finding)):
+            return None
+        parts = _BETWEEN_LINES.split(value.raw) if finding.rule in _KEY_BLOCKS else [value.raw]
+        parts[::2] = [part and self._add(part) for part in parts[::2]]
+        return "".join(parts)
+
+    def begin(self, request: Any, scanner: Scanner) -> bool:
+        """Take the client's next message. True if it offers a local tool, and is for `hide`."""
+        self.declare_restored(scanner)
+        if not (isinstance(request, dict) and request.keys() & calls.REQUEST_KEYS):
+            return False
+        # On a socket, a turn that continues a reply need not offer its tools again.
+        if (names := list(_offered_names(request))) or not request.get("previous_response_id"):
+            self.offered = frozenset(filter(self.is_local, names))
+        self._entries = {}
+        return bool(self.offered)
+
+    def hide(self, request: Any, scanner: Scanner, redact: Callable[[Any], Any]) -> Any:
+        """Put a request through `redact`, whose gate takes its stand-ins from here."""
+        earlier = list(find_calls(request))
+        literals = set(self._literals(request, earlier))
+        local = [it for it in earlier if self.is_local(it[2].tool or tool_name(it[1]))]
+        places = [(*place, row.arguments) for place, _, row in local]
+        texts = dict(_parse_arguments(request, local))
+
+        clean = redact(request)
+        self._mark_written([get(clean, place) for place in places])
+        self._keep(clean, {it for place in places if isinstance(it := get(clean, place), str)})
+        if self.declare_restored(scanner):
+            self._keep(clean := redact(clean), set())
+        for literal in literals:
+            if not self.entry(literal):
+                self._entries[literal] = Entry(literal, literal)
+                self._memory.put(self._owner, literal, self._entries[literal])
+
+        for place, text in texts.items():
+            parsed = get(clean, place)
+            is_same = parsed == get(request, place)
+            replace(request, place, text)
+            replace(
+                clean, place, text if is_same else codec.rewrite(text.encode(), parsed).decode()
+            )
+        if get(clean, steps(calls.STREAMED_ARGUMENTS)):
+            replace(clean, steps(calls.STREAMED_ARGUMENTS), False)
+        return clean
+
+    def _add(self, raw: str) -> str:
+        handle = self._handle(raw)
+        entry = self.entry(handle)
+        self._entries[handle] = entry if entry and entry.raw == raw else Entry(raw, raw)
+        return handle
+
+    def _mark_written(self, arguments: list[Any]) -> None:
+        """Another node may have restored a value, or this one before a restart. Calls show it."""
+        handles, text = set(_stand_ins(arguments)), "\n".join(_strings(arguments))
+        for handle, entry in self._entries.items():
+            checkpoint()
+            if handle in handles or (not worth_learning(entry.raw) and entry.raw in text):
+                entry.is_restored = True
+
+    def _keep(self, clean: Any, free_texts: set[str]) -> None:
+        """Note the spellings of the request's values, and put them in the memory."""
+        for text in filter(spelling.STAND_IN.search, _strings(clean) if self._entries else ()):
+            is_script = text in free_texts and "tools." in text
+            for match, is_quoted in spelling.stand_ins(text):
+                handle, digits = match[0][:HANDLE_LENGTH], match[0][HANDLE_LENGTH:]
+                if entry := self._entries.get(handle):
+                    if digits:  # They followed the value, and the model has not added them.
+                        whole = entry.raw + digits
+                        entry = self._entries.setdefault(match[0], Entry(whole, whole))
+                    if spelling.needs_escape(entry.raw):
+                        spelling.note(entry, match, is_quoted or is_script)
+        for handle, entry in self._entries.items():
+            checkpoint()
+            self._memory.put(self._owner, handle, entry)
+
+    def _literals(
+        self, request: dict[str, Any], earlier: list[tuple[Place, dict[str, Any], Call]]
+    ) -> Iterator[str]:
+        """Handles and markers that a file itself holds, and that so stand for themselves."""
+        names = {
+            repr(item.get("call_id") or item.get("id") or get(request, (*place[:-1], "id"))): name
+            for place, item, _ in earlier
+            if (name := tool_name(item))
+        }
+        for path, when, id_key in calls.RESULTS:
+            for _, result in find(request, steps(path)):
+                if isinstance(result, dict) and holds(when, result):
+                    name = tool_name(result) or names.get(repr(result.get(id_key)))
+                    if not name or self.is_local(name) or _matches(name, calls.READING_TOOLS):
+                        yield from _stand_ins(result)
+
+
+def _offered_names(request: dict[str, Any]) -> Iterator[str]:
+    tools = (tool for path in calls.TOOL_LISTS for _, tool in find(request, steps(f"{path}[]")))
+    for tool in _objects(list(tools)):
+        checkpoint()
+        if tool.get("type") in calls.TYPED_TOOLS:
+            if get(tool, ("environment", "type")) in (None, "local"):  # Else the provider runs it.
+                yield tool["type"]
+        elif tool.get("type") == "namespace":
+            yield from (tool_name(it, tool.get("name")) for it in _objects(tool.get("tools")))
+        else:
+            declared = tool.get("functionDeclarations") or tool.get("function_declarations")
+            nested = [tool, tool.get("function"), tool.get("custom")]
+            yield from filter(None, map(tool_name, _objects(declared or nested)))
+
+
+def _parse_arguments(
+    request: dict[str, Any], found: list[tuple[Place, dict[str, Any], Call]]
+) -> Iterator[tuple[Place, str]]:
+    """Parse JSON arguments in place, so that a value there gets the handle that the model wrote."""
+    for place, item, row in found:
+        if row.form is Form.JSON and isinstance(text := item.get(row.arguments), str):
+            data = text.encode(errors="surrogatepass")
+            parsed = codec.loads_or_none(data)
+            if isinstance(parsed, dict) and not codec.hides_text(data, parsed):
+                replace(request, (*place, row.arguments), parsed)
+                yield (*place, row.arguments), text
+
+
+def _matches(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name.lower(), glob) for glob in globs)
+
+
+def _objects(values: Any) -> list[dict[str, Any]]:
+    return [it for it in values if isinstance(it, dict)] if isinstance(values, list) else []
+
+
+def _strings(value: Any) -> Iterator[str]:
+    return (it for _, it in find(value, steps("**")) if isinstance(it, str))
+
+
+def _stand_ins(value: Any) -> Iterator[str]:
+    for text in _strings(value):
+        checkpoint()
+        yield from spelling.STAND_IN.findall(text)
