@@ -1,7 +1,7 @@
 """The library's front door."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from handoff_filters.engine.channel import Channel
@@ -55,6 +55,21 @@ class Redactor:
         """A copy that also hides one long ASCII value. For this project's own use."""
         twin = Redactor(self._profile)
         twin._source = self._source.guarding(value)
+        return twin
+
+    def snapshot(self) -> Mapping[str, Any] | None:
+        """Plain data from which `restored` builds these rules. For this project's own use."""
+        return self._source.snapshot()
+
+    def restored(self, snapshot: Mapping[str, Any] | None) -> "Redactor":
+        twin = Redactor(self._profile)
+        twin._source = self._source.restored(snapshot)
+        return twin
+
+    def adopt(self, scanner: Scanner) -> Scanner:
+        """A fork of `scanner` that has these rules. For this project's own use."""
+        twin = scanner.fork()
+        twin._source = self._source
         return twin
 
     def scanner(

@@ -105,8 +105,9 @@ class RuleSource:
     It pickles as those contents, and a process builds each rule set once.
     """
 
-    def __init__(self, documents: Sequence[Document], guarded: str = "") -> None:
+    def __init__(self, documents: Sequence[Document], guarded: str = "", version: str = "") -> None:
         self._documents = documents
+        self._version = version  # Given where the documents are a snapshot's.
         self._guarded = guarded
         self._identity = repr(documents)
         self.rules = _rule_set(self)
@@ -129,23 +130,46 @@ class RuleSource:
         return cls(documents)
 
     def guarding(self, value: str) -> "RuleSource":
-        return RuleSource(self._documents, value)
+        return RuleSource(self._documents, value, self._version)
 
     @cached_property
     def version(self) -> str:
-        import hashlib  # Slow to import, and `redact` does not need it.
+        return self._version or _version_of(self._identity)
 
-        contents = repr(built_in_documents()) + self._identity
-        return hashlib.sha256(contents.encode()).hexdigest()[:12]
+    def snapshot(self) -> Document | None:
+        """The operator's rules as plain data, without their examples, which look like keys."""
+        if not self._documents:
+            return None
+        documents = [
+            {**each, "rules": {n: _bare(rule) for n, rule in each.get("rules", {}).items()}}
+            for each in self._documents
+        ]
+        return {"built_in": _version_of("[]"), "version": self.version, "documents": documents}
+
+    def restored(self, snapshot: Document | None) -> "RuleSource":
+        """A snapshot's rules; the built-in ones alone if it is missing, or another release's."""
+        if snapshot is None or snapshot["built_in"] != _version_of("[]"):
+            return RuleSource([], self._guarded)
+        return RuleSource(snapshot["documents"], self._guarded, snapshot["version"])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RuleSource, (self._documents, self._guarded)
+        return RuleSource, (self._documents, self._guarded, self._version)
 
     def __hash__(self) -> int:
         return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RuleSource) and self.__reduce__() == other.__reduce__()
+
+
+def _version_of(identity: str) -> str:
+    import hashlib  # Slow to import, and `redact` does not need it.
+
+    return hashlib.sha256((repr(built_in_documents()) + identity).encode()).hexdigest()[:12]
+
+
+def _bare(rule: Document) -> Document:
+    return {key: value for key, value in rule.items() if not key.endswith("examples")}
 
 
 @lru_cache(maxsize=8)

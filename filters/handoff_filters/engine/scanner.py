@@ -86,6 +86,11 @@ class Scanner:
         return {**vars(self), "_rows": (), "_ends": ()}
 
     @property
+    def version(self) -> str:
+        """The `Redactor.version` of its rules."""
+        return self._source.version
+
+    @property
     def channels(self) -> list[str]:
         """The names of the open channels."""
         return list(self._channels)

@@ -31,6 +31,7 @@ from handoff_gateway.core.routing.contracts import Schemas
 from handoff_gateway.core.routing.directory import Directory
 from handoff_gateway.core.routing.offers import Offers
 from handoff_gateway.core.routing.router import AskModel, Routing
+from handoff_gateway.core.rule_archive import RuleArchive
 from handoff_gateway.core.secret import Secret
 from handoff_gateway.core.streams.log import Logs
 from handoff_gateway.core.tokens import Tokens
@@ -70,7 +71,6 @@ class Gateway:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.config = config
-        self.redactor = redactor
         self.secret = secret or Secret()
         self.clock = clock
         self.observer = observer = observer or Observer()
@@ -85,7 +85,10 @@ class Gateway:
         self.findings = findings = Findings(
             store, bus, tasks, audit, self.secret, lambda: self.config, clock
         )
-        self.value_scanner = scanner = ValueScanner(redactor, config, tasks, observer, findings)
+        self.rule_archive = archive = RuleArchive(store)
+        self.value_scanner = scanner = ValueScanner(
+            redactor, archive, config, tasks, observer, findings
+        )
         self.tokens = tokens = Tokens(store)
         self.permissions = permissions = Permissions(config, store)
         self.logs = logs = Logs(store, bus, tasks)
@@ -104,7 +107,7 @@ class Gateway:
         )
 
         self.streams = streams = Streams(
-            config, tasks, repo, board, scanner, quotas, observer, redactor, clock
+            config, tasks, repo, board, scanner, quotas, observer, clock
         )
         self.handoffs = Handoffs(
             config, store, tasks, repo, board, logs, scanner, schemas, directory, streams, clock
@@ -129,7 +132,18 @@ class Gateway:
             clock,
         )
 
+    @property
+    def redactor(self) -> Redactor:
+        """The rules in force. Whoever begins a stream keeps them until it ends."""
+        return self.value_scanner.redactor
+
+    def reconfigure(self, config: Config, redactor: Redactor) -> None:
+        for table in config.__struct_fields__:
+            setattr(self.config, table, getattr(config, table))
+        self.value_scanner.redactor = redactor
+
     async def start(self) -> None:
+        await self.rule_archive.save(self.redactor)
         await self.findings.allowlist.refresh()
         await self.maintenance.start()
 

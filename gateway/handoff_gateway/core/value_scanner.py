@@ -15,6 +15,7 @@ from handoff_gateway.core.background import Background
 from handoff_gateway.core.findings.records import RISK_ACTIONS, Origin, Sighting
 from handoff_gateway.core.findings.service import Findings
 from handoff_gateway.core.observer import Observer
+from handoff_gateway.core.rule_archive import RuleArchive
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import encode
@@ -43,14 +44,15 @@ class ScannedValue(NamedTuple):
 class ValueScanner:
     """Checks names, scans whole values, and makes scanners and gates from the config."""
 
-    _redactor: Redactor
+    redactor: Redactor  # A reload replaces it.
+    _archive: RuleArchive
     _config: Config
     _background: Background
     _observer: Observer
     findings: Findings
 
     def is_clean(self, text: str, grammar: re.Pattern[str]) -> bool:
-        return bool(grammar.fullmatch(text)) and self._redactor.redact(text) == text
+        return bool(grammar.fullmatch(text)) and self.redactor.redact(text) == text
 
     def check(
         self,
@@ -63,15 +65,21 @@ class ValueScanner:
         code = Code.BAD_KEY if grammar in (names.KEY, names.KEY_PREFIX) else Code.BAD_NAME
         if not grammar.fullmatch(text):
             raise GatewayError(code, f"{what} must be {names.GRAMMAR[grammar]}")
-        if (knowing.fork() if knowing else self._redactor).redact(text) != text:
+        if (knowing.fork() if knowing else self.redactor).redact(text) != text:
             raise GatewayError(code, f"{what} holds what looks like a credential; choose another")
         return text
 
     def scanner(self, secrets: Sequence[str] = ()) -> Scanner:
         # One more than the limit, which counts named channels only.
-        scanner = self._redactor.scanner(max_channels=self._config.limits.channels + 1)
+        scanner = self.redactor.scanner(max_channels=self._config.limits.channels + 1)
         self.declare(scanner, secrets)
         return self.findings.prepare(scanner)
+
+    async def with_rules(self, version: str, scanner: Scanner) -> Scanner:
+        """`scanner`, or a fork of it that has the rules with which a stream began."""
+        if version in ("", scanner.version):
+            return scanner
+        return (await self._archive.restore(version, self.redactor)).adopt(scanner)
 
     def declare(self, scanner: Scanner, secrets: Sequence[str]) -> None:
         if not secrets:

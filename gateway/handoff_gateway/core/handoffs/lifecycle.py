@@ -272,9 +272,9 @@ def _with_stream(handoff: Handoff, direction: Direction, **changes: Any) -> Hand
     )
 
 
-def assign_scanner(handoff: Handoff, direction: Direction, name: str) -> Handoff:
+def assign_scanner(handoff: Handoff, direction: Direction, name: str, ruleset: str) -> Handoff:
     """Start a stream, or start it again: its log now takes only this scanner's output."""
-    return _with_stream(handoff, direction, scanner=name)
+    return _with_stream(handoff, direction, scanner=name, ruleset=ruleset)
 
 
 def end_channel(handoff: Handoff, direction: Direction, channel: str, length: int) -> Handoff:

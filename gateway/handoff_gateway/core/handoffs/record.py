@@ -35,6 +35,7 @@ class Stream(_Value, frozen=True, kw_only=True):
     """The state of a request or a reply. Its text is in its log."""
 
     scanner: str = ""  # Names the one in-memory scanner whose output the log takes.
+    ruleset: str = ""  # The version of that scanner's rules, which a replay is given too.
     length: int | None = None  # The chunks that a reader gets, once a cut or the end fixes it.
     cut_by: tuple[str, ...] = ()
     closed: dict[str, int] = {}  # Ended channels, each with the log's length at its end.

@@ -79,7 +79,11 @@ class Opener:
 
         async def attempt() -> Opening:
             if active := await self._repository.find(request.id):
-                return await self._reopen(active, peer, scanned)
+                # Other rules could redact the same envelope differently, and it would not match.
+                ruleset = active.handoff.request.ruleset
+                is_same = ruleset in ("", scanned.scanner.version)
+                again = scanned if is_same else await self._scan(request, ruleset)
+                return await self._reopen(active, peer, again)
             return Opening(await self._create(peer, scanned, created_at), 1, True)
 
         try:
@@ -130,9 +134,9 @@ class Opener:
         if request.mode == "stream" and request.data is not None:
             raise GatewayError(Code.BAD_REQUEST, "`data` needs `mode` push, pointer or pull")
 
-    async def _scan(self, request: requests.Open) -> _ScannedOpen:
+    async def _scan(self, request: requests.Open, ruleset: str = "") -> _ScannedOpen:
         value_scanner, limit = self._value_scanner, self._config.limits.envelope_bytes
-        scanner = value_scanner.scanner(request.secrets)
+        scanner = await value_scanner.with_rules(ruleset, value_scanner.scanner(request.secrets))
         self._check(request)
         free_text = [getattr(request, name) for name in _FREE_TEXT]
         head = await value_scanner.scan(free_text, scanner)
@@ -218,10 +222,11 @@ class Opener:
         if (data := scanned.data) is None:
             name = new_scanner_name()
             changes = [Assign(log_name(handoff.id, REQUEST), name)]
-            handoff = lifecycle.assign_scanner(handoff, REQUEST, name)
+            handoff = lifecycle.assign_scanner(handoff, REQUEST, name, scanned.scanner.version)
         else:
             # `data` is a request that arrives whole: stored, and sealed, from the start.
             version, size, changes = await self._plan_data_entry(handoff, data)
+            handoff = lifecycle.assign_scanner(handoff, REQUEST, "", data.scanner.version)
             if handoff.on_risk != "redact" and self._value_scanner.is_risky(data.findings):
                 rules = tuple(dict.fromkeys(each.rule for each in data.findings))
                 handoff = lifecycle.cut(handoff, REQUEST, 0, rules)

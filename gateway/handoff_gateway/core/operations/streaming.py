@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from handoff_filters import Redactor, Scanner
+from handoff_filters import Scanner
 from handoff_gateway.config import Config
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
@@ -41,7 +41,6 @@ class Streams:
     _value_scanner: ValueScanner
     _quotas: Quotas
     _observer: Observer
-    _redactor: Redactor
     _clock: Callable[[], float]
 
     def __post_init__(self) -> None:
@@ -105,6 +104,8 @@ class Streams:
     ) -> int:
         """Make `peer` the stream's writer, and return the `seq` at which it is to continue."""
         name = new_scanner_name()
+        if begun := active.handoff.stream(direction):
+            scanner = await self._value_scanner.with_rules(begun.ruleset, scanner)
         await active.logs[direction].flush()
 
         async def propose(handoff: Handoff) -> Proposal:
@@ -114,7 +115,7 @@ class Streams:
             if not stream or stream.sealed or handoff.verdict or (writer and writer.log.writer):
                 return Proposal(handoff)
             # The scanner's state is gone, and held text is never stored: start again from 1.
-            handoff = lifecycle.assign_scanner(handoff, direction, name)
+            handoff = lifecycle.assign_scanner(handoff, direction, name, scanner.version)
             return Proposal(handoff, [Assign(active.logs[direction].name, name)])
 
         handoff = await self._repository.transact(active, propose)
@@ -211,7 +212,7 @@ class Streams:
     def informed_scanner(self, active: ActiveHandoff) -> Scanner:
         """A scanner that knows every value found in, or declared for, the handoff so far."""
         value_scanner, best_scanner = self._value_scanner, active.best_scanner
-        scanner = best_scanner.fork() if best_scanner else value_scanner.scanner()
+        scanner = value_scanner.redactor.adopt(best_scanner or value_scanner.scanner())
         for declared in active.reply_secrets.values():
             value_scanner.declare(scanner, declared)
         return scanner
@@ -253,7 +254,7 @@ class Streams:
             lifecycle.accepted_attempt(handoff, peer, attempt)
             if handoff.reply:
                 raise resume_required("the reply has been started already")
-            started = lifecycle.assign_scanner(handoff, REPLY, name)
+            started = lifecycle.assign_scanner(handoff, REPLY, name, scanner.version)
             return Proposal(started, [Assign(active.logs[REPLY].name, name)])
 
         await self._repository.transact(active, propose)
@@ -312,7 +313,7 @@ class Streams:
             await log.entries(),
             {channel: text.getvalue() for channel, text in writer.rest.items()},
             list(scanner.findings),
-            {"ruleset": self._redactor.version, "scanned_chars": writer.size},
+            {"ruleset": scanner.version, "scanned_chars": writer.size},
             size=writer.size,
         )
 
