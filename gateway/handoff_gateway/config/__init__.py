@@ -36,6 +36,7 @@ class Server(Section, frozen=True, kw_only=True):
     tls_cert: str | None = None
     tls_key: str | None = None
     workers: Annotated[int, msgspec.Meta(ge=1, le=256)] = 1
+    drain_s: Annotated[float, msgspec.Meta(ge=0, le=86400)] = 10.0
 
 
 class Scanner(Section, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 from greenlet import getcurrent, greenlet
 
 from handoff_filters.engine import PAUSE
+from handoff_gateway.core.quotas import Charge
 from handoff_gateway.protocol.errors import Code, GatewayError
 
 T = TypeVar("T")
@@ -39,9 +40,10 @@ class Sender(NamedTuple):
 
     agent: str
     has_left: Callable[[], bool]
+    charge: Charge  # For what the request holds, its answer included.
 
 
-_NOBODY = Sender("", lambda: False)
+_NOBODY = Sender("", lambda: False, Charge())
 SENDER: ContextVar[Sender] = ContextVar("sender", default=_NOBODY)
 
 
@@ -88,7 +90,7 @@ class Scheduler:
         self._capacity = memory // _WORKING_MEMORY
         self._queues: dict[str, list[_Job]] = {}  # In the order of the agents' next turns.
         self._started: set[_Job] = set()
-        self._is_ticking = False
+        self._is_ticking = self._is_stopping = False
 
     @property
     def jobs(self) -> int:
@@ -122,6 +124,10 @@ class Scheduler:
             self._started.discard(job)
             job.discard()
 
+    def stop(self) -> None:
+        """End the large jobs, now and from now on, with `draining`."""
+        self._is_stopping = True
+
     def _rest(self, passes: int, until: float) -> None:
         loop = asyncio.get_running_loop()
         if passes and perf_counter() < until:
@@ -145,7 +151,10 @@ class Scheduler:
         """Give the job a slice, if it can use one."""
         if job.result.done():
             return False
-        if job.sender.has_left():
+        if self._is_stopping and job.size >= _DROPPED_FROM:
+            error = GatewayError(Code.DRAINING, "this gateway is shutting down; try again")
+            job.result.set_exception(error)
+        elif job.sender.has_left():
             job.result.set_exception(GatewayError(Code.BAD_REQUEST, "the sender has left"))
         elif job in self._started or self._has_room_for(job):
             self._started.add(job)

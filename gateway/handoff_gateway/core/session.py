@@ -20,6 +20,7 @@ from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.ordering import MAX_LANE_BYTES, HandoffOrder
 from handoff_gateway.core.peer import Generation, Outlet, Peer
+from handoff_gateway.core.quotas import Charge
 from handoff_gateway.core.rejected_frame import parse_rejected
 from handoff_gateway.core.routing.offers import Consumer
 from handoff_gateway.core.scheduler import SENDER, Sender
@@ -60,7 +61,6 @@ class Session:
         self._invitations: dict[str, None] = {}
         self._watcher: Watcher | None = None
         self._has_left = self._closed = False
-        self._sender = Sender(agent, lambda: self._has_left)
 
         gateway.bids.bidders.setdefault(agent, set()).add(self._invite)
         gateway.directory.connected(agent)
@@ -146,7 +146,7 @@ class Session:
             self._send_error(error, chunk.id, None, chunk.attempt)
         if writer.has_pending_work:
             settle = partial(self._gateway.streams.settle, active, writer)
-            self.lanes.add(chunk.id, partial(self._run, chunk, settle))
+            self.lanes.add(chunk.id, partial(self._run, chunk, settle, Charge()))
         return True
 
     def _in_turn(self, handoff_id: Any, act: Callable[[ActiveHandoff, Peer], None]) -> None:
@@ -169,23 +169,18 @@ class Session:
     def _enqueue(self, request: requests.Request, size: int) -> None:
         quotas, agent = self._gateway.quotas, self.peer.agent
         handoff_id = getattr(request, "id", None)
-        reserved = size if size > _SMALL_FRAME else 0
+        charge = quotas.charge(agent)
         try:
             if not isinstance(request, requests.Chunk):
                 quotas.count_request(agent)
-            quotas.reserve(agent, reserved)
+            charge.set(size if size > _SMALL_FRAME else 0)
         except GatewayError as error:
             if isinstance(request, requests.Chunk | requests.End):
                 self._in_turn(handoff_id, self._gateway.streams.halt)
             self._send_error(error, handoff_id, request.ref, getattr(request, "attempt", None))
             return
 
-        async def job() -> None:
-            try:
-                await self._run(request, partial(self._handle, request))
-            finally:
-                quotas.release(agent, reserved)
-
+        job = partial(self._run, request, partial(self._handle, request), charge)
         lane: Hashable = handoff_id
         # A bid must not wait behind this connection's own `open`, which is waiting for it.
         if handoff_id is None or self._is_bid(request):
@@ -200,14 +195,16 @@ class Session:
         Pings and other streams must get past a large value, so values fill the lanes only once
         they take a quarter of what the agent may have buffered.
         """
-        limits = self._gateway.config.limits
-        allowed = min(limits.buffered_bytes_per_agent, limits.buffered_bytes)
+        allowed = self._gateway.quotas.per_agent
         return min(size * MAX_LANE_BYTES * 4 // allowed, MAX_LANE_BYTES // 2)
 
-    async def _run(self, request: requests.Request, work: Callable[[], Awaitable[None]]) -> None:
-        SENDER.set(self._sender)
+    async def _run(
+        self, request: requests.Request, work: Callable[[], Awaitable[None]], charge: Charge
+    ) -> None:
+        SENDER.set(Sender(self.peer.agent, lambda: self._has_left, charge))
         try:
-            await work()
+            with charge:
+                await work()
         except Exception as error:
             address = getattr(request, "id", None), request.ref, getattr(request, "attempt", None)
             self._send_error(as_gateway_error(error), *address)
@@ -340,6 +337,7 @@ class Session:
                 self._gateway.offers.grant(consumer)
 
     def _answer(self, request: requests.Request, answer: events.Answer | None) -> None:
+        SENDER.get().charge.set(0)  # The outlet has a charge of its own.
         if request.ref is not None:
             self._outlet.send(replace(answer or events.Ok(), ref=request.ref))
         elif answer:

@@ -18,6 +18,7 @@ from handoff_gateway.server.console import assets
 from handoff_gateway.server.relay import root, upstreams
 from handoff_gateway.server.rooms import endpoint as rooms
 from handoff_gateway.server.telemetry import prometheus
+from handoff_gateway.server.transport.bodies import accounted
 from handoff_gateway.server.transport.responses import coded_errors
 
 # In the order of the OpenAPI document.
@@ -27,11 +28,13 @@ _WITH_ROUTES = (
     *(websocket, rooms, upstreams, a2a, health, openapi),
 )
 _NOT_IN_RELAYS = (rooms, upstreams, a2a, openapi)
+_LAST_WORDS_S = 2.0  # For the relayed calls that run out of time to say so.
 
 
 def make_app(gateway: Gateway, operator_token: str) -> web.Application:
     app = web.Application(
-        middlewares=[coded_errors, _origins], client_max_size=gateway.config.limits.frame_bytes
+        middlewares=[coded_errors, accounted, _origins],
+        client_max_size=gateway.config.limits.frame_bytes,
     )
     app[GATEWAY] = gateway
     app[ACCESS] = Access(
@@ -56,8 +59,10 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
 
 async def drain(app: web.Application) -> None:
     """Refuse new connections, and ask the open ones to reconnect elsewhere."""
-    app[GATEWAY].draining = True
-    await app[CONNECTIONS].drain()
+    gateway = app[GATEWAY]
+    gateway.draining = True
+    await app[CONNECTIONS].drain(gateway.config.server.drain_s + _LAST_WORDS_S)
+    gateway.background.scheduler.stop()
 
 
 @web.middleware

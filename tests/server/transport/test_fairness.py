@@ -9,6 +9,7 @@ from websockets.frames import Frame, Opcode
 
 from handoff_filters import Redactor
 from handoff_gateway.config.relays import Upstream
+from handoff_gateway.core.scheduler import Scheduler
 from handoff_gateway.core.session import Session
 from handoff_gateway.server.filtering.pump import Pump
 from handoff_gateway.server.relay.client import UpstreamClient
@@ -49,6 +50,8 @@ async def test_a_relays_socket(kind):
             self.handled.append(data)
 
     ends, relay = FullBuffer(), UpstreamClient("test", Upstream(url="ws://127.0.0.1:1"), Redactor())
-    pumping = asyncio.create_task(Pump(relay.guard("requests", None), None, ends, ends).run())
+    pumping = asyncio.create_task(
+        Pump(relay.guard("requests", None), None, ends, ends, scheduler=Scheduler(1)).run()
+    )
     assert await longest_turn(ends.handled) <= MOST_IN_A_TURN
     await pumping

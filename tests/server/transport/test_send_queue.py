@@ -8,7 +8,6 @@ from handoff_gateway.protocol.limits import Limits
 from handoff_gateway.server.transport.send_queue import (
     HIGH_WATER,
     ITEM_OVERHEAD,
-    Account,
     SendQueue,
 )
 
@@ -39,10 +38,12 @@ def test_items_come_out_in_order_and_in_bounded_batches():
 @pytest.mark.parametrize(("limit", "quota"), [(2048, 2**20), (2**20, 3072)])
 def test_overflow_drops_the_backlog_and_leaves_only_the_reason(limit, quota):
     quotas = Quotas(Limits(buffered_bytes_per_agent=quota))
-    queue = SendQueue(lambda code, _: queue.put(code, 0), limit, Account(quotas, "ann"))
+    queue = SendQueue(lambda code, _: queue.put(code, 0), limit, quotas.charge("ann"))
     for number in range(3):
         queue.put(number, KILOBYTE)
     assert (len(queue), quotas.buffered) == (3, 3072)
     queue.put("overflows", KILOBYTE)
     queue.put("would leave a gap", 0)
-    assert (queue.take(), queue.ended, quotas.buffered) == ([Close.TOO_SLOW], True, 0)
+    assert (queue.take(), queue.ended) == ([Close.TOO_SLOW], True)
+    assert quotas.buffered == ITEM_OVERHEAD, "what was taken counts until it has been written"
+    assert (queue.take(), quotas.buffered) == ([], 0)

@@ -17,7 +17,9 @@ from handoff_gateway.core import indexes
 from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.board.permissions import Permissions, literal_prefix, matches_any
 from handoff_gateway.core.indexes import PAST_SEPARATOR, SEPARATOR, stamp
+from handoff_gateway.core.quotas import Charge
 from handoff_gateway.core.retry import retry_on_conflict
+from handoff_gateway.core.scheduler import SENDER
 from handoff_gateway.core.value_scanner import ScannedJson, ValueScanner
 from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.codec import encode
@@ -64,7 +66,7 @@ class Board:
         """The entry's `value` is `msgspec.Raw` JSON, unless fields were selected."""
         key = request.key
         handoff = await self._check_read(agent, key)
-        entry = await self.read(key, request.version)
+        entry = await self.read(key, request.version, SENDER.get().charge)
         if entry is None:
             raise _not_found()
         if request.field is not None:
@@ -75,7 +77,9 @@ class Board:
         )
         return entry
 
-    async def read(self, key: str, version: int | None = None) -> events.Entry | None:
+    async def read(
+        self, key: str, version: int | None = None, charge: Charge | None = None
+    ) -> events.Entry | None:
         """For the gateway's own use: no access check and no audit record."""
 
         async def attempt() -> events.Entry | None:
@@ -85,6 +89,8 @@ class Board:
             if not wanted:
                 return None
             about = wanted[-1]
+            if charge:
+                charge.set(charge.fitted(about.size))
             (record,) = await self._store.get(_value_key(key, about.version))
             if record is None:
                 return None

@@ -21,7 +21,8 @@ from handoff_gateway.server.auth.access import (
     Caller,
 )
 from handoff_gateway.server.auth.connections import CONNECTIONS
-from handoff_gateway.server.transport.responses import json_response, read_json
+from handoff_gateway.server.transport.bodies import read_json
+from handoff_gateway.server.transport.responses import json_response
 
 routes = Routes("other protocols")
 

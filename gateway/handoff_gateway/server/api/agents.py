@@ -10,7 +10,8 @@ from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
-from handoff_gateway.server.transport.responses import json_response, read_json
+from handoff_gateway.server.transport.bodies import read_json
+from handoff_gateway.server.transport.responses import json_response
 
 routes = Routes("agents")
 

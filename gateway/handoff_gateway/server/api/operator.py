@@ -12,7 +12,8 @@ from handoff_gateway.server.auth.access import (
     authenticate_operator,
 )
 from handoff_gateway.server.auth.accounts import AccountPage, Accounts, Issued
-from handoff_gateway.server.transport.responses import json_response, read_json
+from handoff_gateway.server.transport.bodies import read_json
+from handoff_gateway.server.transport.responses import json_response
 
 routes = Routes("operator")
 

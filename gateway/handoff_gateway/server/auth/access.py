@@ -15,6 +15,7 @@ from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.auth.places import USUAL, Place, read_token
+from handoff_gateway.server.transport.bodies import open_account
 from handoff_gateway.server.transport.unauthenticated import admit
 
 SUBPROTOCOL = "handoff.v1"
@@ -81,6 +82,7 @@ class Access:
     async def identify(self, request: web.Request, places: Sequence[Place] = USUAL) -> Caller:
         caller = await self._caller(request, read_token(request, places).token)
         admit(request)
+        open_account(request, self.quotas, caller.agent)
         return caller
 
     async def _caller(self, request: web.Request, token: str) -> Caller:

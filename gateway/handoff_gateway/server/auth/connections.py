@@ -17,7 +17,6 @@ from handoff_gateway.server.auth.access import Caller
 from handoff_gateway.server.transport.sse import EventStream
 from handoff_gateway.store.contract import RESYNC
 
-_DRAIN_S = 10.0
 _PROBES_PER_TURN = 256
 
 
@@ -67,14 +66,14 @@ class Connections:
             if self._draining and not self._open:
                 self._all_closed.set()
 
-    async def drain(self) -> None:
+    async def drain(self, timeout_s: float) -> None:
         self._draining = True
         if not self._open:
             return
         for connection in list(self._open):
             connection.close(Close.RESTARTING, "the gateway is shutting down; reconnect and resume")
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._all_closed.wait(), _DRAIN_S)
+            await asyncio.wait_for(self._all_closed.wait(), timeout_s)
 
     def _revoke(self, digests: set[str]) -> None:
         for connection, caller in list(self._open.items()):
@@ -110,4 +109,4 @@ async def event_stream(request: web.Request, caller: Caller) -> AsyncIterator[Ev
         try:
             yield stream
         finally:
-            stream.end()
+            stream.discard()

@@ -17,7 +17,8 @@ from handoff_gateway.server.console import family, playground
 from handoff_gateway.server.telemetry.census import take_census
 from handoff_gateway.server.telemetry.meter import Meter
 from handoff_gateway.server.telemetry.prometheus import METER
-from handoff_gateway.server.transport.responses import json_response, read_json
+from handoff_gateway.server.transport.bodies import read_json
+from handoff_gateway.server.transport.responses import json_response
 
 routes = Routes("console")
 

@@ -12,6 +12,7 @@ from multidict import CIMultiDict
 
 from handoff_filters import Scanner
 from handoff_filters.messages import Cut, Guard, StreamAborted
+from handoff_gateway.core.scheduler import Scheduler
 from handoff_gateway.protocol.errors import GatewayError
 
 log = logging.getLogger("handoff_gateway.relay")
@@ -55,6 +56,9 @@ class Call:
     # Headers that the gateway adds to the response.
     extra_headers: dict[str, str] = field(default_factory=dict)
     dismissed: asyncio.Future[Closing] = field(default_factory=asyncio.Future)
+    # Set when the gateway is stopping, and the call has had its time to finish.
+    is_out_of_time: bool = False
+    scheduler: Scheduler = field(init=False)
 
     @classmethod
     def of(cls, request: web.Request, prefix: str = "", cutovers: Cutovers | None = None) -> "Call":

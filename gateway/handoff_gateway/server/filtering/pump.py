@@ -12,6 +12,8 @@ import aiohttp
 from aiohttp import WSCloseCode, WSMsgType
 
 from handoff_filters.messages import EventFilter, Guard, Message, Problem, Rewrite, StreamAborted
+from handoff_gateway.core.quotas import Charge
+from handoff_gateway.core.scheduler import SENDER, Scheduler
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Closing, Cutovers, store_cuts
 from handoff_gateway.server.transport import FRAME_COST, INLINE_BYTES
@@ -27,6 +29,8 @@ _CLOSE_CODES: dict[str, int] = {
     Code.BAD_REQUEST: WSCloseCode.PROTOCOL_ERROR,
     Code.FRAME_TOO_LARGE: WSCloseCode.MESSAGE_TOO_BIG,
     Code.UPSTREAM_CUT_OFF: WSCloseCode.BAD_GATEWAY,
+    Code.OVERLOADED: WSCloseCode.TRY_AGAIN_LATER,
+    Code.DRAINING: WSCloseCode.SERVICE_RESTART,
 }
 _MAX_CONTROL_BYTES = 125
 # Bare text has no end marker, so after a cutover this much silence counts as its end.
@@ -58,6 +62,7 @@ class Pump:
         source: Source,
         sink: Sink,
         *,
+        scheduler: Scheduler,
         scans: bool = True,
         enforces: bool = True,
     ) -> None:
@@ -65,14 +70,20 @@ class Pump:
         self.events = EventFilter(guard, multiplexed=True)
         self._cutovers, self._source, self._sink = cutovers, source, sink
         self._scans, self._enforces = scans, enforces
+        self._scheduler = scheduler
 
     async def run(self) -> Closing | None:
         """Forward until the source closes. None means that it vanished. May raise StreamAborted."""
+        with SENDER.get().charge.another() as charge:
+            return await self._forward(charge)
+
+    async def _forward(self, charge: Charge) -> Closing | None:
         guard, receive, send = self.guard, self._source.receive, self._sink.send_frame
         turn, limit = 0, guard.policy.max_event_bytes
         while True:
             if turn > INLINE_BYTES:  # Reading from a full buffer never suspends.
-                turn = 0
+                turn, data, rewrite, safe = 0, None, None, None  # Hold no large message while idle.
+                charge.set(0)
                 await asyncio.sleep(0)
             try:
                 kind, data, extra = await receive(
@@ -90,7 +101,8 @@ class Pump:
                 if len(data) <= INLINE_BYTES:
                     rewrite = self._scan(kind, data)
                 else:
-                    rewrite = await asyncio.to_thread(self._scan, kind, data)
+                    charge.set(len(data))
+                    rewrite = await self._scheduler.run(self._scan, kind, data, size=len(data))
                 if guard.cuts:
                     await store_cuts(self._cutovers, guard)
                 if rewrite is None:

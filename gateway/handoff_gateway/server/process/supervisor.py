@@ -27,7 +27,7 @@ from handoff_gateway.server.transport.listener import bound, url_of
 
 WORKERS_DIR = "HANDOFF_WORKERS_DIR"  # A private directory for what the workers share.
 
-_STOP_S = 25.0  # Longer than a drain, and shorter than the 30 s that Kubernetes waits.
+_STOP_S = 15.0  # Past `drain_s`. By default the sum is under the 30 s that Kubernetes waits.
 _FIRST_DELAY_S = 0.1
 _MAX_DELAY_S = 5.0
 
@@ -69,7 +69,7 @@ async def supervise(config: Config, log_style: LogStyle, announce: Callable[[str
                 serving.result()
         finally:
             serving.cancel()
-            await asyncio.gather(*(worker.stop() for worker in workers))
+            await asyncio.gather(*(worker.stop(settings.drain_s + _STOP_S) for worker in workers))
 
 
 class _Worker:
@@ -110,13 +110,13 @@ class _Worker:
             except ConfigError as error:
                 logger.error("%s", error)
 
-    async def stop(self) -> None:
+    async def stop(self, timeout_s: float) -> None:
         if (process := self._process) is None:
             return
         with suppress(ProcessLookupError):
             process.terminate()
             try:
-                await asyncio.wait_for(process.wait(), _STOP_S)
+                await asyncio.wait_for(process.wait(), timeout_s)
             except TimeoutError:
                 logger.error("worker %d did not drain in time, and was killed", process.pid)
                 process.kill()

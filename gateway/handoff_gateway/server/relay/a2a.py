@@ -14,6 +14,11 @@ _PUSH_METHODS = ("CreateTaskPushNotificationConfig", "tasks/pushNotificationConf
 _PUSH_FIELDS = ("taskPushNotificationConfig", "pushNotificationConfig")
 
 
+def may_ask_for_push(call: Call, start: bytes) -> bool:
+    """Whether `refuse_push` has to see a request whose body begins like this."""
+    return call.path.endswith("/pushNotificationConfigs") or start.lstrip()[:1] in (b"", b"{")
+
+
 def refuse_push(call: Call, body: bytes) -> None:
     """A push notification goes straight to a webhook, where nothing would scan it."""
     wants_push = call.request.method == "POST" and call.path.endswith("/pushNotificationConfigs")

@@ -10,6 +10,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import ContentEncodingError
 
 from handoff_filters.messages import MCP, Problem, StreamAborted, common_error, dumps, loads_or_none
+from handoff_gateway.core.failures import is_out_of_descriptors, out_of_descriptors
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.filtering.call import log
@@ -21,6 +22,10 @@ def explain(error: Exception) -> StreamAborted:
     """A failure in the relay's own words: a library's message may quote a URL or a payload."""
     if isinstance(error, StreamAborted):
         return error
+    if is_out_of_descriptors(error):
+        error = out_of_descriptors()
+    if isinstance(error, GatewayError):
+        return _aborted(Code(error.code), error.message)
     if isinstance(error, TimeoutError):
         what = "connect" if isinstance(error, aiohttp.ConnectionTimeoutError) else "read"
         return _aborted(Code.UPSTREAM_TIMEOUT, f"the upstream was silent past {what}_timeout_s")
@@ -36,6 +41,10 @@ def explain(error: Exception) -> StreamAborted:
         return _aborted(Code.UPSTREAM_CUT_OFF, "the upstream's connection broke before the end")
     log_exception(log, "the relay failed", error)
     return _aborted(Code.INTERNAL, "the relay failed; its log says where")
+
+
+def out_of_time() -> StreamAborted:
+    return _aborted(Code.DRAINING, "the relay is shutting down, and drain_s has passed; try again")
 
 
 def response(problem: Problem, request_body: bytes = b"") -> web.Response:

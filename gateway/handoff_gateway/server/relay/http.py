@@ -1,14 +1,16 @@
 """One HTTP request and its response."""
 
-import asyncio
 import contextlib
+import io
 import zlib
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
+from handoff_filters.engine import checkpoint
 from handoff_filters.messages import (
     Body,
     Guard,
@@ -16,6 +18,7 @@ from handoff_filters.messages import (
     StreamAborted,
     Unscanned,
     body_for,
+    dumps,
     redact_document,
 )
 from handoff_gateway.protocol.errors import Code
@@ -24,10 +27,12 @@ from handoff_gateway.server.relay import a2a, failures, headers
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.transport import INLINE_BYTES, fast_paths
+from handoff_gateway.server.transport.bodies import CHARGE
 from handoff_gateway.server.transport.responses import has_left
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _READABLE = ("identity", *headers.ENCODINGS)
+_COMPRESSED_AT_ONCE = 16 * 1024
 _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
@@ -36,14 +41,17 @@ async def forward_http(relay: UpstreamClient, call: Call) -> web.StreamResponse:
     try:
         url = relay.target.url(call.path, call.query)
         sent_headers = headers.for_upstream(call, scanned=relay.enforces("responses"))
-        call.body = await _read_request(relay, request)
-        body = await _scan_request(relay, call, call.body)
-        if body != call.body:
-            _drop_digests(sent_headers)
-        async with Watchdog(request, relay.config.read_timeout_s):
+        async with Watchdog(call, relay.config.read_timeout_s) as watchdog:
+            body = await _request_body(relay, call, sent_headers, watchdog)
+            watchdog.waited = 0
             upstream = await relay.session.request(
-                request.method, url, headers=sent_headers, data=body or None, allow_redirects=False
+                request.method, url, headers=sent_headers, data=body, allow_redirects=False
             )
+        # A reply can take minutes, and needs no more of the request than its JSON-RPC id.
+        if len(call.body) > INLINE_BYTES:
+            call.body = dumps(failures.json_rpc_request(call.body))
+        del body
+        request[CHARGE].set(0)
     except Exception as error:
         return failures.response(relay.failed(request, error).problem, call.body)
     return await forward_response(relay, call, upstream)
@@ -61,29 +69,50 @@ async def forward_response(
         upstream.close()
 
 
-async def _read_request(relay: UpstreamClient, request: web.Request) -> bytes:
-    if not request.body_exists:
-        return b""
-    if request.headers.get("Content-Encoding", "identity").lower() not in _READABLE:
+async def _request_body(
+    relay: UpstreamClient, call: Call, sent_headers: CIMultiDict[str], watchdog: Watchdog
+) -> bytes | AsyncIterator[bytes] | None:
+    """What to send upstream: the scanned body, or the pieces of one that needs no look."""
+    request = call.request
+    encoding = request.headers.get("Content-Encoding", "identity").lower()
+    if request.body_exists and encoding not in _READABLE:
         raise StreamAborted(Code.BAD_ENCODING, "send the body as it is, or in gzip or deflate", 415)
     try:
-        async with Watchdog(request, relay.config.read_timeout_s) as watchdog:
-            return await _read_all(request.content, relay.config.max_body_bytes, watchdog, 413)
+        first = await request.content.readany()
+        is_held = relay.scans("requests") or encoding != "identity" or request.content.at_eof()
+        if not (is_held or (relay.enforces("responses") and a2a.may_ask_for_push(call, first))):
+            if request.content_length is not None:
+                sent_headers["Content-Length"] = str(request.content_length)
+            return _pieces(first, request.content, watchdog)
+        call.body = await _read_all(relay, call, request, watchdog, first)
     except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):
-        raise StreamAborted(
-            Code.BAD_REQUEST, "the request's body is cut off or malformed", 400
-        ) from None
+        message = "the request's body is cut off or malformed"
+        raise StreamAborted(Code.BAD_REQUEST, message, 400) from None
+    watchdog.waited = None
+    body = await _scan_request(relay, call, call.body)
+    if body != call.body:
+        _drop_digests(sent_headers)
+    return body or None
+
+
+async def _pieces(
+    piece: bytes, content: aiohttp.StreamReader, watchdog: Watchdog
+) -> AsyncIterator[bytes]:
+    while piece:
+        watchdog.waited = 0
+        yield piece
+        piece = await content.readany()
 
 
 async def _scan_request(relay: UpstreamClient, call: Call, body: bytes) -> bytes:
     if relay.enforces("responses"):
         a2a.refuse_push(call, body)
     media = MediaType.parse(call.request.headers.get("Content-Type", ""))
-    return await _scan_whole(relay, "requests", relay.guard("requests", call), body, media)
+    return await _scan_whole(relay, call, "requests", relay.guard("requests", call), body, media)
 
 
 async def _scan_whole(
-    relay: UpstreamClient, direction: str, guard: Guard, body: bytes, media: MediaType
+    relay: UpstreamClient, call: Call, direction: str, guard: Guard, body: bytes, media: MediaType
 ) -> bytes:
     if not (body and relay.scans(direction)):
         return body
@@ -92,7 +121,10 @@ async def _scan_whole(
         return redact_document(guard, body, media, is_reply=direction == "responses")
 
     try:
-        clean = scan() if len(body) <= INLINE_BYTES else await asyncio.to_thread(scan)
+        if len(body) <= INLINE_BYTES:
+            clean = scan()
+        else:
+            clean = await call.scheduler.run(scan, size=len(body), droppable=True)
     except StreamAborted as aborted:
         if not relay.enforces(direction):
             return body
@@ -109,16 +141,24 @@ def _too_large(limit: int, status: int) -> StreamAborted:
 
 
 async def _read_all(
-    content: aiohttp.StreamReader, limit: int, watchdog: Watchdog, status: int
+    relay: UpstreamClient,
+    call: Call,
+    message: web.Request | aiohttp.ClientResponse,
+    watchdog: Watchdog,
+    first: bytes = b"",
 ) -> bytes:
-    """The body, decompressed, as long as that keeps within the limit."""
-    body = bytearray()
-    while chunk := await content.readany():
+    """The body, decompressed and charged, as long as that keeps within the limits."""
+    limit, charge = relay.config.max_body_bytes, call.request[CHARGE]
+    body = io.BytesIO()  # Unlike a bytearray, it gives up its bytes without a copy.
+    size = max(message.content_length or 0, body.write(first))
+    while size <= limit:
+        # All at once, or many uploads could each get half way and all be refused.
+        charge.set(size if size > INLINE_BYTES else 0)
+        if not body.write(await message.content.readany()):
+            return body.getvalue()
         watchdog.waited = 0
-        body += chunk
-        if len(body) > limit:
-            raise _too_large(limit, status)
-    return bytes(body)
+        size = max(size, body.tell())
+    raise _too_large(limit, 413 if message is call.request else 502)
 
 
 def _drop_digests(message: CIMultiDict[str]) -> None:
@@ -162,17 +202,18 @@ class _Reply:
         return await self._forward_stream()
 
     async def _forward_whole(self) -> web.Response:
-        relay, config = self._relay, self._relay.config
-        async with Watchdog(self._call.request, config.read_timeout_s) as watchdog:
-            received = await _read_all(self._upstream.content, config.max_body_bytes, watchdog, 502)
-        body = await _scan_whole(relay, "responses", self._guard, received, self._media)
+        relay, call = self._relay, self._call
+        async with Watchdog(call, relay.config.read_timeout_s) as watchdog:
+            received = await _read_all(relay, call, self._upstream, watchdog)
+            watchdog.waited = None
+            body = await _scan_whole(relay, call, "responses", self._guard, received, self._media)
         await self._call.store_cuts(self._guard)
         if relay.enforces("responses") and self._media.is_json:
             body = a2a.rewrite_card(self._call, relay.target, body)
         if body != received:
             _drop_digests(self._headers)
         if len(body) > INLINE_BYTES and self._compressor:
-            body = await asyncio.to_thread(self._compress, body, zlib.Z_FINISH)
+            body = await call.scheduler.run(self._compress, body, zlib.Z_FINISH, size=len(body))
         else:
             body = self._compress(body, zlib.Z_FINISH)
         return web.Response(status=self._upstream.status, headers=self._headers, body=body)
@@ -189,7 +230,7 @@ class _Reply:
         out: list[bytes] = []
         try:
             await response.prepare(request)
-            async with Watchdog(request, relay.config.read_timeout_s) as watchdog:
+            async with Watchdog(self._call, relay.config.read_timeout_s) as watchdog:
                 await self._pump(body, response, watchdog, out)
             ending: bytes | None = b""
         except Exception as error:
@@ -211,6 +252,7 @@ class _Reply:
         """Forward the body. What it leaves in `out`, even on failure, is safe to send."""
         upstream, cuts, compressor = self._upstream, self._guard.cuts, self._compressor
         limit, inflated, unsent_bytes = self._relay.config.max_body_bytes, 0, 0
+        charge = self._call.request[CHARGE]
         is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
         client = self._call.request.transport if is_chunked and not compressor else None
 
@@ -234,7 +276,8 @@ class _Reply:
                 if (unsent_bytes := unsent_bytes + len(chunk)) <= INLINE_BYTES:
                     body.feed(chunk, out)
                 else:
-                    await asyncio.to_thread(body.feed, chunk, out)
+                    charge.set(unsent_bytes)
+                    await self._call.scheduler.run(body.feed, chunk, out, size=unsent_bytes)
             else:
                 break
             if cuts:
@@ -243,6 +286,7 @@ class _Reply:
                 out.clear()
                 unsent_bytes = 0
                 await response.write(self._compress(data, zlib.Z_SYNC_FLUSH))
+                charge.set(0)
             watchdog.waited = 0
         watchdog.waited = None
         body.close(out)
@@ -258,4 +302,8 @@ class _Reply:
     def _compress(self, data: bytes, mode: int) -> bytes:
         if self._compressor is None:
             return data
-        return self._compressor.compress(data) + self._compressor.flush(mode)
+        pieces = []
+        for start in range(0, len(data), _COMPRESSED_AT_ONCE):
+            pieces.append(self._compressor.compress(data[start : start + _COMPRESSED_AT_ONCE]))
+            checkpoint()
+        return b"".join(pieces) + self._compressor.flush(mode)

@@ -1,5 +1,6 @@
 """`/v1/upstreams/{name}/...`: the relay for the config's upstreams, behind the gateway's tokens."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 
@@ -24,6 +25,7 @@ from handoff_gateway.server.relay.http import forward_http
 from handoff_gateway.server.relay.vault import Vault, remove_parameter, remove_tokens
 from handoff_gateway.server.relay.vault_audit import VaultAudit
 from handoff_gateway.server.relay.websocket import forward_websocket
+from handoff_gateway.server.transport.bodies import open_account
 
 UPSTREAM_CLIENTS = web.AppKey("upstream_clients", dict[str, UpstreamClient])
 _VAULT = web.AppKey("vault", Vault)
@@ -86,8 +88,11 @@ async def forward(
 ) -> web.StreamResponse:
     """Carry a call that has been let in, for a gateway and for `relay` alike."""
     app = call.request.app
-    call.cutovers = entries.on_board(app[GATEWAY], caller.agent)
-    with app[CONNECTIONS].hold(caller, _CallConnection(call)):
+    gateway = app[GATEWAY]
+    open_account(call.request, gateway.quotas, caller.agent)
+    call.cutovers = entries.on_board(gateway, caller.agent)
+    call.scheduler = gateway.background.scheduler
+    with app[CONNECTIONS].hold(caller, _CallConnection(call, gateway.config.server.drain_s)):
         if vault_entry:
             app[_VAULT_AUDIT].record(caller.agent, vault_entry, call)
         carry = forward_websocket if call.is_websocket else forward_http
@@ -97,8 +102,8 @@ async def forward(
 class _CallConnection:
     """A call, as the gateway's list of connections sees it."""
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
+    def __init__(self, call: Call, drain_s: float) -> None:
+        self._call, self._drain_s = call, drain_s
 
     def probe(self) -> None:
         """Pings are left to the two ends."""
@@ -107,5 +112,9 @@ class _CallConnection:
         call = self._call
         call.dismiss(Closing(code, reason.encode()))
         # A response may finish while the gateway drains, but not after its token is revoked.
-        if code is Close.REVOKED and not call.is_websocket and call.request.transport:
+        if code is Close.RESTARTING:
+            asyncio.get_running_loop().call_later(
+                self._drain_s, setattr, call, "is_out_of_time", True
+            )
+        elif not call.is_websocket and call.request.transport:
             call.request.transport.abort()

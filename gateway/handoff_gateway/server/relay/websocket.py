@@ -10,7 +10,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from handoff_filters.messages import UNKNOWN, Message, Problem, StreamAborted
-from handoff_gateway.protocol.errors import Code
+from handoff_gateway.protocol.errors import Close, Code
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.pump import Pump, closing_for
 from handoff_gateway.server.relay import failures, headers
@@ -22,6 +22,7 @@ from handoff_gateway.server.transport.socket import subprotocols
 
 _PROTOCOL = "Sec-WebSocket-Protocol"
 _CLOSE_TIMEOUT_S = 10.0
+_DRAIN_POLL_S = 0.1
 
 Socket = web.WebSocketResponse[Any] | aiohttp.ClientWebSocketResponse[Any]
 _Outcome = asyncio.Future[Any]
@@ -60,7 +61,7 @@ async def forward_websocket(relay: UpstreamClient, call: Call) -> web.StreamResp
     deflate = "permessage-deflate" in request.headers.get("Sec-WebSocket-Extensions", "")
     async with relay.new_session(only_upgrade) as session:
         try:
-            async with Watchdog(request, config.read_timeout_s):
+            async with Watchdog(call, config.read_timeout_s):
                 upstream = await session.ws_connect(
                     relay.target.url(call.path, call.query),
                     headers=headers.for_upstream(call, scanned=False),
@@ -110,12 +111,20 @@ def _offering(request: web.Request, protocol: str | None) -> web.Request:
 
 def _pump(relay: UpstreamClient, call: Call, direction: str, source: Socket, sink: Socket) -> Pump:
     guard, scans = relay.guard(direction, call), relay.scans(direction)
-    return Pump(guard, call.cutovers, source, sink, scans=scans, enforces=relay.enforces(direction))
+    return Pump(
+        guard,
+        call.cutovers,
+        source,
+        sink,
+        scheduler=call.scheduler,
+        scans=scans,
+        enforces=relay.enforces(direction),
+    )
 
 
 class _Connection:
     def __init__(self, relay: UpstreamClient, call: Call, client: Socket, upstream: Socket) -> None:
-        self._relay, self._request, self._dismissed = relay, call.request, call.dismissed
+        self._relay, self._request, self._call = relay, call.request, call
         self._client, self._upstream = client, upstream
         self.sending = _pump(relay, call, "requests", client, upstream)
         self.receiving = _pump(relay, call, "responses", upstream, client)
@@ -124,15 +133,26 @@ class _Connection:
         pumps: dict[_Outcome, Pump] = {
             asyncio.create_task(pump.run()): pump for pump in (self.receiving, self.sending)
         }
+        tasks = [*pumps, asyncio.create_task(self._dismissal())]
         try:
-            first = await self._first_to_end([*pumps, self._dismissed])
+            first = await self._first_to_end(tasks)
         finally:
-            for task in pumps:
+            for task in tasks:
                 task.cancel()
-            await asyncio.gather(*pumps, return_exceptions=True)
+            await asyncio.gather(*tasks, return_exceptions=True)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_CLOSE_TIMEOUT_S):
                 await self._end(first, pumps.get(first, self.receiving))
+
+    async def _dismissal(self) -> Closing:
+        """A gateway that is stopping lets a reply finish, if the dialect says where replies end."""
+        closing, replies = await self._call.dismissed, self.receiving
+        if closing.code == Close.RESTARTING and replies.events.dialect is not UNKNOWN:
+            while replies.guard.scanner.channels:
+                if self._call.is_out_of_time:
+                    raise failures.out_of_time()
+                await asyncio.sleep(_DRAIN_POLL_S)
+        return closing
 
     async def _first_to_end(self, outcomes: list[_Outcome]) -> _Outcome:
         done, pending = await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)

@@ -15,6 +15,7 @@ from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.protocol.errors import Code
+from handoff_gateway.server.api.routes import GATEWAY
 from handoff_gateway.server.filtering.call import Closing, Cutovers, advice
 from handoff_gateway.server.filtering.pump import Pump, closing_for
 from handoff_gateway.server.rooms.registry import Frame
@@ -73,7 +74,13 @@ class MemberInput:
         self._may_send = room_policy.room.may_send(agent)
         self._frames = 0
         guard = Guard(room_policy.policy, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}")
-        self._pump = Pump(guard, cutovers, source=self, sink=self)
+        self._pump = Pump(
+            guard,
+            cutovers,
+            scheduler=socket.request.app[GATEWAY].background.scheduler,
+            source=self,
+            sink=self,
+        )
 
     async def run(self) -> Closing | None:
         """Pass the member's messages on until it leaves, or say how it is to be closed."""
@@ -88,9 +95,6 @@ class MemberInput:
             return closing_for(stop.problem)
 
     async def receive(self, timeout_s: float | None) -> tuple[WSMsgType, Any, Any]:
-        self._frames += 1
-        if self._frames % _FRAMES_PER_TURN == 0:
-            await asyncio.sleep(0)
         if timeout_s is None:
             return await self._next_message()
         async with asyncio.timeout(timeout_s):
@@ -105,6 +109,9 @@ class MemberInput:
         """Pings stop here: a room has no one peer to pass them to."""
         socket = self._socket
         while True:
+            self._frames += 1
+            if self._frames % _FRAMES_PER_TURN == 0:
+                await asyncio.sleep(0)
             kind, data, extra = await socket.response.receive()
             socket.heard = True
             if socket.closing:  # The gateway is closing it, so held text must not be released.

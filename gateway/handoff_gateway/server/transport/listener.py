@@ -12,10 +12,12 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from http import HTTPStatus
 
 from aiohttp import web
 
 from handoff_gateway.config import ConfigError
+from handoff_gateway.core.failures import is_out_of_descriptors, out_of_descriptors
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -116,6 +118,7 @@ class _Acceptor:
         self._loop = asyncio.get_running_loop()
         self._accepting: list[asyncio.Task[None]] = []
         self._connecting: set[asyncio.Task[None]] = set()
+        self._spare = socket.socket()
 
     def listen(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -130,6 +133,7 @@ class _Acceptor:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+        self._spare.close()
 
     async def _accept(self, listener: socket.socket) -> None:
         while True:
@@ -141,8 +145,26 @@ class _Acceptor:
                 pass
             except OSError as error:  # Out of descriptors or memory; the backlog waits.
                 logger.warning("cannot accept a connection: %s", error.strerror)
-                await asyncio.sleep(_ACCEPT_RETRY_S)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_ACCEPT_RETRY_S):
+                        if is_out_of_descriptors(error) and not self._tls:
+                            await self._refuse_waiting(listener)
+                        await asyncio.sleep(_ACCEPT_RETRY_S)
             await asyncio.sleep(0)
+
+    async def _refuse_waiting(self, listener: socket.socket) -> None:
+        """Use the spare descriptor to tell those in the backlog, one by one, to try again."""
+        self._spare.close()
+        try:
+            with suppress(OSError):
+                while True:
+                    with listener.accept()[0] as peer:
+                        peer.setblocking(False)
+                        await self._loop.sock_recv(peer, 1 << 16)  # Unread, it would cause a reset.
+                        peer.send(_NO_DESCRIPTORS)
+        finally:
+            with suppress(OSError):
+                self._spare = socket.socket()
 
     def _take(self, peer: socket.socket) -> None:
         task = asyncio.create_task(self._connect(peer))
@@ -219,16 +241,19 @@ class _Connection(web.RequestHandler):
         return await super().finish_response(request, resp, start_time)
 
 
-def _crowded_response() -> bytes:
-    error = GatewayError(Code.TOO_MANY_CONNECTIONS, "too many connections have shown no token")
-    body = encode(events.Error.of(error))
+def _refusal(error: GatewayError) -> bytes:
+    status, body = HTTPStatus(Code(error.code).status), encode(events.Error.of(error))
     return (
-        b"HTTP/1.1 429 Too Many Requests\r\nContent-Type: application/json\r\nRetry-After: 1\r\n"
-        b"Connection: close\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+        b"HTTP/1.1 %d %b\r\nContent-Type: application/json\r\nRetry-After: 1\r\n"
+        b"Connection: close\r\nContent-Length: %d\r\n\r\n%b"
+        % (status, status.phrase.encode(), len(body), body)
     )
 
 
-_CROWDED = _crowded_response()
+_CROWDED = _refusal(
+    GatewayError(Code.TOO_MANY_CONNECTIONS, "too many connections have shown no token")
+)
+_NO_DESCRIPTORS = _refusal(out_of_descriptors())
 
 
 def _keep_requests_out_of_logs() -> None:

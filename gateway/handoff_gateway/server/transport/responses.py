@@ -1,13 +1,11 @@
 """JSON in and out of HTTP handlers. Errors carry the same codes as on the socket."""
 
-from typing import Any
-
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.protocol import events
-from handoff_gateway.protocol.codec import decode_json, encode
+from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Code, GatewayError
 
 _BY_STATUS = {404: Code.NOT_FOUND, 413: Code.FRAME_TOO_LARGE}
@@ -32,16 +30,6 @@ def error_response(error: GatewayError, status: int | None = None) -> web.Respon
 def has_left(request: web.Request) -> bool:
     """Whether the client has gone. aiohttp does not tell a handler that is waiting."""
     return request.transport is None or request.transport.is_closing()
-
-
-async def read_json(request: web.Request) -> Any:
-    try:
-        return decode_json(await request.read())
-    except web.HTTPRequestEntityTooLarge:
-        message = f"a body holds up to {request.client_max_size} bytes"
-        raise GatewayError(Code.FRAME_TOO_LARGE, message) from None
-    except web.RequestPayloadError:
-        raise GatewayError(Code.BAD_REQUEST, "the body's encoding is broken") from None
 
 
 @web.middleware

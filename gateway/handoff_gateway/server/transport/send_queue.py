@@ -7,9 +7,9 @@ which the queue is dropped: the peer gets an unbroken start of its messages, and
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
-from handoff_gateway.core.quotas import Quotas
+from handoff_gateway.core.quotas import Charge
 from handoff_gateway.protocol.errors import Close, GatewayError
 
 T = TypeVar("T")
@@ -19,11 +19,7 @@ MAX_BACKLOG = 64 * 1024 * 1024
 ITEM_OVERHEAD = 128  # The memory that a queued item takes beyond its payload.
 
 
-class Account(NamedTuple):
-    """The agent whose quota of buffered bytes pays for a queue."""
-
-    quotas: Quotas
-    agent: str
+Account = Charge
 
 
 class SendQueue(Generic[T]):
@@ -33,12 +29,12 @@ class SendQueue(Generic[T]):
         self,
         close: Callable[[Close, str], object],
         limit: int = MAX_BACKLOG,
-        account: Account | None = None,
+        charge: Charge | None = None,
     ) -> None:
         self.ended = False
-        self._close, self._limit, self._account = close, limit, account
+        self._close, self._limit, self._charge = close, limit, charge or Charge()
         self._items: deque[tuple[T, int]] = deque()
-        self._bytes = 0
+        self._bytes = self._taken = 0
         self._changed = asyncio.Event()
 
     def __len__(self) -> int:
@@ -57,18 +53,23 @@ class SendQueue(Generic[T]):
         return self.ended or self._bytes <= HIGH_WATER
 
     def take(self) -> list[T]:
-        """The oldest items, as many as reach the high-water mark."""
-        batch, size = [], 0
+        """The oldest items, as many as reach the high-water mark.
+
+        They stay charged until the next call, by when they must have been written.
+        """
+        batch, size, charged = [], 0, 0
         while self._items and size < HIGH_WATER:
             item, cost = self._items.popleft()
             batch.append(item)
             size += cost
-        self._release(size)
+            charged += self._charge.fitted(cost)
+        self._release(size, charged)
         return batch
 
     def clear(self) -> None:
         self._items.clear()
-        self._release(self._bytes)
+        self._release(self._bytes, 0)
+        self._charge.set(0)
 
     def end(self) -> None:
         """Accept no more items. Those that are queued can still be taken."""
@@ -91,16 +92,15 @@ class SendQueue(Generic[T]):
         if self._bytes > self._limit:  # Before adding, so that an item of any size can pass.
             return f"over {self._limit} bytes were unread"
         try:
-            if self._account:
-                self._account.quotas.reserve(self._account.agent, cost)
+            self._charge.add(self._charge.fitted(cost))
         except GatewayError:
             return "the gateway has no room for what is unread"
         self._bytes += cost
         return None
 
-    def _release(self, size: int) -> None:
+    def _release(self, size: int, charged: int) -> None:
+        self._charge.add(-self._taken)
+        self._taken = charged
         if size:
             self._bytes -= size
             self._changed.set()
-            if self._account:
-                self._account.quotas.release(self._account.agent, size)

@@ -7,19 +7,21 @@ from collections.abc import Iterable
 from aiohttp import WSMsgType, web
 from multidict import MultiMapping
 
+from handoff_gateway.core.quotas import Charge
+from handoff_gateway.core.scheduler import SENDER
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.protocol.events import Event
 from handoff_gateway.server.transport import fast_paths_enabled
-from handoff_gateway.server.transport.send_queue import HIGH_WATER, MAX_BACKLOG, Account, SendQueue
+from handoff_gateway.server.transport.send_queue import HIGH_WATER, MAX_BACKLOG, SendQueue
 
 _CLOSE_S = 2.0
 _HANDSHAKE_HEADERS = ("Upgrade", "Connection", "Sec-WebSocket-Version", "Sec-WebSocket-Key")
 
+_QUEUED_FROM = 1 << 16  # A larger frame goes by the queue, where it is charged until it is read.
 _FINAL = 0x80
 _short_header = struct.Struct("!BB").pack
 _medium_header = struct.Struct("!BBH").pack
-_long_header = struct.Struct("!BBQ").pack
 
 
 def subprotocols(headers: MultiMapping[str]) -> list[str]:
@@ -41,7 +43,7 @@ class Socket:
         max_frame: int,
         protocols: Iterable[str] = (),
         max_backlog: int = MAX_BACKLOG,
-        account: Account | None = None,
+        account: Charge | None = None,
         grace_s: float = 0,
     ) -> None:
         # aiohttp's handshake raises a bare ValueError for these.
@@ -59,16 +61,18 @@ class Socket:
         self.paused = False  # The reading loop sets this while it waits for something else.
         self.closing = False
         self.transport: asyncio.Transport | None = None
-        self._request = request
+        self.request = request
         self._grace_s = grace_s
         self._writes_directly = fast_paths_enabled()
-        self._queue = SendQueue[tuple[bytes, int]](self.dismiss, max_backlog, account)
+        self._queue = SendQueue[tuple[bytes, int]](
+            self.dismiss, max_backlog, account or SENDER.get().charge.another()
+        )
         self._writer: asyncio.Task[None] | None = None  # Set while anything waits to be written.
         self._closer: asyncio.Task[None] | None = None
 
     async def accept(self) -> None:
-        await self.response.prepare(self._request)
-        self.transport = self._request.transport
+        await self.response.prepare(self.request)
+        self.transport = self.request.transport
         if self.transport:
             self.transport.set_write_buffer_limits(HIGH_WATER)
         if self.closing:  # It was told to close during the handshake.
@@ -83,15 +87,13 @@ class Socket:
         if not transport or self._queue.ended or self.response.closed or transport.is_closing():
             return True
         size = len(payload)
-        if self._writer or not self._writes_directly:
+        if self._writer or size >= _QUEUED_FROM or not self._writes_directly:
             self._writer = self._writer or asyncio.create_task(self._write_queued())
             return self._queue.put((payload, opcode), size) and not self._is_stalled()
         if size < 126:
             header = _short_header(_FINAL | opcode, size)
-        elif size < 65536:
-            header = _medium_header(_FINAL | opcode, 126, size)
         else:
-            header = _long_header(_FINAL | opcode, 127, size)
+            header = _medium_header(_FINAL | opcode, 126, size)
         transport.write(header + payload)
         if transport.get_write_buffer_size() <= HIGH_WATER:
             return True
@@ -146,7 +148,7 @@ class Socket:
             asyncio.get_running_loop().call_later(_CLOSE_S, self.transport.abort)
 
     def _unwritten(self) -> int:
-        transport = self._request.transport  # None once the connection is lost.
+        transport = self.request.transport  # None once the connection is lost.
         return transport.get_write_buffer_size() if transport else 0
 
     def _is_stalled(self) -> bool:
@@ -162,7 +164,7 @@ class Socket:
         try:
             while True:
                 if self._is_stalled():
-                    await self._request.writer.drain()
+                    await self.request.writer.drain()
                     self.heard = True  # A slow reader is alive, though our ping is far behind.
                 if not (frames := self._queue.take()):
                     return

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from handoff_gateway.core.scheduler import SENDER
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
@@ -43,7 +44,7 @@ class EventStream:
     def __init__(self, request: web.Request) -> None:
         self.response = web.StreamResponse(headers=_HEADERS)
         self._request = request
-        self._queue = SendQueue[bytes](self.close)
+        self._queue = SendQueue[bytes](self.close, charge=SENDER.get().charge.another())
         self._abort_timer: asyncio.TimerHandle | None = None
 
     def send(self, event: object, event_id: str | None = None) -> bool:
@@ -57,6 +58,10 @@ class EventStream:
     def end(self) -> None:
         """Take no more events. `run` returns once those that are queued have gone out."""
         self._queue.end()
+
+    def discard(self) -> None:
+        self._queue.end()
+        self._queue.clear()
 
     def probe(self) -> None:
         if not self._queue:
@@ -87,7 +92,7 @@ class EventStream:
         except ConnectionError:
             pass
         finally:
-            self.end()
+            self.discard()
             if self._abort_timer:
                 self._abort_timer.cancel()
 

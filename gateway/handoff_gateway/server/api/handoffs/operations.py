@@ -1,9 +1,6 @@
 """Opening, listing and acting on handoffs. A body is the socket's frame, less `type` and `id`."""
 
-import asyncio
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 
 from aiohttp import web
@@ -19,6 +16,7 @@ from handoff_gateway.server.api.routes import GATEWAY, Route, Routes
 from handoff_gateway.server.auth.access import (
     Caller,
 )
+from handoff_gateway.server.transport.bodies import read_body
 from handoff_gateway.server.transport.responses import json_response
 
 routes = Routes("handoffs")
@@ -69,10 +67,10 @@ async def list_handoffs(request: web.Request, caller: Caller) -> web.Response:
 )
 async def open_handoff(request: web.Request, caller: Caller) -> web.Response:
     peer = Peer(agent=caller.agent)
-    async with _body(request, peer) as fields:
-        frame = convert({"id": secrets.token_hex(12), **fields, "type": "open"}, requests.Open)
-        async with request.app[TURNS].take(peer, frame.id):
-            _, next_seq, is_new = await request.app[GATEWAY].opener.open(peer, frame)
+    fields = await _fields(request)
+    frame = convert({"id": secrets.token_hex(12), **fields, "type": "open"}, requests.Open)
+    async with request.app[TURNS].take(peer, frame.id):
+        _, next_seq, is_new = await request.app[GATEWAY].opener.open(peer, frame)
     opened = events.Opened(id=frame.id, next_seq=next_seq)
     return json_response(opened, 201 if is_new else 200, Location=f"/v1/handoffs/{frame.id}")
 
@@ -102,7 +100,8 @@ async def act(request: web.Request, caller: Caller) -> web.Response:
     is_chunk = action == "chunk"
     peer = Peer(agent=caller.agent)
     # Wait in line before reading the body, so that no chunk overtakes one that is being rejected.
-    async with turns.take(peer, handoff_id, is_chunk=is_chunk), _body(request, peer) as fields:
+    async with turns.take(peer, handoff_id, is_chunk=is_chunk):
+        fields = await _fields(request)
         attempt = read_query(request, AttemptQuery).attempt
         frame: Any = to_request({"attempt": attempt, **fields, "type": action, "id": handoff_id})
         if frame.attempt is None and action != "cancel" and getattr(frame, "reply", True):
@@ -123,9 +122,9 @@ async def act(request: web.Request, caller: Caller) -> web.Response:
 @_decision("reroute", "Send an escalation or a dead letter to `to`", "to")
 async def decide(request: web.Request, caller: Caller) -> web.Response:
     peer = Peer(agent=caller.agent)
-    async with _body(request, peer) as fields:
-        fields |= {**request.match_info, "type": "decide", "action": request.rel_url.name}
-        frame = convert(fields, requests.Decide)
+    fields = await _fields(request)
+    fields |= {**request.match_info, "type": "decide", "action": request.rel_url.name}
+    frame = convert(fields, requests.Decide)
     return json_response(await request.app[GATEWAY].operator.decide(peer.agent, frame))
 
 
@@ -139,10 +138,10 @@ async def decide(request: web.Request, caller: Caller) -> web.Response:
 async def propose(request: web.Request, caller: Caller) -> web.Response:
     gateway, peer = request.app[GATEWAY], Peer(agent=caller.agent)
     handoff_id = gateway.value_scanner.check("`id`", request.match_info["id"], names.ID)
-    async with _body(request, peer) as fields:
-        passes = fields.get("score", 0) is None
-        frame = {**fields, "type": "propose", "id": handoff_id}
-        score = None if passes else convert(frame, requests.Propose).score
+    fields = await _fields(request)
+    passes = fields.get("score", 0) is None
+    frame = {**fields, "type": "propose", "id": handoff_id}
+    score = None if passes else convert(frame, requests.Propose).score
     await gateway.bids.answer(peer.agent, handoff_id, score)
     return json_response(events.Ok())
 
@@ -154,29 +153,9 @@ def check_sole_attempt(handoff: Handoff, peer: Peer) -> None:
         raise GatewayError(Code.BAD_REQUEST, message)
 
 
-@asynccontextmanager
-async def _body(request: web.Request, peer: Peer) -> AsyncIterator[dict[str, Any]]:
-    """The body's fields. Its bytes count against the agent's buffers until the block ends."""
-    gateway, raw = request.app[GATEWAY], bytearray()
-    limits = gateway.config.limits
-    try:
-        while data := await _read_some(request, limits.grace_s):
-            if len(raw) + len(data) > limits.frame_bytes:
-                message = f"a body holds up to {limits.frame_bytes} bytes; send smaller chunks"
-                raise GatewayError(Code.FRAME_TOO_LARGE, message)
-            gateway.quotas.reserve(peer.agent, len(data))
-            raw += data
-        fields = decode_json(bytes(raw)) if raw else {}
-        if not isinstance(fields, dict):
-            raise GatewayError(Code.BAD_REQUEST, "the body must be a JSON object")
-        yield fields
-    finally:
-        gateway.quotas.release(peer.agent, len(raw))
-
-
-async def _read_some(request: web.Request, patience_s: float) -> bytes:
-    try:
-        async with asyncio.timeout(patience_s):
-            return await request.content.readany()
-    except (TimeoutError, ConnectionError, web.RequestPayloadError):
-        raise GatewayError(Code.BAD_REQUEST, "the body did not arrive whole") from None
+async def _fields(request: web.Request) -> dict[str, Any]:
+    body = await read_body(request)
+    fields = decode_json(bytes(body)) if body else {}
+    if not isinstance(fields, dict):
+        raise GatewayError(Code.BAD_REQUEST, "the body must be a JSON object")
+    return fields
