@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 
 from handoff_filters.text import read_toml
+from handoff_gateway.config.alerts import Alert
 from handoff_gateway.config.relays import Credential, Upstream
 from handoff_gateway.config.rooms import Room
 from handoff_gateway.config.routes import Queue, Route, Section
@@ -61,6 +62,8 @@ class Retention(Section, frozen=True, kw_only=True):
 
     handoffs_s: Seconds = 7 * _DAY
     audit_s: Seconds = 90 * _DAY
+    findings_s: Seconds = 90 * _DAY
+    findings: Positive = 1_000_000  # Records. Beyond, new findings are only counted.
     versions: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
 
 
@@ -78,6 +81,7 @@ class Config(Section, frozen=True, kw_only=True):
     limits: Limits = Limits()
     retention: Retention = Retention()
     telemetry: Telemetry = Telemetry()
+    alerts: list[Alert] = []
     agents: dict[str, Grants] = {}
     routes: dict[str, Route] = {}
     queues: dict[str, Queue] = {}

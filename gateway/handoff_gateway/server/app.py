@@ -7,7 +7,17 @@ from handoff_gateway.config import RELAY_PREFIX
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.server import telemetry
 from handoff_gateway.server.a2a import endpoint as a2a
-from handoff_gateway.server.api import agents, board, health, openapi, operator, routes, websocket
+from handoff_gateway.server.api import (
+    agents,
+    alerts,
+    board,
+    findings,
+    health,
+    openapi,
+    operator,
+    routes,
+    websocket,
+)
 from handoff_gateway.server.api.handoffs import following, inbox, operations, upload
 from handoff_gateway.server.api.handoffs.turns import TURNS, Turns
 from handoff_gateway.server.api.routes import GATEWAY
@@ -24,7 +34,7 @@ from handoff_gateway.server.transport.responses import coded_errors
 # In the order of the OpenAPI document.
 _WITH_ROUTES = (
     *(operations, following, upload, inbox, agents, board),
-    *(operator, prometheus, assets, console),
+    *(findings, operator, prometheus, assets, console),
     *(websocket, rooms, upstreams, a2a, health, openapi),
 )
 _NOT_IN_RELAYS = (rooms, upstreams, a2a, openapi)
@@ -53,6 +63,7 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
     upstreams.install(app)
     rooms.install(app)
     telemetry.install(app)
+    alerts.install(app)
     app.on_response_prepare.append(_allow_origin)
     return app
 

@@ -16,6 +16,7 @@ from handoff_gateway.config import Retention
 from handoff_gateway.core import indexes
 from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.board.permissions import Permissions, literal_prefix, matches_any
+from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.indexes import PAST_SEPARATOR, SEPARATOR, stamp
 from handoff_gateway.core.quotas import Charge
 from handoff_gateway.core.retry import retry_on_conflict
@@ -116,6 +117,9 @@ class Board:
         else:
             scanned = await self._value_scanner.scan(request.value)
             value = scanned.json
+        if scanned.findings:  # The key may repeat a value.
+            key = scanned.scanner.fork().redact(request.key)
+            await self._value_scanner.record(Origin("board", "value", agent, key), scanned)
 
         async def attempt() -> int:
             version, changes = await self.plan_write(

@@ -135,7 +135,7 @@ class Alerts:
         """By a keyed hash of their settings, since a webhook's URL is itself a credential."""
         return {
             self._secret.fingerprint(repr((it.url, it.rules, it.confidence, it.exposed))): it
-            for it in getattr(self._config(), "alerts", ())
+            for it in self._config().alerts
         }
 
     async def _drain(self, name: str, target: Alert, post: Post) -> None:

@@ -54,14 +54,14 @@ class FindingRepository:
         }
 
     async def prune(self) -> None:
-        older_than = max(0, self._clock() - self._config().retention.audit_s)
+        older_than = max(0, self._clock() - self._config().retention.findings_s)
         await retry_on_conflict(self.records.prune, older_than)
         await retry_on_conflict(self.credentials.prune, older_than)
         await self._alerts.prune()
 
     async def _admit(self, sightings: Sequence[FindingRecord]) -> dict[str, FindingRecord]:
         """A full store folds new records, and evicts none: a flood must not wash evidence away."""
-        limit = 1_000_000
+        limit = self._config().retention.findings
         room = limit - await self.records.size()
         is_full = room < len(sightings)
         if is_full and not self._was_full:

@@ -17,7 +17,8 @@ from handoff_gateway.server.api import alerts
 from handoff_gateway.server.api.queries import PageCursor, UnixTime, read_query
 from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth.access import Caller, authenticate_operator
-from handoff_gateway.server.transport.responses import json_response, read_json
+from handoff_gateway.server.transport.bodies import read_json
+from handoff_gateway.server.transport.responses import json_response
 
 routes = Routes("findings")
 

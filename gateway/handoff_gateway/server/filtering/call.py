@@ -59,6 +59,8 @@ class Call:
     # Set when the gateway is stopping, and the call has had its time to finish.
     is_out_of_time: bool = False
     scheduler: Scheduler = field(init=False)
+    # By direction: what puts a guard's findings on record.
+    watchers: dict[str, Callable[[Guard], None]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, request: web.Request, prefix: str = "", cutovers: Cutovers | None = None) -> "Call":

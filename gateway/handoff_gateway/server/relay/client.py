@@ -137,6 +137,11 @@ class UpstreamClient:
         return self.scans(direction) and self.config.on_risk != "observe"
 
     def guard(self, direction: str, call: Call) -> Guard:
+        guard = self._new_guard(direction, call)
+        call.watchers[direction](guard)
+        return guard
+
+    def _new_guard(self, direction: str, call: Call) -> Guard:
         policy = self._passing.fit(self._policies[direction], direction, call)
         if direction == "requests":
             # An upstream cannot follow a pointer, so what is sent to it is never cut over.

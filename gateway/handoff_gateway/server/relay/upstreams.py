@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from functools import partial
 
 from aiohttp import web
 
 from handoff_gateway.config import ConfigError
+from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.server.api.routes import GATEWAY, Routes
@@ -19,6 +21,7 @@ from handoff_gateway.server.auth.connections import CONNECTIONS
 from handoff_gateway.server.auth.places import IN_RELAYS, read_token
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
+from handoff_gateway.server.filtering.findings import watch
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.http import forward_http
@@ -90,7 +93,15 @@ async def forward(
     app = call.request.app
     gateway = app[GATEWAY]
     open_account(call.request, gateway.quotas, caller.agent)
-    call.cutovers = entries.on_board(gateway, caller.agent)
+    ends = caller.agent, name
+    if gateway.config.is_relay:  # Both are named after the command.
+        ends = "client", app[UPSTREAM_CLIENTS][name].target.origin.host or name
+    line = f"{call.request.method} {call.path or '/'}"
+    asked = Origin("relay", "request", *ends, call=line)
+    answered = Origin("relay", "reply", *ends[::-1], call=line)
+    call.watchers["requests"] = partial(watch, gateway.findings, asked)
+    call.watchers["responses"] = partial(watch, gateway.findings, answered)
+    call.cutovers = entries.on_board(gateway, caller.agent, answered)
     call.scheduler = gateway.background.scheduler
     with app[CONNECTIONS].hold(caller, _CallConnection(call, gateway.config.server.drain_s)):
         if vault_entry:

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.rooms import Room
+from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Code, GatewayError
@@ -87,9 +88,10 @@ async def join(request: web.Request, caller: Caller) -> web.StreamResponse:
     )
     if not socket.response.can_prepare(request):
         raise GatewayError(Code.BAD_REQUEST, "join a room with a WebSocket")
-    cutovers = entries.on_board(gateway, caller.agent)
+    origin = Origin("room", "message", caller.agent, name)
+    cutovers = entries.on_board(gateway, caller.agent, origin)
     broadcast = partial(registry.broadcast, name, socket)
-    member = MemberInput(gateway.observer, cutovers, name, caller.agent, socket, policy, broadcast)
+    member = MemberInput(gateway.observer, cutovers, origin, socket, policy, broadcast)
     with app[CONNECTIONS].hold(caller, socket):
         await socket.accept()
         try:

@@ -13,10 +13,12 @@ from handoff_filters.messages import UNKNOWN, Guard, Message, Policy, StreamAbor
 from handoff_gateway.config import Config, ConfigError
 from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.failures import as_gateway_error
+from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.api.routes import GATEWAY
 from handoff_gateway.server.filtering.call import Closing, Cutovers, advice
+from handoff_gateway.server.filtering.findings import watch
 from handoff_gateway.server.filtering.pump import Pump, closing_for
 from handoff_gateway.server.rooms.registry import Frame
 from handoff_gateway.server.transport.socket import Socket
@@ -62,22 +64,23 @@ class MemberInput:
         self,
         observer: Observer,
         cutovers: Cutovers,
-        room: str,
-        agent: str,
+        origin: Origin,
         socket: Socket,
         room_policy: RoomPolicy,
         broadcast: Callable[[Frame], Awaitable[None]],
     ) -> None:
+        gateway, room, agent = socket.request.app[GATEWAY], origin.receiver, origin.sender
         self._observer = observer
         self._socket = socket
         self._broadcast = broadcast
         self._may_send = room_policy.room.may_send(agent)
         self._frames = 0
         guard = Guard(room_policy.policy, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}")
+        watch(gateway.findings, origin, guard)
         self._pump = Pump(
             guard,
             cutovers,
-            scheduler=socket.request.app[GATEWAY].background.scheduler,
+            scheduler=gateway.background.scheduler,
             source=self,
             sink=self,
         )
