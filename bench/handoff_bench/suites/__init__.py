@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from handoff_bench.harness import Harness
 from handoff_bench.results import Section
-from handoff_bench.suites import filtering, growth, handoffs, interference, streaming
+from handoff_bench.suites import conversations, filtering, growth, handoffs, interference, streaming
 
 
 class Suite(NamedTuple):
@@ -31,6 +31,7 @@ _FURTHER = {
     "startup": Suite("Start-up of `redact`", filtering.startup),
     "sealing": Suite("Latency while a large stream is sealed", interference.sealing),
     "metrics": Suite("The cost of metrics and the console", interference.metrics),
+    "conversation": Suite("A later turn, and 100 watchers", conversations.conversation),
     "length": Suite("Ten times the stream length", growth.length),
     "storage": Suite("A hundred times as much stored", growth.storage),
     "idle": Suite("Memory of idle connections", growth.idle),

@@ -98,6 +98,13 @@ class KnownValues:
     def __contains__(self, value: str) -> bool:
         return value in self._by_head.get(value[:MIN_LENGTH], ())
 
+    def update(self, other: "KnownValues") -> None:
+        """Add the values that `other` knows."""
+        self.learned = max(self.learned, other.learned)
+        for values in other._by_head.values():
+            for value, label in values.items():
+                self._add(value, label)
+
     def declare(self, values: Iterable[str], rule: str = DECLARED) -> None:
         """Add all of the values or, if one is too short, none."""
         if isinstance(values, str):

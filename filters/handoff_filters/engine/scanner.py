@@ -103,6 +103,10 @@ class Scanner:
         """Redact these values from now on. Raises ValueError for one under 6 characters."""
         self._known.declare(values)
 
+    def learn_from(self, other: "Scanner") -> None:
+        """Redact, from now on, the values that another scanner has found or been given."""
+        self._known.update(other._known)
+
     def finds_declared(self, text: str) -> bool:
         """Whether the text holds a declared or guarded value, in any of its spellings."""
         return self._known.declared_in(text)

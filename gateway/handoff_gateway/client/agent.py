@@ -17,13 +17,14 @@ from handoff_gateway.client.handoff import Handoff
 from handoff_gateway.client.mailbox import Mailbox
 from handoff_gateway.client.participant import Participant
 from handoff_gateway.client.serving import Handler, current_task, run_handler
-from handoff_gateway.client.stream_events import Source
+from handoff_gateway.client.stream_events import Source, StreamEvent
 from handoff_gateway.client.task import Task
 from handoff_gateway.client.transport.connection import Connection, socket_urls
 from handoff_gateway.client.transport.reconnecting import ReconnectingConnection
+from handoff_gateway.client.watching import Watch
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol import events, requests
-from handoff_gateway.protocol.envelope import AgentInfo, Contract, Refusal
+from handoff_gateway.protocol.envelope import AgentInfo, Contract, Mode, Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
 
 Bidder: TypeAlias = Callable[[events.BidRequest], Awaitable[float | None] | float | None]
@@ -82,6 +83,7 @@ class Agent(Delegator):
         self._unfinished: set[Participant] = set()
         self._pumps: set[asyncio.Task[None]] = set()
         self._mailboxes: dict[str | None, Mailbox] = {}
+        self._watches: dict[str, Watch] = {}
         self._bidder: Bidder | None = None
         transport.start(self._on_event, self._on_reconnect, self._on_close)
 
@@ -127,6 +129,22 @@ class Agent(Delegator):
             for worker in workers:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
+
+    async def watch(self, handoff_id: str) -> AsyncIterator[StreamEvent]:
+        """Both directions of a handoff that names this agent in `watchers`, from the start.
+
+        It ends with the handoff, raising as `Handoff.result` does.
+        """
+        if earlier := self._watches.get(handoff_id):
+            earlier.end(GatewayError(Code.SUPERSEDED, "this agent has begun to watch it again"))
+        watch = self._watches[handoff_id] = Watch(self._transport, handoff_id)
+        try:
+            async for event in watch.read():
+                yield event
+        finally:
+            if self._watches.get(handoff_id) is watch:
+                del self._watches[handoff_id]
+                watch.stop()
 
     async def register(
         self,
@@ -193,22 +211,25 @@ class Agent(Delegator):
                 raise GatewayError(Code.ID_CONFLICT, "another handoff is open under this id")
             await earlier.join()
             return Handoff(earlier, to)
-        participant = self._add_participant(request)
+        participant = self._add_participant(request, request.mode)
         participant.may_have_joined = "id" in options
         try:
             await participant.join()
         except BaseException:
             participant.leave(None)
             raise
+        handoff = Handoff(participant, to)
         if stream is not None and not participant.over.is_set():
-            pump = self._transport.spawn(_pump(participant, stream))
+            pump = self._transport.spawn(_pump(handoff, stream))
             self._pumps.add(pump)
             pump.add_done_callback(self._pumps.discard)
             participant.on_over.append(pump.cancel)
-        return Handoff(participant, to)
+            if handoff.conversation:
+                await asyncio.sleep(0)  # So that this turn comes before any that the program says.
+        return handoff
 
-    def _add_participant(self, join: requests.Open | requests.Accept) -> Participant:
-        participant = Participant(self._transport, join, self._replay_bytes)
+    def _add_participant(self, join: requests.Open | requests.Accept, mode: Mode) -> Participant:
+        participant = Participant(self._transport, join, self._replay_bytes, mode)
         self._participants[participant.id, participant.attempt is None] = participant
         self._unfinished.add(participant)
         participant.on_over.append(partial(self._unfinished.discard, participant))
@@ -216,12 +237,24 @@ class Agent(Delegator):
 
     def _on_event(self, event: events.Event) -> None:
         match event:
-            case events.Chunk() | events.Cutover() | events.End():
+            case events.Chunk() | events.Cutover() | events.End() if event.sender is None:
                 if participant := self._participants.get((event.id, event.reply)):
                     participant.on_event(event)
-                is_seal = isinstance(event, events.End) and event.pointer
+                is_seal = isinstance(event, events.End) and event.pointer and not event.more
                 if is_seal and (writer := self._participants.get((event.id, not event.reply))):
                     writer.on_sealed()
+            case (
+                events.Chunk()
+                | events.Cutover()
+                | events.End()
+                | events.Outcome(watching=True)
+                | events.Error(watching=True)
+            ):
+                if watch := self._watches.get(event.id or ""):
+                    watch.on_event(event)
+            case events.Interrupt():
+                if participant := self._participants.get((event.id, not event.reply)):
+                    participant.on_event(event)
             case events.Outcome():
                 for is_caller in (False, True):
                     if participant := self._participants.get((event.id, is_caller)):
@@ -242,7 +275,10 @@ class Agent(Delegator):
     def _on_offer(self, offer: events.Offer) -> None:
         if earlier := self._participants.get((offer.id, False)):
             earlier.leave(GatewayError(Code.SUPERSEDED, "the task has been offered again"))
-        participant = self._add_participant(requests.Accept(id=offer.id, attempt=offer.attempt))
+        accept = requests.Accept(
+            id=offer.id, attempt=offer.attempt, conversation=offer.conversation
+        )
+        participant = self._add_participant(accept, offer.mode)
         if mailbox := self._mailboxes.get(offer.queue):
             mailbox.put(Task(self, participant, offer))
 
@@ -262,6 +298,8 @@ class Agent(Delegator):
     def _on_reconnect(self) -> None:
         for participant in list(self._participants.values()):
             participant.on_reconnect()
+        for watch in self._watches.values():
+            watch.on_reconnect()
         for mailbox in self._mailboxes.values():
             mailbox.reset()
         self.board._end_watches(gap())
@@ -269,15 +307,21 @@ class Agent(Delegator):
     def _on_close(self, error: GatewayError) -> None:
         for participant in list(self._participants.values()):
             participant.leave(error)
+        for watch in self._watches.values():
+            watch.end(error)
         for mailbox in self._mailboxes.values():
             mailbox.reset()
         self.board._end_watches(error)
 
 
-async def _pump(participant: Participant, stream: Source) -> None:
+async def _pump(handoff: Handoff, stream: Source) -> None:
+    participant = handoff._participant
     try:
-        await participant.pump(stream)
-        await participant.end(None)
+        if handoff.conversation:
+            await handoff.say(stream)
+        else:
+            await participant.pump(stream)
+            await participant.end(None)
     except Exception as error:
         if not participant.over.is_set():
             with suppress(GatewayError):

@@ -17,18 +17,20 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from handoff_gateway import client
-from handoff_gateway.client import board, delegation
+from handoff_gateway.client import board, conversation, delegation
+from handoff_gateway.client.conversation import Speaker
 from handoff_gateway.client.delegation import Options, Subtask, SubtaskResult
 from handoff_gateway.client.errors import Unreachable
-from handoff_gateway.client.stream_events import Source, StreamEvent
+from handoff_gateway.client.stream_events import Cutover, Source, StreamEvent
 from handoff_gateway.client.threads import CallQueue, LoopThread, from_thread, helper_thread
-from handoff_gateway.protocol import events
-from handoff_gateway.protocol.envelope import Contract, Mode, OnRisk, Turn
+from handoff_gateway.protocol import envelope, events
+from handoff_gateway.protocol.envelope import Contract, Mode, OnRisk
 from handoff_gateway.protocol.limits import Limits
 
 T = TypeVar("T")
 P = ParamSpec("P")
 D = TypeVar("D", bound=delegation.Delegator)
+S = TypeVar("S", bound=Speaker)
 
 
 class _Wrapper(Generic[T]):
@@ -74,7 +76,37 @@ def _iterates(
     return blocking
 
 
-class Handoff(_Wrapper[client.Handoff]):
+class Turn(_Wrapper[conversation.Turn]):
+    """One turn of the other side. Iterating gives its default channel's text as it arrives."""
+
+    interrupted: bool
+    cutover: Cutover | None
+
+    __iter__ = _iterates(conversation.Turn.__aiter__)
+    events = _iterates(conversation.Turn.events)
+
+
+class _Speaker(_Wrapper[S]):
+    conversation: bool
+
+    hear = _waits(Speaker.hear)
+    interrupt = _waits(Speaker.interrupt)
+
+    def say(self, source: Source) -> bool:
+        """Speak one turn, which another thread reads. False if the other side interrupted it."""
+        return self._loop.run(self._inner.say(_off_loop(source) or ""))
+
+    def ask(self, source: Source) -> str | None:
+        """Say, then hear."""
+        return self._loop.run(self._inner.ask(_off_loop(source) or ""))
+
+    def turns(self) -> Iterator[Turn]:
+        """The other side's turns, each as it begins. What is left unread of one is skipped."""
+        for turn in self._loop.iterate(self._inner.turns()):
+            yield Turn(self._loop, turn)
+
+
+class Handoff(_Speaker[client.Handoff]):
     """Made by `Agent.hand_off`."""
 
     id: str
@@ -183,7 +215,7 @@ class _Delegator(_Wrapper[D]):
         return Tool(self._loop, tool)
 
 
-class Task(_Delegator[client.Task]):
+class Task(_Delegator[client.Task], _Speaker[client.Task]):
     """An offer, from `Agent.inbox` or `Agent.serve`. Reading, replying or completing accepts it."""
 
     id: str
@@ -197,6 +229,7 @@ class Task(_Delegator[client.Task]):
     facts: dict[str, Any] | list[Any] | str
     params: dict[str, Any]
     keys: list[str]
+    watchers: list[str]
     parent: str | None
     thread: str | None
     timeout_s: float
@@ -204,7 +237,7 @@ class Task(_Delegator[client.Task]):
     traceparent: str | None
     pointer: str | None
     data: Any  # These two come with `accept`.
-    history: list[Turn]
+    history: list[envelope.Turn]
 
     accept = _waits(client.Task.accept)
     text = _iterates(client.Task.text)
@@ -246,6 +279,7 @@ class Agent(_Delegator[client.Agent]):
             self._abandon()
 
     agents = _waits(client.Agent.agents)
+    watch = _iterates(client.Agent.watch)
     inspect = _waits(client.Agent.inspect)
     decide = _waits(client.Agent.decide)
 

@@ -40,6 +40,8 @@ class Options(TypedDict, total=False):
     on_risk: OnRisk | None
     traceparent: str | None
     secrets: Sequence[str]
+    conversation: bool
+    watchers: Sequence[str]
 
 
 class Subtask:

@@ -1,21 +1,23 @@
 """A handoff as its caller sees it."""
 
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from typing import Any
 
+from handoff_gateway.client.conversation import Speaker
 from handoff_gateway.client.participant import Participant
 from handoff_gateway.client.stream_events import StreamEvent, Text
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.events import HandoffInfo
 
 
-class Handoff:
+class Handoff(Speaker):
     """Made by `Agent.hand_off`."""
 
     def __init__(self, participant: Participant, to: str) -> None:
+        super().__init__(participant)
         self.id = participant.id
         self.to = to
-        self._participant = participant
 
     def __repr__(self) -> str:
         return f"<Handoff {self.id} to {self.to}>"
@@ -26,7 +28,8 @@ class Handoff:
 
     async def end(self, *, channel: str | None = None) -> None:
         """End one channel, or the whole request, which returns once it is sealed."""
-        await self._participant.end(channel)
+        async with nullcontext() if channel else self._speaking:
+            await self._participant.end(channel)
 
     async def reply(self) -> AsyncIterator[str]:
         """The reply's default channel as it arrives, and after a cutover the rest."""

@@ -15,10 +15,11 @@ import msgspec
 
 from handoff_gateway.client.errors import HandoffError, error_of
 from handoff_gateway.client.stream_events import ChannelEnd, Cutover, End, Source, StreamEvent, Text
-from handoff_gateway.client.transport.buffers import ReadBuffer, ReplayBuffer
-from handoff_gateway.client.transport.connection import Connection
+from handoff_gateway.client.transport.buffers import ReadBuffer, ReplayBuffer, fetch_rest
+from handoff_gateway.client.transport.connection import Connection, OnAnswer
 from handoff_gateway.client.transport.reconnecting import ReconnectingConnection, backoff
 from handoff_gateway.protocol import events, requests
+from handoff_gateway.protocol.envelope import Mode
 from handoff_gateway.protocol.errors import Code, GatewayError
 
 _MAX_CHUNK_CHARS = 64 * 1024
@@ -27,7 +28,6 @@ _FRAME_RESERVE = 512
 _MAX_BYTES_PER_CHAR = 6  # As a JSON escape.
 _SENDS_PER_TURN = 64  # Sending on a fast socket never yields, and would starve the reader.
 _BACKOFF_RESET_S = 5.0  # Failures that are this far apart do not add to the backoff.
-_REST = ["rest", "channels"]
 
 # After these errors the gateway ignores the participant; after others it can still send `fail`.
 _LOST = (Code.SUPERSEDED, Code.UNKNOWN_ID)
@@ -41,6 +41,7 @@ class Participant:
         transport: ReconnectingConnection,
         join: requests.Open | requests.Accept,
         replay_bytes: int,
+        mode: Mode,
     ) -> None:
         self.id = join.id
         self.attempt = join.attempt if isinstance(join, requests.Accept) else None
@@ -52,9 +53,15 @@ class Participant:
         self.on_over: list[Callable[[], object]] = []
         self._join: requests.Open | requests.Accept | None = join
         self._reads_reply = self.attempt is None
-        self._outbound = ReplayBuffer(self.id, self.attempt, replay_bytes)
-        self._outbound.is_ending = isinstance(join, requests.Open) and join.mode != "stream"
+        self.has_turns = join.conversation
+        self.on_interrupt: Callable[[], object] | None = None
+        self._interrupted_turn = 0
+        self._outbound = ReplayBuffer(self.id, self.attempt, replay_bytes, self.has_turns)
         self._inbound = ReadBuffer()
+        if mode != "stream" and self.has_turns:  # Its `data` was the request's first turn.
+            (self._outbound if self._reads_reply else self._inbound).turn = 2
+        elif mode != "stream":
+            self._outbound.is_ending = self._reads_reply
         self._connection: Connection | None = None  # The one that it has joined on.
         self._lock = asyncio.Lock()
         self._joins = 0
@@ -170,25 +177,60 @@ class Participant:
         await self.call_unjoined(requests.Fail(id=self.id, attempt=self.attempt, message=message))
 
     async def read(self) -> AsyncIterator[StreamEvent]:
+        while event := self._inbound.unread.pop() or await self.next_event():
+            yield event
+            if isinstance(event, End) and not event.more:
+                return
+
+    async def next_event(self) -> StreamEvent | None:
+        """None once the stream has ended. Cancelling the wait loses nothing."""
         inbound = self._inbound
         while True:
-            if event := inbound.pop():
-                yield event
-                if isinstance(event, End):
-                    return
-            elif end := inbound.rest_at:
-                get = requests.Get(key=str(end.pointer), version=end.version, field=_REST)
-                inbound.add_rest(**(await self.transport.call(get)).value)
+            if event := inbound.unread.pop():
+                return event
+            if rest := inbound.unread.rest:
+                await fetch_rest(self.transport, inbound.unread, rest)
             elif inbound.is_finished:
                 if (error := inbound.error or self.error) and not inbound.has_ended:
                     raise error
-                return
+                return None
             elif inbound.is_paused or (self.outcome and not inbound.is_following):
                 inbound.is_paused = False
                 await self.transport.retry(self._resume_reading)
             else:
                 inbound.arrived.clear()
                 await inbound.arrived.wait()
+
+    def check_may_speak(self) -> None:
+        self.check()
+        if self.over.is_set() or self._outbound.is_ending:
+            raise GatewayError(Code.WRONG_STATE, "cannot speak after the end of the conversation")
+        if self._outbound.turn > (limit := self.transport.hello.limits.turns):
+            message = f"each side has up to {limit} turns; go on in a new handoff"
+            raise GatewayError(Code.TOO_MANY_TURNS, message)
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self._interrupted_turn == self._outbound.turn
+
+    async def end_turn(self) -> None:
+        """Wait until the turn is sealed. Its `end` is queued first, so a cancel cannot lose it."""
+        await self.call(self._outbound.end_turn(interrupted=False))
+
+    def abandon_turn(self) -> None:
+        if not self.over.is_set() and not self._outbound.is_ending:
+            self._outbound.end_turn(interrupted=True)
+            self.transport.spawn(self._recover())
+
+    async def tell(self, kind: type[requests.Interrupt | requests.Listen]) -> None:
+        """Send a request about the turn that is being received."""
+        request = kind(id=self.id, attempt=self.attempt, turn=self._inbound.turn)
+
+        async def attempt() -> None:
+            self.check()
+            await (await self._sync()).call(request)
+
+        await self.transport.retry(attempt)
 
     def repeats(self, join: requests.Open) -> bool:
         return self._join == join
@@ -213,6 +255,10 @@ class Participant:
                     self.transport.notify(requests.Pause(id=self.id, reply=self._reads_reply))
             case events.Cutover() | events.End():
                 self._inbound.add_boundary(event)
+            case events.Interrupt():
+                self._interrupted_turn = event.turn
+                if self.is_interrupted and self.on_interrupt:
+                    self.on_interrupt()
             case events.Outcome():
                 self.outcome = event
                 if self._inbound.is_following:
@@ -334,14 +380,12 @@ class Participant:
             self._attaching = False
         self._connection = connection
 
-    async def _send_join(
-        self, connection: Connection, on_answer: Callable[[], None] | None
-    ) -> None:
+    async def _send_join(self, connection: Connection, on_answer: OnAnswer | None) -> None:
         if self._join:
             answer = await connection.call(self._join, on_answer)
             self.joined = self.joined or answer
             if not self._outbound.is_sealed:
-                self._outbound.rewind(answer.next_seq)
+                self._outbound.rewind(answer)
 
     async def _resume_reading(self) -> None:
         await self._resume(await self.transport.connected())
@@ -359,6 +403,7 @@ class Participant:
             attempt=self.attempt,
             reply=self._reads_reply,
             after=self._inbound.after,
+            turn=self._inbound.turn,
             checksum=self._inbound.checksum if verify else None,
         )
 

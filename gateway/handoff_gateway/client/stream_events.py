@@ -12,6 +12,7 @@ class Text:
     text: str
     channel: str | None = None
     live: bool = True  # False for what was read from the blackboard after a cutover.
+    sender: str | None = None  # Who said it, in what `Agent.watch` yields.
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class ChannelEnd:
     """A named channel has ended."""
 
     channel: str
+    sender: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +29,17 @@ class Cutover:
 
     pointer: str
     rules: tuple[str, ...]
+    sender: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class End:
-    """The stream has ended, and is stored on the blackboard at `pointer`."""
+    """The stream, or with `more` one turn of it, has ended and is stored at `pointer`."""
 
     pointer: str
+    more: bool = False
+    interrupted: bool = False
+    sender: str | None = None
 
 
 StreamEvent: TypeAlias = Text | ChannelEnd | Cutover | End

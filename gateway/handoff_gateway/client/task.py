@@ -5,23 +5,26 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from handoff_gateway.client.conversation import Speaker
 from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.handoff import Handoff
 from handoff_gateway.client.participant import Participant
 from handoff_gateway.client.stream_events import End, Source, StreamEvent, Text
+from handoff_gateway.client.transport.buffers import data_text
 from handoff_gateway.protocol import events, requests
-from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.envelope import Disposition, Refusal, RefusalKind, Turn
 from handoff_gateway.protocol.errors import GatewayError
 
 
-class Task(Delegator):
+class Task(Delegator, Speaker):
     """An offer, from `Agent.inbox` or `Agent.serve`. Reading, replying or completing accepts it.
 
     What it hands off becomes its child: bounded by its deadline, and cancelled with it.
     """
 
     def __init__(self, agent: Delegator, participant: Participant, offer: events.Offer) -> None:
+        Speaker.__init__(self, participant)
+        self.watchers = offer.watchers
         self.id = offer.id
         self.attempt = offer.attempt
         self.sender = offer.sender
@@ -43,10 +46,10 @@ class Task(Delegator):
         self._history: list[Turn] = []
         self._agent = agent
         self._transport = agent._transport
-        self._participant = participant
         self._lease_s = offer.lease_s
         self._loaded = False
         self._finishing = False
+        self._has_read_data = False
 
     def __repr__(self) -> str:
         return f"<Task {self.id} from {self.sender}>"
@@ -94,10 +97,20 @@ class Task(Delegator):
             async for event in self._participant.read():
                 yield event
             return
-        if self.data is not None:
-            text = self.data if isinstance(self.data, str) else encode(self.data).decode()
-            yield Text(text, live=False)
-        yield End(f"output/{self.sender}/{self.id}")
+        self._has_read_data = True
+        for event in self._data_events():
+            yield event
+
+    def _data_events(self, *, more: bool = False) -> list[StreamEvent]:
+        text = [] if self.data is None else [Text(data_text(self.data), live=False)]
+        return [*text, End(f"output/{self.sender}/{self.id}", more)]
+
+    async def _join_conversation(self) -> None:
+        await super()._join_conversation()
+        await self.accept()
+        if self.mode != "stream" and not self._has_read_data:
+            self._has_read_data = True
+            self._data_turn += self._data_events(more=True)
 
     async def send(self, text: str, *, channel: str | None = None) -> None:
         """Write more of the reply."""

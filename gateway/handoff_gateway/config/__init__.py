@@ -75,6 +75,7 @@ class Grants(Section, frozen=True, kw_only=True):
 class Config(Section, frozen=True, kw_only=True):
     """The whole file."""
 
+    watchers: list[str] = []  # Globs of the agents that may watch every handoff.
     server: Server = Server()
     scanner: Scanner = Scanner()
     risk: Risk = Risk()

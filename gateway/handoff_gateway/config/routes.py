@@ -66,6 +66,7 @@ class Route(RiskChoice, frozen=True, kw_only=True):
     accept_timeout_s: Seconds | None = None
     complete_timeout_s: Seconds | None = None
     fallback: Annotated[list[Step], Meta(max_length=16)] | None = None
+    watchers: list[str] = []
 
     def __post_init__(self) -> None:
         pool = self.candidates or self.capability

@@ -43,6 +43,8 @@ from handoff_gateway.store.contract import Store, Unavailable
 Operation: TypeAlias = (
     requests.Chunk
     | requests.End
+    | requests.Interrupt
+    | requests.Listen
     | requests.Refuse
     | requests.Complete
     | requests.Fail
@@ -95,6 +97,7 @@ class Gateway:
         self.board = board = Board(store, scanner, permissions, audit, config.retention, clock)
         self.watch_board = partial(Watcher, bus, tasks, scanner, permissions)
         self.repository = repo = HandoffRepository(store, bus, tasks, board, audit, logs)
+        permissions.giver_of = repo.giver_of
 
         schemas = Schemas(tasks)
         self.directory = directory = Directory(store, scanner, tasks, node)
@@ -168,6 +171,10 @@ class Gateway:
                 await self.streams.write(peer, request)
             case requests.End():
                 await self.streams.end(peer, request)
+            case requests.Interrupt():
+                await self.handoffs.interrupt(peer, request)
+            case requests.Listen():
+                await self.handoffs.listen(peer, request)
             case requests.Refuse():
                 await self.handoffs.refuse(peer, request)
             case requests.Complete():

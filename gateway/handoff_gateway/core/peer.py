@@ -31,8 +31,8 @@ class Peer(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Outlet(Protocol):
     """Where frames for one client go: a WebSocket, an SSE response, or a test's list."""
 
-    def send(self, event: Event) -> bool:
-        """Queue a frame without waiting, and say whether the client is keeping up."""
+    def send(self, event: Event, encoded: bytes | None = None) -> bool:
+        """Queue a frame, perhaps `encoded` already, and say whether the client is keeping up."""
 
     async def drained(self) -> None:
         """Wait until the client is keeping up, or is gone."""

@@ -56,6 +56,7 @@ class Session:
         self._outlet = outlet
         self._max_frame = gateway.config.limits.frame_bytes
         self._feeds: dict[str, Feed] = {}
+        self._followed: dict[str, Feed] = {}  # The handoffs that it watches.
         self._consumers: dict[str | None, Consumer] = {}
         self._unclaimed: set[str] | None = None if claims else set()
         self._invitations: dict[str, None] = {}
@@ -116,7 +117,7 @@ class Session:
             if self._watcher:
                 self._watcher.close()
             feeds = list(self._feeds.values())
-            for feed in feeds:
+            for feed in [*feeds, *self._followed.values()]:
                 feed.close()
             await self._leave([feed.active for feed in feeds])
         finally:
@@ -139,6 +140,8 @@ class Session:
         active = feed.active
         writer = active.writers.get(REPLY if chunk.reply else REQUEST)
         if writer is None or not writer.is_ready_for(self.peer, chunk.attempt):
+            return False
+        if chunk.turn is not None and chunk.turn != writer.turn:
             return False
         try:
             writer.write(chunk)
@@ -218,6 +221,12 @@ class Session:
                 await self._accept(request)
             case requests.Resume():
                 await self._resume(request)
+            case requests.Follow():
+                await self._follow(request)
+            case requests.Unfollow():
+                if followed := self._followed.get(request.id):
+                    followed.close()
+                self._answer(request, None)
             case requests.Propose() | requests.Refuse() if self._is_bid(request):
                 del self._invitations[request.id]
                 await gateway.bids.answer(peer.agent, request.id, getattr(request, "score", None))
@@ -242,8 +251,8 @@ class Session:
                 self._answer(request, answer)
 
     async def _open(self, request: requests.Open) -> None:
-        active, next_seq, is_new = await self._gateway.opener.open(self.peer, request)
-        self._answer(request, events.Opened(id=request.id, next_seq=next_seq))
+        active, answer, is_new = await self._gateway.opener.open(self.peer, request)
+        self._answer(request, answer)
         is_first_sight = request.id not in self._feeds
         feed = self._feed(active)
         feed.as_caller()
@@ -258,7 +267,8 @@ class Session:
         self._answer(request, answer)
         feed = self._feed(active)
         feed.as_callee(attempt)
-        if is_new and active.handoff.envelope.mode == "stream":
+        envelope = active.handoff.envelope
+        if is_new and (envelope.mode == "stream" or envelope.conversation):
             feed.read(REQUEST)
         feed.sync()
 
@@ -270,7 +280,28 @@ class Session:
             feed.as_caller()
         else:
             feed.as_callee(attempt)
-        feed.read(Direction.of(request.reply), request.after, request.checksum)
+        feed.read(Direction.of(request.reply), request.after, request.checksum, request.turn)
+        feed.sync()
+
+    async def _follow(self, request: requests.Follow) -> None:
+        repository = self._gateway.repository
+        active = await self._gateway.handoffs.watch(self.peer.agent, request.id)
+        if earlier := self._followed.get(request.id):
+            earlier.close()
+        forget = partial(self._followed.__delitem__, request.id)
+        feed = self._followed[request.id] = Feed(
+            repository, active, self.peer, self._outlet, forget
+        )
+        try:
+            feed.as_watcher(self._gateway.config.limits.watchers)
+        except GatewayError:
+            feed.close()
+            raise
+        handoff = active.handoff
+        answer = events.Following(id=handoff.id, sender=handoff.sender, envelope=handoff.envelope)
+        self._answer(request, answer)
+        for direction, place in ((REQUEST, request.request), (REPLY, request.reply)):
+            feed.read(direction, place.after, place.checksum, place.turn)
         feed.sync()
 
     def _is_bid(self, request: requests.Request) -> bool:

@@ -46,6 +46,8 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     timeout_s: Seconds = 600.0
     on_risk: OnRisk | None = None
     traceparent: str | None = None
+    conversation: bool = False
+    watchers: list[str] = []
 
 
 class Refusal(Struct, frozen=True):

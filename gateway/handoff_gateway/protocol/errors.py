@@ -42,6 +42,8 @@ class Code(StrEnum):
     FRAME_TOO_LARGE = "frame_too_large", 413
     STREAM_TOO_LARGE = "stream_too_large", 413
     TOO_MANY_CHANNELS = "too_many_channels", 413
+    TOO_MANY_TURNS = "too_many_turns", 413
+    TOO_MANY_WATCHERS = "too_many_watchers", 413
     BLOCKED = "blocked", 422
     QUEUE_FULL = "queue_full", 429, True
     TOO_MANY_HANDOFFS = "too_many_handoffs", 429, True

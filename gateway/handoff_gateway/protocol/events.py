@@ -52,6 +52,8 @@ class Chunk(_Event, frozen=True, kw_only=True, tag="chunk", gc=False):
     text: str
     channel: str = ""
     reply: bool = False
+    turn: int = 1
+    sender: str | None = field(name="from", default=None)  # Only in a watcher's frames.
 
 
 class Cutover(_Event, frozen=True, kw_only=True, tag="cutover"):
@@ -59,16 +61,30 @@ class Cutover(_Event, frozen=True, kw_only=True, tag="cutover"):
     pointer: str
     rules: list[str]
     reply: bool = False
+    turn: int = 1
+    sender: str | None = field(name="from", default=None)
 
 
 class End(_Event, frozen=True, kw_only=True, tag="end"):
-    """The end of one channel, or of the stream, whose sealed entry it then names."""
+    """The end of one channel, or of a turn or the stream, whose sealed entry it then names."""
 
     id: str
     pointer: str | None = None
     version: int | None = None
     channel: str = ""
     reply: bool = False
+    turn: int = 1
+    more: bool = False
+    interrupted: bool = False
+    sender: str | None = field(name="from", default=None)
+
+
+class Interrupt(_Event, frozen=True, kw_only=True, tag="interrupt"):
+    """Tells a writer that its reader wants this turn ended."""
+
+    id: str
+    reply: bool = False
+    turn: int = 1
 
 
 class Escalated(_Event, frozen=True, kw_only=True, tag="escalated"):
@@ -82,6 +98,7 @@ class Outcome(_Event, frozen=True, kw_only=True, tag="outcome"):
     result: Any = None
     refusal: Refusal | None = None
     error: Failure | None = None
+    watching: bool = False
 
 
 class Changed(_Event, frozen=True, kw_only=True, tag="changed"):
@@ -100,6 +117,7 @@ class Error(_Answer, frozen=True, kw_only=True, tag="error"):
     retryable: bool
     id: str | None = None
     attempt: int | None = None
+    watching: bool = False
 
     @classmethod
     def of(cls, error: GatewayError, **address: Any) -> Self:
@@ -109,11 +127,21 @@ class Error(_Answer, frozen=True, kw_only=True, tag="error"):
 class Opened(_Answer, frozen=True, kw_only=True, tag="opened"):
     id: str
     next_seq: int
+    turn: int = 1
+    recall: bool = False  # The scanner is new, and should be sent the earlier turns first.
+
+
+class Following(_Answer, frozen=True, kw_only=True, tag="following"):
+    id: str
+    sender: str = field(name="from")
+    envelope: Envelope
 
 
 class Accepted(_Answer, frozen=True, kw_only=True, tag="accepted"):
     id: str
     next_seq: int
+    turn: int = 1
+    recall: bool = False
     data: Any = UNSET
     pointer: str | None = None
     version: int | None = None
@@ -140,6 +168,12 @@ class StreamInfo(Struct, frozen=True, kw_only=True):
     in_review: bool
 
 
+class TurnInfo(StreamInfo, frozen=True, kw_only=True):
+    reply: bool
+    turn: int
+    interrupted: bool
+
+
 class HandoffInfo(_Answer, frozen=True, kw_only=True, tag="handoff"):
     id: str
     sender: str = field(name="from")
@@ -157,6 +191,7 @@ class HandoffInfo(_Answer, frozen=True, kw_only=True, tag="handoff"):
     refusal: Refusal | None
     error: Failure | None
     exposed: bool = False  # A reader had a value before hindsight found it.
+    turns: list[TurnInfo] = []  # Of a conversation, in the order in which they ended.
 
 
 class Decided(_Answer, frozen=True, kw_only=True, tag="decided"):
@@ -215,6 +250,7 @@ Answer: TypeAlias = (
     | Error
     | Opened
     | Accepted
+    | Following
     | HandoffInfo
     | Decided
     | Agents
@@ -225,5 +261,15 @@ Answer: TypeAlias = (
     | Page
 )
 Event: TypeAlias = (
-    Answer | Hello | Offer | BidRequest | Chunk | Cutover | End | Escalated | Outcome | Changed
+    Answer
+    | Hello
+    | Offer
+    | BidRequest
+    | Chunk
+    | Cutover
+    | End
+    | Interrupt
+    | Escalated
+    | Outcome
+    | Changed
 )

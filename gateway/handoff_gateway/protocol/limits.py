@@ -23,6 +23,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     buffered_bytes_per_agent: Positive = 256 * _MIB
     buffered_bytes: Positive = 1024 * _MIB
     thread_turns: Positive = 20
+    turns: Positive = 500
+    watchers: Positive = 256
     authenticate_s: Seconds = 20.0
     grace_s: Seconds = 30.0
     heartbeat_s: Seconds = 20.0

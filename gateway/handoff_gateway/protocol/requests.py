@@ -34,6 +34,7 @@ class Open(Envelope, frozen=True, kw_only=True, tag="open"):
 
 class Accept(_OnHandoff, frozen=True, kw_only=True, tag="accept"):
     secrets: Declared = []
+    conversation: bool = False  # Whether the callee understands turns.
 
 
 class Refuse(_OnHandoff, frozen=True, kw_only=True, tag="refuse"):
@@ -45,11 +46,45 @@ class Chunk(_OnHandoff, frozen=True, kw_only=True, tag="chunk", gc=False):
     seq: Positive | None = None
     channel: str | None = None
     reply: bool = False
+    turn: Positive | None = None
 
 
 class End(_OnHandoff, frozen=True, kw_only=True, tag="end"):
     channel: str | None = None
     reply: bool = False
+    turn: Positive | None = None
+    more: bool = False  # Ends the turn alone; the stream goes on with the next.
+    interrupted: bool = False
+
+
+class Interrupt(_OnHandoff, frozen=True, kw_only=True, tag="interrupt"):
+    """Asks the other side to end the turn that it is speaking."""
+
+    turn: Positive | None = None
+
+
+class Listen(_OnHandoff, frozen=True, kw_only=True, tag="listen"):
+    """Says that the sender is waiting for the other side's turn."""
+
+    turn: Positive | None = None
+
+
+class Position(Struct, frozen=True, omit_defaults=True):
+    """How much of a stream a watcher has."""
+
+    turn: Positive = 1
+    after: Count = 0
+    checksum: Count | None = None
+
+
+class Follow(_Request, frozen=True, kw_only=True, tag="follow"):
+    id: str
+    request: Position = Position()
+    reply: Position = Position()
+
+
+class Unfollow(_Request, frozen=True, kw_only=True, tag="unfollow"):
+    id: str
 
 
 class Complete(_OnHandoff, frozen=True, kw_only=True, tag="complete"):
@@ -72,6 +107,7 @@ class Resume(_OnHandoff, frozen=True, kw_only=True, tag="resume"):
     after: Count = 0
     reply: bool = False
     checksum: Count | None = None  # CRC-32 of the UTF-8 text of chunks 1 to `after`.
+    turn: Positive = 1
 
 
 class Pause(_OnHandoff, frozen=True, kw_only=True, tag="pause"):
@@ -151,6 +187,10 @@ HandoffRequest: TypeAlias = (
     | Refuse
     | Chunk
     | End
+    | Interrupt
+    | Listen
+    | Follow
+    | Unfollow
     | Complete
     | Fail
     | Cancel

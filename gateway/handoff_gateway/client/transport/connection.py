@@ -21,7 +21,7 @@ from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 
-OnAnswer: TypeAlias = Callable[[], None]
+OnAnswer: TypeAlias = Callable[[Any], None]
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
 _PATH = "/v1/ws"
@@ -108,7 +108,7 @@ class Connection:
                     if not answer.done():
                         answer.set_result(event)
                     if on_answer and not isinstance(event, events.Error):
-                        on_answer()
+                        on_answer(event)
         except ConnectionClosed as closed:
             if closed.rcvd and closed.rcvd.code >= Close.REVOKED:
                 raise GatewayError(Code.UNAUTHORIZED, closed.rcvd.reason) from None

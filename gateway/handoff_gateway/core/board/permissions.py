@@ -1,7 +1,7 @@
 """Which blackboard keys an agent may touch: its own, the config's globs, and those handed to it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -26,6 +26,8 @@ class Permissions:
 
     _config: Config
     _store: Store
+    # For the grants that no index lists: the id of the handoff that gives an agent a key.
+    giver_of: Callable[[str, str], Awaitable[str | None]] | None = None
 
     def globs(self, agent: str, *, write: bool = False) -> list[str]:
         if agent == OPERATOR:
@@ -50,7 +52,9 @@ class Permissions:
         members = await self._store.members(
             indexes.grants(agent), after=key + SEPARATOR, before=key + PAST_SEPARATOR, limit=1
         )
-        return indexes.id_of(members[0]) if members else None
+        if members:
+            return indexes.id_of(members[0])
+        return await self.giver_of(agent, key) if self.giver_of else None
 
     async def may_read(self, agent: str, key: str) -> bool:
         return matches_any(key, self.globs(agent)) or bool(await self.handed_by(agent, key))

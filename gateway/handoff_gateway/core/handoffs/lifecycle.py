@@ -4,6 +4,7 @@ Nothing here waits, and the time is an argument. `MOVES` has no row for a final 
 handoff gets at most one outcome; its deadline is always due, so it gets at least one.
 """
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs.record import Attempt, Ending, Handoff, Stream, Verdict
 from handoff_gateway.core.peer import Peer
-from handoff_gateway.protocol.envelope import Failure, Refusal, State
+from handoff_gateway.protocol.envelope import OPERATOR, Failure, Refusal, State
 from handoff_gateway.protocol.errors import Code, GatewayError
 
 # Bounds the record of a callee that keeps connecting and dropping, which uses up no fallback.
@@ -148,7 +149,7 @@ def attempt_of(handoff: Handoff, peer: Peer, number: int | None, *, take_over: b
     if not mine:
         if peer.agent == handoff.sender:
             raise GatewayError(Code.FORBIDDEN, "only the callee can do this")
-        raise unknown_id()
+        raise _not_a_party(handoff, peer.agent)
     attempt = mine[-1]
     if number not in (None, attempt.number) or attempt is not handoff.attempts[-1]:
         raise superseded()
@@ -177,11 +178,17 @@ def unknown_id() -> GatewayError:
     return GatewayError(Code.UNKNOWN_ID, "no handoff of yours has this id")
 
 
+def _not_a_party(handoff: Handoff, agent: str) -> GatewayError:
+    if handoff.is_watched_by(agent):
+        return GatewayError(Code.FORBIDDEN, "a watcher can only `follow` the handoff")
+    return unknown_id()
+
+
 def check_caller(handoff: Handoff, agent: str) -> None:
     if agent != handoff.sender:
         involved = any(each.owner and each.owner.agent == agent for each in handoff.attempts)
         if not involved:
-            raise unknown_id()
+            raise _not_a_party(handoff, agent)
         raise GatewayError(Code.FORBIDDEN, "only the caller can do this; a callee sets `reply`")
 
 
@@ -206,7 +213,7 @@ def renew(handoff: Handoff, peer: Peer, number: int | None, now: float) -> Hando
 
 
 def complete(handoff: Handoff, result: Any, now: float) -> Handoff:
-    if handoff.reply and handoff.reply.in_review:
+    if any(turn.in_review for turn in handoff.turns(REPLY)):
         parked = Verdict(state=State.COMPLETED, result=result)
         return replace(_amend(handoff, ended_at=now, ending="completed"), parked=parked)
     return finish(handoff, Move.COMPLETE, now, result=result)
@@ -265,11 +272,20 @@ def _conclude(handoff: Handoff, now: float) -> Handoff:
 # Streams
 
 
-def _with_stream(handoff: Handoff, direction: Direction, **changes: Any) -> Handoff:
-    stream = replace(handoff.stream(direction) or Stream(), **changes)
-    return (
-        replace(handoff, reply=stream) if direction is REPLY else replace(handoff, request=stream)
-    )
+def _with_turns(handoff: Handoff, direction: Direction, turns: Sequence[Stream]) -> Handoff:
+    if direction is REPLY:
+        return replace(handoff, reply=turns[0], later_replies=tuple(turns[1:]))
+    return replace(handoff, request=turns[0], later_requests=tuple(turns[1:]))
+
+
+def _with_stream(
+    handoff: Handoff, direction: Direction, turn: int | None = None, **changes: Any
+) -> Handoff:
+    """Change the present turn, or the one with this number."""
+    turns = list(handoff.turns(direction)) or [Stream()]
+    index = (turn or len(turns)) - 1
+    turns[index] = replace(turns[index], **changes)
+    return _with_turns(handoff, direction, turns)
 
 
 def assign_scanner(handoff: Handoff, direction: Direction, name: str, ruleset: str) -> Handoff:
@@ -297,7 +313,8 @@ def hold_for_review(handoff: Handoff, direction: Direction) -> Handoff:
 
 def seal(handoff: Handoff, direction: Direction, length: int, version: int, size: int) -> Handoff:
     """End the stream: all of its text is on the blackboard, as `version` of its entry."""
-    return _with_stream(handoff, direction, length=length, version=version, size=size)
+    order = 1 + sum(turn.sealed for each in Direction for turn in handoff.turns(each))
+    return _with_stream(handoff, direction, length=length, version=version, size=size, order=order)
 
 
 def revise(handoff: Handoff, direction: Direction) -> Handoff:
@@ -306,7 +323,52 @@ def revise(handoff: Handoff, direction: Direction) -> Handoff:
 
 
 def caller_is_writing(handoff: Handoff) -> bool:
-    return not handoff.verdict and not handoff.request.sealed
+    return not handoff.verdict and not handoff.turns(REQUEST)[-1].sealed
+
+
+# Turns
+
+
+def next_turn(handoff: Handoff, direction: Direction, scanner: str, ruleset: str) -> Handoff:
+    """Follow a sealed turn with an empty one, so that its first chunk needs no commit."""
+    turn = Stream(scanner=scanner, ruleset=ruleset)
+    return _with_turns(handoff, direction, (*handoff.turns(direction), turn))
+
+
+def interrupt(handoff: Handoff, direction: Direction) -> Handoff:
+    return _with_stream(handoff, direction, interrupted=True)
+
+
+def listen(handoff: Handoff, direction: Direction, turn: int | None) -> Handoff:
+    """Note that the reader of `direction` waits for this turn, unless it has ended meanwhile."""
+    if handoff.verdict or turn not in (None, handoff.turn(direction)):
+        return handoff
+    if direction is REPLY and not handoff.reply:
+        return replace(handoff, reply_is_awaited=True)
+    return _with_stream(handoff, direction, awaited=True)
+
+
+def watch(handoff: Handoff, agent: str, limit: int) -> Handoff:
+    """Admit a watcher, and note it for the record of who may have had a value."""
+    if agent != OPERATOR and not handoff.is_watched_by(agent):
+        if agent in (handoff.sender, handoff.callee):
+            raise GatewayError(Code.FORBIDDEN, "this agent is not among the `watchers`")
+        raise unknown_id()
+    if agent in (OPERATOR, *handoff.watched_by):
+        return handoff
+    if len(handoff.watched_by) >= limit:
+        raise too_many_watchers(limit)
+    return replace(handoff, watched_by=(*handoff.watched_by, agent))
+
+
+def too_many_watchers(limit: int) -> GatewayError:
+    return GatewayError(Code.TOO_MANY_WATCHERS, f"a handoff has up to {limit} watchers")
+
+
+def is_awaited(handoff: Handoff, direction: Direction) -> bool:
+    if (stream := handoff.stream(direction)) is None:
+        return handoff.reply_is_awaited
+    return stream.awaited and not stream.sealed and not handoff.verdict
 
 
 # Presence
@@ -365,8 +427,10 @@ def expire(handoff: Handoff, now: float) -> Handoff:
     if handoff.verdict:
         return handoff
     if now >= handoff.deadline:
-        error = Failure("timed_out", "the handoff's deadline passed")
-        return finish(handoff, Move.TIME_OUT, now, error=error)
+        message = "the handoff's deadline passed"
+        if all(is_awaited(handoff, direction) for direction in Direction):
+            message += " while both sides were waiting to hear the other; one has to `say` first"
+        return finish(handoff, Move.TIME_OUT, now, error=Failure("timed_out", message))
     away_until = handoff.caller_away_until
     if caller_is_writing(handoff) and away_until and now >= away_until:
         return fail(handoff, "disconnected", "the caller left before it ended its stream", now)
@@ -396,9 +460,14 @@ def release(handoff: Handoff, now: float) -> Handoff:
     if handoff.waiting_for != "review":
         raise GatewayError(Code.WRONG_STATE, "nothing of this handoff waits for review")
     # One decision releases one entry: the request's first.
-    direction = REQUEST if handoff.request.in_review and handoff.request.sealed else REPLY
-    handoff = _with_stream(handoff, direction, in_review=False)
-    if direction is REPLY and handoff.parked:
+    direction, number = next(
+        (direction, number)
+        for direction in Direction
+        for number, turn in enumerate(handoff.turns(direction), 1)
+        if turn.in_review and turn.sealed
+    )
+    handoff = _with_stream(handoff, direction, number, in_review=False)
+    if handoff.parked and not any(turn.in_review for turn in handoff.turns(REPLY)):
         return finish(handoff, Move.COMPLETE, now, result=handoff.parked.result)
     plan = handoff.plan
     timeout_s = plan.accept_timeout_s if handoff.state is State.OFFERED else plan.complete_timeout_s

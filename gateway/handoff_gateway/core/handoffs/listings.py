@@ -1,7 +1,7 @@
 """Where a handoff is listed. Listings derive from the record, so they cannot drift from it."""
 
 from handoff_gateway.core import indexes
-from handoff_gateway.core.direction import REPLY
+from handoff_gateway.core.direction import REPLY, REQUEST
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.peer import Peer
@@ -84,3 +84,14 @@ def _granted(handoff: Handoff) -> list[tuple[str, str]]:
     if handoff.reply and not handoff.reply.in_review:
         found.append((handoff.sender, handoff.pointer(REPLY)))
     return found
+
+
+def shows(handoff: Handoff, agent: str, key: str) -> bool:
+    """Whether `key` is a released turn that `agent` may read. Too many to list each as a grant."""
+    callee = None if handoff.state is State.REFUSED else handoff.callee
+    return any(
+        turn.sealed and not turn.in_review and key == handoff.pointer(direction, number)
+        for direction, reader in ((REQUEST, callee), (REPLY, handoff.sender))
+        if agent == reader or handoff.is_watched_by(agent)
+        for number, turn in enumerate(handoff.turns(direction), 1)
+    )

@@ -20,10 +20,11 @@ def of_stream(handoff: Handoff, direction: Direction) -> Origin:
 def of_readers(handoff: Handoff, direction: Direction) -> list[Origin]:
     """One for each agent that has been sent the stream. No callee is, before it accepts."""
     origin = of_stream(handoff, direction)
+    watchers = [origin._replace(receiver=agent) for agent in handoff.watched_by]
     if direction is not REQUEST:
-        return [origin]
+        return [origin, *watchers]
     accepted = (it.owner.agent for it in handoff.attempts if it.owner and it.accepted_at)
-    return [origin._replace(receiver=agent) for agent in dict.fromkeys(accepted)]
+    return [origin._replace(receiver=agent) for agent in dict.fromkeys(accepted)] + watchers
 
 
 def _callee(handoff: Handoff) -> str:

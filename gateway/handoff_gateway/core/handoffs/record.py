@@ -3,6 +3,7 @@
 This is a storage format. Fields may be added with a default, and never renamed or removed.
 """
 
+from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -32,7 +33,7 @@ class _Value(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Stream(_Value, frozen=True, kw_only=True):
-    """The state of a request or a reply. Its text is in its log."""
+    """The state of a request or a reply, or of one turn of it. Its text is in its log."""
 
     scanner: str = ""  # Names the one in-memory scanner whose output the log takes.
     ruleset: str = ""  # The version of that scanner's rules, which a replay is given too.
@@ -43,6 +44,9 @@ class Stream(_Value, frozen=True, kw_only=True):
     size: int = 0
     revised: bool = False
     in_review: bool = False
+    interrupted: bool = False
+    awaited: bool = False  # Its reader has said that it is waiting for this turn.
+    order: int = 0  # Once sealed: its place, from 1, among the sealed turns of both directions.
 
     @property
     def sealed(self) -> bool:
@@ -76,6 +80,7 @@ class Plan(_Value, frozen=True, kw_only=True):
     covers_failure: bool = False  # Whether a callee's own `fail` goes to the fallback too.
     accept_timeout_s: float | None = None
     complete_timeout_s: float | None = None
+    watchers: tuple[str, ...] = ()  # Globs, beside the names in the envelope.
 
 
 class Verdict(_Value, frozen=True, kw_only=True):
@@ -107,6 +112,12 @@ class Handoff(_Value, frozen=True, kw_only=True):
     caller_away_until: float | None = None
     request: Stream = Stream()
     reply: Stream | None = None  # From the callee's first chunk on.
+    # In a conversation those two are first turns. The last turn is unsealed until its stream ends.
+    later_requests: tuple[Stream, ...] = ()
+    later_replies: tuple[Stream, ...] = ()
+    reply_is_awaited: bool = False  # As `Stream.awaited`, until there is a reply.
+    watched_by: tuple[str, ...] = ()  # Who has begun to watch it, and so may have had its text.
+    answers_only: bool = False  # The caller speaks again only if asked, so any callee will do.
     escalation: Literal["escalation", "dead_letter"] | None = None
     parked: Verdict | None = None  # A completion that waits for the review of its reply.
     verdict: Verdict | None = None
@@ -143,8 +154,8 @@ class Handoff(_Value, frozen=True, kw_only=True):
     @property
     def waiting_for(self) -> str | None:
         """What an operator is asked to decide."""
-        streams = (self.request, self.reply)
-        if not self.verdict and any(s and s.in_review and s.sealed for s in streams):
+        streams = (*self.turns(REQUEST), *self.turns(REPLY))
+        if not self.verdict and any(s.in_review and s.sealed for s in streams):
             return "review"
         return self.escalation
 
@@ -164,15 +175,46 @@ class Handoff(_Value, frozen=True, kw_only=True):
             for attempt in self.attempts
         ]
 
-    def stream(self, direction: Direction) -> Stream | None:
-        return self.reply if direction is REPLY else self.request
-
-    def pointer(self, direction: Direction = REQUEST) -> str:
+    def turns(self, direction: Direction) -> tuple[Stream, ...]:
+        """One side's turns so far. Outside a conversation there is at most one."""
         if direction is REQUEST:
-            return f"output/{self.sender}/{self.id}"
+            return (self.request, *self.later_requests)
+        return (self.reply, *self.later_replies) if self.reply else ()
+
+    def turn(self, direction: Direction) -> int:
+        """The number of the present turn."""
+        return 1 + len(self.later_replies if direction is REPLY else self.later_requests)
+
+    def stream(self, direction: Direction, turn: int | None = None) -> Stream | None:
+        """The present turn, or the one with this number."""
+        turns = self.turns(direction)
+        number = turn or len(turns)
+        return turns[number - 1] if 0 < number <= len(turns) else None
+
+    def new_cuts(self, old: "Handoff | None") -> list[tuple[Direction, tuple[str, ...]]]:
+        """The direction and the rules of each cut that `old` did not have."""
+        cuts = []
+        for direction in Direction:
+            turn = old.turn(direction) if old else 1
+            was, now = old and old.stream(direction), self.stream(direction, turn)
+            if now and now.cut_by and not (was and was.cut_by):
+                cuts.append((direction, now.cut_by))
+        return cuts
+
+    def author(self, direction: Direction) -> str:
+        if direction is REQUEST:
+            return self.sender
         owner = self.attempts[-1].owner  # No attempt follows the one that began a reply.
         assert owner is not None
-        return f"output/{owner.agent}/{self.id}/reply"
+        return owner.agent
+
+    def pointer(self, direction: Direction = REQUEST, turn: int = 1) -> str:
+        key = f"output/{self.author(direction)}/{self.id}{'/reply' if direction is REPLY else ''}"
+        return key if turn == 1 else f"{key}/{turn}"
+
+    def is_watched_by(self, agent: str) -> bool:
+        globs = self.plan.watchers
+        return agent in self.envelope.watchers or any(fnmatchcase(agent, glob) for glob in globs)
 
     @property
     def failure_pointer(self) -> str:

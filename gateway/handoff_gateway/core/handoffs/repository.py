@@ -59,10 +59,14 @@ class Proposal(NamedTuple):
 class ActiveHandoff:
     """One handoff on this node. It lasts as long as something refers to it."""
 
-    def __init__(self, handoff: Handoff, version: int, logs: dict[Direction, StreamLog]) -> None:
+    def __init__(self, handoff: Handoff, version: int, logs: Logs) -> None:
         self.handoff = handoff
         self.version = version
-        self.logs = logs
+        self._all_logs = logs
+        self.logs = {
+            each: self.log(each, handoff.turn(each)) for each in Direction
+        }  # Present turns.
+        self.watcher_count = 0
         self.writers: dict[Direction, StreamWriter] = {}
         self.watchers: list[Callable[[], None]] = []
         self.known_values: dict[
@@ -73,23 +77,26 @@ class ActiveHandoff:
         self.lock = asyncio.Lock()
         self.stale = False
 
+    def log(self, direction: Direction, turn: int) -> StreamLog:
+        return self._all_logs.get(self.handoff.id, direction, turn)
+
     @property
-    def best_scanner(self) -> Scanner | None:
-        """The scanner that knows most of the values found or declared, if there are any."""
-        for direction in (REPLY, REQUEST):
-            if (writer := self.writers.get(direction)) and writer.scanner.finding_count:
-                return writer.scanner
-            if direction in self.known_values:
-                return self.known_values[direction]
-        return None
+    def informed_scanners(self) -> list[Scanner]:
+        """The scanners that know values which were found or declared."""
+        writing = [writer.scanner for writer in self.writers.values()]
+        return [each for each in writing if each.finding_count] + list(self.known_values.values())
 
     def align_writers(self) -> None:
-        """Hand each writer to its present owner, or retire it."""
+        """Hand each writer to its present owner and turn, or retire it."""
         handoff = self.handoff
-        for direction, log in self.logs.items():
-            stream = handoff.stream(direction)
+        for direction, log in list(self.logs.items()):
+            stream, turn = handoff.stream(direction), handoff.turn(direction)
+            self.logs[direction] = present = self.log(direction, turn)
             if log.writer and (stream is None or stream.scanner != log.writer):
                 log.resign()
+            elif log.writer and present is not log and (writer := self.writers.get(direction)):
+                present.assign(writer.name, 0)
+                writer.next_turn(present)
         for direction, writer in list(self.writers.items()):
             stream, attempt = handoff.stream(direction), handoff.attempt
             owner = (attempt and attempt.owner) if direction is REPLY else handoff.caller
@@ -102,6 +109,7 @@ class ActiveHandoff:
                 writer.require_seq()
             writer.attempt = attempt.number if attempt and direction is REPLY else None
             writer.max_chars = attempt.max_chars if attempt and direction is REQUEST else None
+            writer.earlier_size = sum(turn.size for turn in handoff.turns(direction))
 
     def retire(self, direction: Direction) -> None:
         writer = self.writers.pop(direction)
@@ -160,6 +168,14 @@ class HandoffRepository:
         """The records that some members of an index name."""
         records = await self._store.get(*(_key(indexes.id_of(member)) for member in members))
         return [_decode(record.data) for record in records if record]
+
+    async def giver_of(self, agent: str, key: str) -> str | None:
+        """The id of the handoff whose turn is sealed at `key`, if `agent` reads or watches it."""
+        parts = key.split("/")
+        if len(parts) < 3 or parts[0] != "output" or not (active := await self.find(parts[2])):
+            return None
+        await self.refresh(active)
+        return parts[2] if listings.shows(active.handoff, agent, key) else None
 
     async def pages(self, index: str, before: str | None = None) -> AsyncIterator[list[str]]:
         """The ids in an index, oldest first."""
@@ -242,19 +258,17 @@ class HandoffRepository:
         changes += [Remove(*listing) for listing in listings.entries(handoff)]
         keys = [handoff.failure_pointer] if handoff.failures_recorded else []
         for direction in Direction:
-            changes.append(Rewrite(log_name(handoff_id, direction)))
-            if (stream := handoff.stream(direction)) and stream.sealed:
-                keys.append(handoff.pointer(direction))
+            for turn in range(1, handoff.turn(direction) + 1):
+                changes.append(Rewrite(log_name(handoff_id, direction, turn)))
+                if (stream := handoff.stream(direction, turn)) and stream.sealed:
+                    keys.append(handoff.pointer(direction, turn))
         for key in keys:
             changes += await self._board.plan_purge(key)
         await self._store.commit([*changes, Notify(f"handoff/{handoff_id}", b"0")])
 
     def _activate(self, handoff: Handoff, version: int) -> ActiveHandoff:
         if (active := self._active.get(handoff.id)) is None:
-            active = ActiveHandoff(
-                handoff, version, {each: self._logs.get(handoff.id, each) for each in Direction}
-            )
-            self._active[handoff.id] = active
+            active = self._active[handoff.id] = ActiveHandoff(handoff, version, self._logs)
         self._adopt(active, handoff, version)
         return active
 
@@ -330,11 +344,8 @@ class HandoffRepository:
         notes: list[tuple[str, str, str | None]] = []
         if old is None:
             notes.append((new.sender, "open", f"{new.envelope.mode} to {new.envelope.to}"))
-        for direction in Direction:
-            was, now = old and old.stream(direction), new.stream(direction)
-            if now and now.cut_by and not (was and was.cut_by):
-                author = (new.callee or GATEWAY) if direction is REPLY else new.sender
-                notes.append((author, "cutover", ", ".join(now.cut_by)))
+        for direction, rules in new.new_cuts(old):
+            notes.append((new.author(direction), "cutover", ", ".join(rules)))
         if new.state != (old.state if old else "offered"):
             error = new.verdict and new.verdict.error
             notes.append((new.callee or new.sender, str(new.state), error.code if error else None))

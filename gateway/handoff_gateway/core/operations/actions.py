@@ -17,7 +17,7 @@ from handoff_gateway.core.handoffs import lifecycle, listings, origins
 from handoff_gateway.core.handoffs.lifecycle import Move
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository
-from handoff_gateway.core.operations.streaming import Streams
+from handoff_gateway.core.operations.streaming import Place, Streams, not_a_conversation
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.routing import contracts
 from handoff_gateway.core.routing.contracts import Schemas
@@ -26,11 +26,17 @@ from handoff_gateway.core.streams.log import Logs
 from handoff_gateway.core.streams.writer import blocked
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events, requests
-from handoff_gateway.protocol.envelope import OPERATOR, Failure, State, Turn
+from handoff_gateway.protocol.envelope import OPERATOR, Failure, Refusal, State, Turn
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import Store
 
 _MAX_NOTE_BYTES = 16 * 1024  # Of a refusal or a failure's message, which every attempt keeps.
+_NO_TURNS = Refusal(
+    "precondition",
+    "the handoff is a conversation, and the callee's client does not take turns",
+    "upgrade the callee's SDK or have its `accept` set `conversation`; or hand off without it",
+    "retryable",
+)
 
 
 class Acceptance(NamedTuple):
@@ -63,6 +69,9 @@ class Handoffs:
 
     async def accept(self, peer: Peer, request: requests.Accept) -> Acceptance:
         active = await self._repository.get(request.id)
+        handoff = active.handoff
+        if handoff.envelope.conversation and not (request.conversation or handoff.answers_only):
+            await self._refuse_turns(active, peer, request.attempt)
         scanner = self._value_scanner.scanner(request.secrets)  # For a replay, if one is needed.
         for declared in active.reply_secrets.values():
             self._value_scanner.declare(scanner, declared)
@@ -75,14 +84,54 @@ class Handoffs:
             has_secrets = bool(request.secrets) or number in active.reply_secrets
             return lifecycle.note_secrets(handoff, has_secrets)
 
-        next_seq = await self._streams.rejoin(active, peer, REPLY, scanner, take_over)
+        place = await self._streams.rejoin(active, peer, REPLY, scanner, take_over)
         active.reply_needs_seq = False
         if request.secrets:
             active.reply_secrets[number] = request.secrets
             if writer := active.writers.get(REPLY):
                 self._value_scanner.declare(writer.scanner, request.secrets)
             self._repository.keep(active)
-        return Acceptance(active, number, await self._accepted(active.handoff, next_seq), is_new)
+        return Acceptance(active, number, await self._accepted(active.handoff, place), is_new)
+
+    async def _refuse_turns(self, active: ActiveHandoff, peer: Peer, attempt: int | None) -> None:
+        """Refuse for a callee that would take the first turn for the whole request."""
+        await self._repository.refresh(active)
+        if active.handoff.state is State.OFFERED:
+            refusal = requests.Refuse(id=active.handoff.id, attempt=attempt, refusal=_NO_TURNS)
+            await self.refuse(peer, refusal)
+            raise GatewayError(Code.SUPERSEDED, f"{_NO_TURNS.evidence}; {_NO_TURNS.recovery}")
+
+    async def watch(self, agent: str, handoff_id: str) -> ActiveHandoff:
+        active, limit = await self._repository.get(handoff_id), self._config.limits.watchers
+        await self._repository.update(
+            active, lambda handoff: lifecycle.watch(handoff, agent, limit)
+        )
+        return active
+
+    async def interrupt(self, peer: Peer, request: requests.Interrupt) -> None:
+        active = await self._repository.current(request.id)
+        direction = _heard_by(active.handoff, peer, request.attempt)
+        turn = request.turn or active.handoff.turn(direction)
+        writer = active.writers.get(direction)
+        has_begun = (writer and writer.size) or await active.log(direction, turn).read(0)
+
+        def interrupt(handoff: Handoff) -> Handoff:
+            stream = handoff.stream(direction, turn)
+            if stream and stream.interrupted and request.turn:
+                return handoff  # A repeat.
+            if handoff.verdict or not stream or stream.sealed or not (has_begun or stream.cut_by):
+                message = "there is nothing to interrupt: the other side is not speaking"
+                raise GatewayError(Code.WRONG_STATE, message)
+            return lifecycle.interrupt(handoff, direction)
+
+        await self._repository.update(active, interrupt)
+
+    async def listen(self, peer: Peer, request: requests.Listen) -> None:
+        active = await self._repository.current(request.id)
+        direction = _heard_by(active.handoff, peer, request.attempt)
+        await self._repository.update(
+            active, lambda handoff: lifecycle.listen(handoff, direction, request.turn)
+        )
 
     async def resume(
         self, peer: Peer, request: requests.Resume
@@ -144,7 +193,7 @@ class Handoffs:
 
         def complete(handoff: Handoff) -> Handoff:
             lifecycle.accepted_attempt(handoff, peer, request.attempt)
-            if handoff.reply and not handoff.reply.sealed:
+            if (reply := handoff.stream(REPLY)) and not reply.sealed:
                 raise GatewayError(Code.WRONG_STATE, "the reply began meanwhile; complete again")
             if is_blocked:
                 error = blocked(finding.rule for finding in scanned.findings)
@@ -234,7 +283,7 @@ class Handoffs:
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
         return list(scanned.value)
 
-    async def _accepted(self, handoff: Handoff, next_seq: int) -> events.Accepted:
+    async def _accepted(self, handoff: Handoff, place: Place) -> events.Accepted:
         envelope, request = handoff.envelope, handoff.request
         delivery: dict[str, Any] = {}
         if envelope.mode != "stream":
@@ -243,7 +292,7 @@ class Handoffs:
         if inline and (entry := await self._board.read(handoff.pointer(), request.version)):
             delivery = {"data": entry.value}
         history = await self._history(handoff) if envelope.thread else []
-        return events.Accepted(id=handoff.id, next_seq=next_seq, history=history, **delivery)
+        return events.Accepted(id=handoff.id, **place._asdict(), history=history, **delivery)
 
     async def _history(self, handoff: Handoff) -> list[Turn]:
         """The thread's latest turns, as many as fit in one frame."""
@@ -255,24 +304,39 @@ class Handoffs:
         room = limits.frame_bytes
         for past in await self._repository.load(members):
             assert past.verdict is not None
-            room -= past.request.size + (past.reply.size if past.reply else 0)
+            room -= sum(turn.size for each in Direction for turn in past.turns(each))
             room -= len(msgspec.json.encode(past.verdict.result))
             if room < 0:
                 break
-            request, reply = await self._value(past, REQUEST), await self._value(past, REPLY)
-            if request is not None and past.envelope.mode == "stream":
-                request = request["text"]
-            reply_text = reply["text"] if reply else ""
+            request, reply_text = await self._said(past, REQUEST), await self._said(past, REPLY)
             summary = past.envelope.summary
-            turns.append(Turn(past.id, summary, request, reply_text, past.verdict.result))
+            turns.append(Turn(past.id, summary, request, reply_text or "", past.verdict.result))
         return turns[::-1]
 
-    async def _value(self, handoff: Handoff, direction: Direction) -> Any:
-        stream = handoff.stream(direction)
-        if not stream or not stream.sealed or stream.in_review:
-            return None
-        entry = await self._board.read(handoff.pointer(direction), stream.version)
-        return msgspec.json.decode(entry.value) if entry else None
+    async def _said(self, handoff: Handoff, direction: Direction) -> Any:
+        """A side's `data`, or the text of its turns, one to a line."""
+        texts = []
+        for number, turn in enumerate(handoff.turns(direction), 1):
+            key, is_released = (
+                handoff.pointer(direction, number),
+                turn.sealed and not turn.in_review,
+            )
+            if is_released and (entry := await self._board.read(key, turn.version)):
+                value = msgspec.json.decode(entry.value)
+                if direction is REQUEST and handoff.envelope.mode != "stream":
+                    return value
+                texts.append(value["text"])
+        return "\n".join(filter(None, texts)) if texts else None
+
+
+def _heard_by(handoff: Handoff, peer: Peer, attempt: int | None) -> Direction:
+    """The direction that a side of a conversation reads."""
+    is_caller = attempt is None and peer.agent == handoff.sender
+    if not is_caller:
+        lifecycle.accepted_attempt(handoff, peer, attempt)
+    if not handoff.envelope.conversation:
+        raise not_a_conversation()
+    return REPLY if is_caller else REQUEST
 
 
 def _is_repeated_completion(handoff: Handoff, peer: Peer, attempt: int | None) -> bool:

@@ -20,14 +20,14 @@ from handoff_gateway.core.handoffs import lifecycle, origins
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.operations.actions import Handoffs
-from handoff_gateway.core.operations.streaming import Streams, new_scanner_name
+from handoff_gateway.core.operations.streaming import Place, Streams, new_scanner_name
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.routing.router import Routing
 from handoff_gateway.core.streams.log import log_name
 from handoff_gateway.core.streams.writer import blocked
 from handoff_gateway.core.value_scanner import ScannedValue, ValueScanner
-from handoff_gateway.protocol import names, requests
+from handoff_gateway.protocol import events, names, requests
 from handoff_gateway.protocol.envelope import MAX_SUMMARY_WORDS, Envelope, Refusal, State
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import Assign, Change, Conflict, Full
@@ -40,7 +40,7 @@ class Opening(NamedTuple):
     """The result of `open`. A repeat, which takes the request over, is not new."""
 
     active: ActiveHandoff
-    next_seq: int
+    answer: events.Opened
     is_new: bool
 
 
@@ -72,7 +72,9 @@ class Opener:
     def __post_init__(self) -> None:
         self._last_created_at = 0.0
 
-    async def open(self, peer: Peer, request: requests.Open) -> Opening:
+    async def open(
+        self, peer: Peer, request: requests.Open, *, answers_only: bool = False
+    ) -> Opening:
         # Queues are ordered by this, so it is taken before any wait and never repeats.
         created_at = self._last_created_at = max(self._clock(), self._last_created_at + 2e-6)
         scanned = await self._scan(request)
@@ -84,7 +86,8 @@ class Opener:
                 is_same = ruleset in ("", scanned.scanner.version)
                 again = scanned if is_same else await self._scan(request, ruleset)
                 return await self._reopen(active, peer, again)
-            return Opening(await self._create(peer, scanned, created_at), 1, True)
+            active = await self._create(peer, scanned, created_at, answers_only)
+            return _opening(active, Place(turn=active.handoff.turn(REQUEST)), True)
 
         try:
             opening = await retry_on_conflict(attempt)
@@ -123,7 +126,12 @@ class Opener:
             value_scanner.check("`thread`", request.thread, names.LABEL)
         for key in request.keys:
             value_scanner.check("each of `keys`", key, names.KEY)
+        if len(request.watchers) > (limit := self._config.limits.watchers):
+            raise lifecycle.too_many_watchers(limit)
+        for watcher in request.watchers:
+            value_scanner.check("each of `watchers`", watcher)
         labels = [request.id, request.to, request.parent or "", request.thread or "", *request.keys]
+        labels += request.watchers
         if any(secret.strip() in label for secret in request.secrets for label in labels):
             raise GatewayError(Code.BAD_NAME, "an id, name or key holds one of the `secrets`")
         if request.traceparent is not None and not _TRACEPARENT.fullmatch(request.traceparent):
@@ -167,10 +175,12 @@ class Opener:
                 raise lifecycle.superseded()
             return replace(handoff, caller=peer, caller_away_until=None)
 
-        next_seq = await self._streams.rejoin(active, peer, REQUEST, scanned.scanner, take_over)
-        return Opening(active, next_seq, False)
+        place = await self._streams.rejoin(active, peer, REQUEST, scanned.scanner, take_over)
+        return _opening(active, place, False)
 
-    async def _create(self, peer: Peer, scanned: _ScannedOpen, created_at: float) -> ActiveHandoff:
+    async def _create(
+        self, peer: Peer, scanned: _ScannedOpen, created_at: float, answers_only: bool
+    ) -> ActiveHandoff:
         envelope = scanned.envelope
         await self._routing.check_destination(envelope.to, envelope.mode == "pull")
         parent = await self._parent(peer, envelope)
@@ -188,11 +198,12 @@ class Opener:
             plan=self._routing.plan(envelope),
             route=envelope.to,
             chain=(*parent.chain, parent.sender) if parent else (),
+            answers_only=answers_only,
         )
         rejected = self._reject(handoff, scanned)
         proposal = Proposal(rejected) if rejected else await self._admit(handoff, scanned)
         active = await self._commit(proposal)
-        if name := proposal.handoff.request.scanner:
+        if name := proposal.handoff.turns(REQUEST)[-1].scanner:
             self._streams.start(active, peer, REQUEST, name, scanned.scanner)
         if parent:
             # Either the parent's end finds this child, or this finds the parent's end.
@@ -231,6 +242,10 @@ class Opener:
                 rules = tuple(dict.fromkeys(each.rule for each in data.findings))
                 handoff = lifecycle.cut(handoff, REQUEST, 0, rules)
             handoff = lifecycle.seal(handoff, REQUEST, 0, version, size)
+            if handoff.envelope.conversation:
+                name = new_scanner_name()
+                changes.append(Assign(log_name(handoff.id, REQUEST, 2), name))
+                handoff = lifecycle.next_turn(handoff, REQUEST, name, scanned.scanner.version)
         return (await self._routing.dispatch(handoff, target))._replace(changes=changes)
 
     async def _plan_data_entry(
@@ -292,6 +307,10 @@ class Opener:
         # One child's reply may be passed to the next.
         giver = await self._repository.find(await permissions.handed_by(agent, key) or "")
         return giver is not None and giver.handoff.envelope.parent == parent.id
+
+
+def _opening(active: ActiveHandoff, place: Place, is_new: bool) -> Opening:
+    return Opening(active, events.Opened(id=active.handoff.id, **place._asdict()), is_new)
 
 
 def _parties(handoff: Handoff) -> set[str]:

@@ -150,14 +150,33 @@ def describe(handoff: Handoff, children: list[str]) -> events.HandoffInfo:
         result=verdict.result if verdict else None,
         refusal=verdict.refusal if verdict else None,
         error=verdict.error if verdict else None,
+        turns=_describe_turns(handoff) if handoff.envelope.conversation else [],
     )
 
 
-def _describe_stream(handoff: Handoff, direction: Direction) -> events.StreamInfo:
-    stream = handoff.stream(direction)
+def _describe_turns(handoff: Handoff) -> list[events.TurnInfo]:
+    turns = [
+        (turn, direction, number)
+        for direction in Direction
+        for number, turn in enumerate(handoff.turns(direction), 1)
+    ]
+    turns.sort(key=lambda each: (not each[0].sealed, each[0].order))
+    return [
+        events.TurnInfo(
+            **msgspec.structs.asdict(_describe_stream(handoff, direction, number)),
+            reply=direction is REPLY,
+            turn=number,
+            interrupted=turn.interrupted,
+        )
+        for turn, direction, number in turns
+    ]
+
+
+def _describe_stream(handoff: Handoff, direction: Direction, turn: int = 1) -> events.StreamInfo:
+    stream = handoff.stream(direction, turn)
     assert stream is not None
     return events.StreamInfo(
-        pointer=handoff.pointer(direction),
+        pointer=handoff.pointer(direction, turn),
         sealed=stream.sealed,
         version=stream.version or None,
         cut_by=list(stream.cut_by),

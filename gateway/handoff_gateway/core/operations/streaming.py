@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from handoff_filters import Scanner
 from handoff_gateway.config import Config
@@ -17,13 +18,21 @@ from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.streams import sealing
-from handoff_gateway.core.streams.log import Piece, pieces_of
+from handoff_gateway.core.streams.log import Piece, log_name, pieces_of
 from handoff_gateway.core.streams.writer import StreamWriter, resume_required
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.envelope import Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import Assign, Rewrite
+
+
+class Place(NamedTuple):
+    """Where a writer that has joined is to continue, as `opened` and `accepted` say it."""
+
+    next_seq: int = 1
+    turn: int = 1
+    recall: bool = False
 
 
 def new_scanner_name() -> str:
@@ -50,7 +59,10 @@ class Streams:
         active, direction = await self._repository.get(chunk.id), Direction.of(chunk.reply)
         try:
             writer = await self._ready_writer(active, peer, direction, chunk.attempt)
-            writer.write(chunk)
+            if _is_past(chunk.turn, writer):
+                writer.recall(chunk)
+            else:
+                writer.write(chunk)
             await self.settle(active, writer)
         except Exception:
             self.halt(active, peer, direction)
@@ -62,17 +74,27 @@ class Streams:
         if not active.writers.get(direction):
             await self._repository.refresh(active)
         handoff = active.handoff
-        stream = handoff.stream(direction)
+        stream = handoff.stream(direction, request.turn)
         author = handoff.callee if direction is REPLY else handoff.sender
         if stream and stream.sealed and peer.agent == author:
+            if request.more and (request.turn or handoff.turn(direction)) == handoff.turn(
+                direction
+            ):
+                raise GatewayError(Code.WRONG_STATE, "the stream has ended")
             return active  # A repeat.
+        if request.more and peer.agent == author and not handoff.envelope.conversation:
+            raise not_a_conversation()
         writer = await self._ready_writer(active, peer, direction, request.attempt)
+        if _is_past(request.turn, writer):
+            return active
         if request.channel:
             await self._end_channel(active, writer, request.channel)
         else:
+            if request.more:
+                writer.check_turn_limit()
             writer.end()
             await self.settle(active, writer)
-            await self._seal(active, writer)
+            await self._seal(active, writer, request)
         return active
 
     def halt(self, active: ActiveHandoff, peer: Peer, direction: Direction | None = None) -> None:
@@ -101,8 +123,8 @@ class Streams:
         direction: Direction,
         scanner: Scanner,
         take_over: Callable[[Handoff], Handoff],
-    ) -> int:
-        """Make `peer` the stream's writer, and return the `seq` at which it is to continue."""
+    ) -> Place:
+        """Make `peer` the stream's writer, and say where it is to continue."""
         name = new_scanner_name()
         if begun := active.handoff.stream(direction):
             scanner = await self._value_scanner.with_rules(begun.ruleset, scanner)
@@ -123,11 +145,11 @@ class Streams:
             logged = pieces_of(await active.logs[direction].entries())
             self.start(active, peer, direction, name, scanner, logged)
         if not (writer := active.writers.get(direction)):
-            return 1
+            return Place(turn=handoff.turn(direction))
         if writer.owner != peer:
             raise lifecycle.superseded()
         await self.settle(active, writer)
-        return writer.resume()
+        return Place(writer.resume(), writer.turn, writer.recalled is not None)
 
     def start(
         self,
@@ -160,6 +182,8 @@ class Streams:
             limits=self._config.limits,
             quotas=self._quotas,
             observer=self._observer,
+            is_conversation=active.handoff.envelope.conversation,
+            turn=active.handoff.turn(direction),
         )
         active.align_writers()
         self._repository.keep(active)
@@ -211,8 +235,10 @@ class Streams:
 
     def informed_scanner(self, active: ActiveHandoff) -> Scanner:
         """A scanner that knows every value found in, or declared for, the handoff so far."""
-        value_scanner, best_scanner = self._value_scanner, active.best_scanner
-        scanner = value_scanner.redactor.adopt(best_scanner or value_scanner.scanner())
+        value_scanner = self._value_scanner
+        scanner = value_scanner.scanner()
+        for informed in active.informed_scanners:
+            scanner.learn_from(informed)
         for declared in active.reply_secrets.values():
             value_scanner.declare(scanner, declared)
         return scanner
@@ -248,13 +274,15 @@ class Streams:
     async def _start_reply(self, active: ActiveHandoff, peer: Peer, attempt: int | None) -> None:
         # Committed before any of the reply goes out, since it rules out another attempt.
         name, scanner = new_scanner_name(), self.reply_scanner(active)
-        is_informed = active.best_scanner is not None
+        is_informed = bool(active.informed_scanners)
 
         async def propose(handoff: Handoff) -> Proposal:
             lifecycle.accepted_attempt(handoff, peer, attempt)
             if handoff.reply:
                 raise resume_required("the reply has been started already")
             started = lifecycle.assign_scanner(handoff, REPLY, name, scanner.version)
+            if handoff.reply_is_awaited:
+                started = lifecycle.listen(started, REPLY, 1)
             return Proposal(started, [Assign(active.logs[REPLY].name, name)])
 
         await self._repository.transact(active, propose)
@@ -265,9 +293,10 @@ class Streams:
     async def _commit_as(
         self, active: ActiveHandoff, writer: StreamWriter, decide: Callable[[Handoff], Handoff]
     ) -> None:
+        turn = writer.turn
         await writer.log.flush()
         await self._repository.update(
-            active, lambda handoff: decide(_check_writer(handoff, writer))
+            active, lambda handoff: decide(_check_writer(handoff, writer, turn))
         )
 
     async def _cut(self, active: ActiveHandoff, writer: StreamWriter) -> None:
@@ -302,10 +331,10 @@ class Streams:
                 lambda h: lifecycle.end_channel(h, writer.direction, channel, writer.log.length),
             )
 
-    async def _seal(self, active: ActiveHandoff, writer: StreamWriter) -> None:
+    async def _seal(self, active: ActiveHandoff, writer: StreamWriter, end: requests.End) -> None:
         if writer.retired:
             return  # The text that was held to the end has blocked the handoff.
-        log, scanner = writer.log, writer.scanner
+        log, scanner, turn, direction = writer.log, writer.scanner, writer.turn, writer.direction
         await log.flush()
         sealed = await self._background.scheduler.run(
             sealing.seal,
@@ -318,9 +347,9 @@ class Streams:
         )
 
         async def propose(handoff: Handoff) -> Proposal:
-            handoff = _check_writer(handoff, writer)
+            handoff = _check_writer(handoff, writer, turn)
             version, changes = await self._board.plan_write(
-                handoff.pointer(writer.direction),
+                handoff.pointer(direction, turn),
                 sealed.value,
                 writer.owner.agent,
                 handoff=handoff.id,
@@ -329,8 +358,17 @@ class Streams:
             if sealed.revised_log is not None:
                 handoff = lifecycle.revise(handoff, writer.direction)
                 changes.append(Rewrite(log.name, sealed.revised_log))
+            if end.interrupted:
+                handoff = lifecycle.interrupt(handoff, direction)
+            if end.more:
+                handoff = lifecycle.next_turn(handoff, direction, writer.name, scanner.version)
+                changes.append(Assign(log_name(handoff.id, direction, turn + 1), writer.name))
             return Proposal(handoff, changes)
 
+        if scanner.finding_count and active.handoff.envelope.conversation:
+            for other in active.writers.values():
+                if other is not writer:
+                    other.learn_from(scanner)
         handoff = await self._repository.transact(active, propose)
         await self._record_hindsight(handoff, writer.direction, sealed)
 
@@ -348,7 +386,17 @@ class Streams:
             await self._value_scanner.findings.recorder.record_all(origin, sightings)
 
 
-def _check_writer(handoff: Handoff, writer: StreamWriter) -> Handoff:
+def not_a_conversation() -> GatewayError:
+    return GatewayError(Code.WRONG_STATE, "this handoff has no turns; open it with `conversation`")
+
+
+def _is_past(turn: int | None, writer: StreamWriter) -> bool:
+    if turn is not None and turn > writer.turn:
+        raise GatewayError(Code.SEQ_GAP, f"expected turn {writer.turn}, got {turn}; resume")
+    return turn is not None and turn < writer.turn
+
+
+def _check_writer(handoff: Handoff, writer: StreamWriter, turn: int) -> Handoff:
     """The record, provided that this writer may still change it."""
     if handoff.verdict:
         raise lifecycle.wrong_state(handoff, "write")
@@ -357,4 +405,6 @@ def _check_writer(handoff: Handoff, writer: StreamWriter) -> Handoff:
         raise lifecycle.superseded()
     if stream.sealed:
         raise GatewayError(Code.WRONG_STATE, "the stream has ended")
+    if turn != handoff.turn(writer.direction):
+        raise resume_required("the turn has ended meanwhile")
     return handoff

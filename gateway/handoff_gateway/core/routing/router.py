@@ -84,15 +84,18 @@ class Routing:
         return None
 
     def plan(self, envelope: Envelope) -> Plan:
+        watchers = tuple(self._config.watchers)
         if envelope.mode == "pull":
             retries = self.queue(envelope.to).max_deliveries - 1
-            return Plan(fallback=(*[Step(do="retry")] * retries, Step(do="escalate")))
+            fallback = (*[Step(do="retry")] * retries, Step(do="escalate"))
+            return Plan(fallback=fallback, watchers=watchers)
         route = self._config.routes.get(envelope.to) or Route()
         return Plan(
             fallback=_one_by_one(_DEFAULT_FALLBACK if route.fallback is None else route.fallback),
             covers_failure=route.fallback is not None,
             accept_timeout_s=route.accept_timeout_s,
             complete_timeout_s=route.complete_timeout_s,
+            watchers=(*watchers, *route.watchers),
         )
 
     async def choose(self, handoff: Handoff) -> str | None:

@@ -1,4 +1,4 @@
-"""The log of one stream, which is also its only buffer.
+"""The log of one stream, or of one turn of it, which is also its only buffer.
 
 A chunk goes to the readers that are keeping up at once, and to the store with the next batch.
 Memory holds only the uncommitted tail. A reader that falls behind costs a cursor: it catches up
@@ -16,6 +16,7 @@ from handoff_filters import Scanned
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.direction import Direction
+from handoff_gateway.protocol.events import Chunk
 from handoff_gateway.store.contract import Append, LogEntry, Store, Unavailable
 
 Piece: TypeAlias = tuple[Scanned, str]  # Text, and its channel.
@@ -36,8 +37,8 @@ _ARRAY = b"\xdd"  # In MessagePack, followed by a 32-bit length and the items.
 _ENTRIES_PER_READ = 8  # Bounds what a stalled reader holds.
 
 
-def log_name(handoff_id: str, direction: Direction) -> str:
-    return f"log/{handoff_id}/{direction}"
+def log_name(handoff_id: str, direction: Direction, turn: int = 1) -> str:
+    return f"log/{handoff_id}/{direction}" + ("" if turn == 1 else f"/{turn}")
 
 
 def pieces_of(entries: Iterable[LogEntry], after: int = 0) -> list[Piece]:
@@ -83,6 +84,7 @@ class Follower:
 
     def poke(self) -> None:
         """Look for chunks that did not come through `append`."""
+        self._log.reads.clear()  # They began too early to have those chunks.
         if self._catching_up:
             self._poked = True
         elif not self._log.writer or self.after < self._log.length:
@@ -134,6 +136,8 @@ class StreamLog:
         self.length = 0
         self.followers: list[Follower] = []
         self.needs_flush = False
+        self.reads: dict[int, asyncio.Task[list[Piece] | None]] = {}  # Under way, by `after`.
+        self.frames: dict[int, tuple[Chunk, bytes]] = {}  # Recent chunks, encoded for watchers.
         # Pieces are encoded as they come. Left as objects, they would all have to be encoded,
         # collected and freed at each commit, in one pause and long after they had left the cache.
         self._tail = bytearray()
@@ -145,10 +149,11 @@ class StreamLog:
     def committed(self) -> int:
         return self.length - self._tail_count
 
-    def follow(self, after: int, sink: Sink) -> Follower:
-        """Deliver each chunk past `after` once and in order, stored ones first."""
+    def follow(self, after: int, sink: Sink, *, is_watcher: bool = False) -> Follower:
+        """Deliver each chunk past `after` once and in order, to readers before watchers."""
         follower = Follower(self, after, sink)
-        self.followers = [*self.followers, follower]  # A new list, as `append` may be iterating.
+        # A new list, as `append` may be iterating.
+        self.followers = [*self.followers, follower] if is_watcher else [follower, *self.followers]
         follower.poke()
         return follower
 
@@ -173,7 +178,25 @@ class StreamLog:
         if self.writer and after >= self.committed:
             start, stop = after - self.committed, self._tail_count - self._withheld
             return _decode_batch(self._tail_as_batch())[start:stop] if start < stop else []
+        if len(self.followers) < 2:
+            return await self._read_stored(after)
+        # Followers that are at the same place, as watchers on another node are, share one read.
+        if (reading := self.reads.get(after)) is None:
+            reading = self.reads[after] = self.logs.background.spawn(self._read_shared(after))
+        if (pieces := await asyncio.shield(reading)) is None:
+            raise Unavailable("the log could not be read")
+        return pieces
+
+    async def _read_stored(self, after: int) -> list[Piece]:
         return pieces_of(await self.logs.store.read(self.name, after, _ENTRIES_PER_READ), after)
+
+    async def _read_shared(self, after: int) -> list[Piece] | None:
+        try:
+            return await self._read_stored(after)
+        except Unavailable:
+            return None
+        finally:
+            self.reads.pop(after, None)
 
     async def entries(self) -> list[LogEntry]:
         """All that is committed."""
@@ -243,8 +266,8 @@ class Logs:
         self._flushing: asyncio.Task[None] | None = None
         bus.on("log", self._grew)
 
-    def get(self, handoff_id: str, direction: Direction) -> StreamLog:
-        name = log_name(handoff_id, direction)
+    def get(self, handoff_id: str, direction: Direction, turn: int = 1) -> StreamLog:
+        name = log_name(handoff_id, direction, turn)
         if (log := self._open.get(name)) is None:
             log = self._open[name] = StreamLog(name, self)
         return log

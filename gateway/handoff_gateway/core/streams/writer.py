@@ -15,6 +15,7 @@ from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.streams.log import Piece, StreamLog
+from handoff_gateway.core.streams.turns import TurnScanner
 from handoff_gateway.core.value_scanner import ValueScanner, scan_failure
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import mend
@@ -71,20 +72,20 @@ class StreamWriter:
         limits: Limits,
         quotas: Quotas,
         observer: Observer,
+        is_conversation: bool = False,
+        turn: int = 1,
     ) -> None:
         self.name = log.writer
         self.direction = direction
         self.owner = owner
         self.attempt: int | None = None
-        self.log = log
         self.scanner = value_scanner.findings.prepare(scanner, on_risk)
-        self.next_seq = 1
-        self.size = 0
         self.max_chars: int | None = None  # The callee's budget.
-        self.cut_by: tuple[str, ...] = ()
-        self.rest: dict[str, StringIO] = {}  # From the cut on, by channel.
-        self.ended = False
+        self.earlier_size = 0  # Of the turns before this one, which count against the budget.
         self.retired = False
+        # A writer that starts in a later turn knows nothing of the earlier ones. It may be sent
+        # them again, and this is the turn and `seq` that it has got to.
+        self.recalled: tuple[int, int] | None = (0, 0) if turn > 1 else None
 
         # What `Streams.settle` has to do.
         self.cut_is_pending = False
@@ -93,22 +94,66 @@ class StreamWriter:
 
         self._id = handoff_id
         self._observer = observer
-        self._held_since: dict[str, float] = {}
+        self._turns = TurnScanner(scanner) if is_conversation else None
         # A scanner that has learned from the other direction holds text which a replay, knowing
         # less, would not. Chunks that it splits differently reach the log before any reader.
         self._is_informed = is_informed
-        self._replay = Replay(logged) or None
-        self._was_cut = was_cut
         self._value_scanner = value_scanner
-        self._gate = value_scanner.gate(on_risk, self._found)
         self._origin = origin
+        self._on_risk = on_risk
         self._limits = limits
         self._quotas = quotas
         self._reserved = 0
-        self._channels = {"": True}  # Whether each is still open.
-        self._halves: dict[str, str] = {}  # A high surrogate that awaits its other half.
         self._halted = False
         self._needs_seq = False
+        self._begin(turn, log, Replay(logged) or None, was_cut)
+
+    def _begin(self, turn: int, log: StreamLog, replay: Replay | None, was_cut: bool) -> None:
+        self.turn = turn
+        self.log = log
+        self.next_seq = 1
+        self.size = 0
+        self.cut_by: tuple[str, ...] = ()
+        self.rest: dict[str, StringIO] = {}  # From the cut on, by channel.
+        self.ended = False
+        self._held_since: dict[str, float] = {}
+        self._replay = replay
+        self._was_cut = was_cut
+        self._gate = self._value_scanner.gate(self._on_risk, self._found)
+        self._channels = {"": True}  # Whether each is still open.
+        self._halves: dict[str, str] = {}  # A high surrogate that awaits its other half.
+
+    def next_turn(self, log: StreamLog) -> None:
+        """Go on from a sealed turn, with the same scanner and an open gate."""
+        self._release()
+        self._begin(self.turn + 1, log, None, False)
+        self._scan_turn_boundary()
+
+    def learn_from(self, scanner: Scanner) -> None:
+        self.scanner.learn_from(scanner)
+        self._is_informed = True
+
+    def recall(self, chunk: Chunk) -> None:
+        """Take a chunk of a sealed turn. A new writer scans it for its values, and sends none."""
+        place = chunk.turn or 0, chunk.seq or 0
+        if self.recalled is None or (chunk.seq and place <= self.recalled):
+            return
+        if place[0] != self.recalled[0]:
+            self._scan_turn_boundary()
+        self.recalled = place
+        self._backlog = mend(chunk.text), 0, chunk.channel or ""
+
+    def _stop_recalling(self) -> None:
+        if self.recalled is not None:
+            self.recalled = None
+            self._scan_turn_boundary()
+
+    def _scan_turn_boundary(self) -> None:
+        assert self._turns is not None
+        try:
+            self._turns.begin_turn()
+        except Exception as error:
+            self.failure = scan_failure(error)
 
     @property
     def has_pending_work(self) -> bool:
@@ -129,6 +174,9 @@ class StreamWriter:
         if seq is not None and seq < self.next_seq:
             return
         try:
+            if self._turns and self.next_seq == 1:
+                self.check_turn_limit()
+                self._stop_recalling()
             self._admit(seq, len(text), channel)
         except GatewayError:
             self.halt()
@@ -137,7 +185,7 @@ class StreamWriter:
         self.size += len(text)
         self._observer.chunks += 1
         self._observer.scanned_chars += len(text)
-        if self.max_chars is not None and self.size > self.max_chars:
+        if self.max_chars is not None and self.earlier_size + self.size > self.max_chars:
             self.failure = over_budget(self.max_chars)
             return
         if self._halves or not text.isascii():
@@ -154,8 +202,14 @@ class StreamWriter:
             self._backlog = (text, end, channel) if end < len(text) else None
             self._scan(text[start:end], channel)
 
+    def check_turn_limit(self) -> None:
+        if self.turn > (limit := self._limits.turns):
+            message = f"each side has up to {limit} turns; go on in a new handoff"
+            raise GatewayError(Code.TOO_MANY_TURNS, message)
+
     def end_channel(self, channel: str) -> None:
         self._check_flowing()
+        self._stop_recalling()
         if channel not in self._channels:
             self._open_channel(channel)
         if self._channels[channel]:
@@ -173,7 +227,7 @@ class StreamWriter:
 
     def halt(self) -> None:
         """Take no more until `resume`: a lost `password=` would let its value through."""
-        self._halted = True
+        self._halted = self.turn <= self._limits.turns  # Past the limit, only `end` is left.
 
     def require_seq(self) -> None:
         """A chunk may have been lost, so the next one has to prove otherwise by its `seq`."""
@@ -187,6 +241,9 @@ class StreamWriter:
         """Discard held text and all that waits for the seal."""
         self.retired = True
         self._backlog = None
+        self._release()
+
+    def _release(self) -> None:
         self._quotas.release(self.owner.agent, self._reserved)
         self._reserved = 0
 
@@ -217,8 +274,7 @@ class StreamWriter:
     def _release_unused(self) -> None:
         # Before the cut, a large chunk is in memory only until it has been scanned.
         if not self.cut_by and not self._was_cut and self._reserved:
-            self._quotas.release(self.owner.agent, self._reserved)
-            self._reserved = 0
+            self._release()
 
     def _open_channel(self, channel: str) -> None:
         if len(self._channels) > (limit := self._limits.channels):
@@ -236,11 +292,13 @@ class StreamWriter:
         """Scan more of a channel, or with None its end."""
         try:
             if text is None:
-                pieces = self.scanner.close(channel)
+                pieces = (self._turns or self.scanner).close(channel)
             else:
-                pieces = self.scanner.feed(text, channel)
+                pieces = (self._turns or self.scanner).feed(text, channel)
         except Exception as error:
             self.failure = scan_failure(error)
+            return
+        if self.recalled:
             return
         if len(pieces) == 1 and isinstance(clean := pieces[0], str) and clean == text:
             self._emit(clean, channel, as_sent=not self._held_since)
@@ -284,7 +342,7 @@ class StreamWriter:
             self.rest.setdefault(channel, StringIO(newline="")).write(text)
         elif self.log.writer == self.name:
             self.log.append(text, channel, commit_first=self._is_informed and not as_sent)
-            if self.log.length == 1:
+            if self.log.length == 1 and self.turn == 1:
                 self._observer.first_token(self._id, self.direction)
 
     def _mismatch(self) -> None:

@@ -8,14 +8,14 @@ from aiohttp import web
 
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.protocol.errors import Close, GatewayError
-from handoff_gateway.server.a2a import rpc
+from handoff_gateway.server.a2a import rpc, shapes
 from handoff_gateway.server.a2a.rpc import CallId, Json
 from handoff_gateway.server.transport.responses import has_left
 from handoff_gateway.server.transport.sse import EventStream, closing_error
 
 
 class Waiting:
-    """A request that waits for its task's outcome."""
+    """A request that waits for its task's outcome, or for a question."""
 
     def __init__(self, request: web.Request) -> None:
         self._request = request
@@ -32,9 +32,9 @@ class Waiting:
     async def until_ended(self, active: ActiveHandoff) -> None:
         active.watchers.append(self._changed.set)
         try:
-            while (
-                not active.handoff.verdict and not self._closed_by and not has_left(self._request)
-            ):
+            while not (active.handoff.verdict or shapes.asks(active.handoff)):
+                if self._closed_by or has_left(self._request):
+                    break
                 self._changed.clear()
                 await self._changed.wait()
         finally:

@@ -9,6 +9,7 @@ import msgspec
 from handoff_gateway.core.direction import REPLY
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.feed import Feed
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.streams.log import pieces_of
@@ -25,27 +26,31 @@ class _Sealed(msgspec.Struct):
     rest: str
 
 
-async def reply_text(gateway: Gateway, peer: Peer, active: ActiveHandoff) -> str:
-    """All of the reply that the caller may have by now."""
-    sealed = await _read_sealed(gateway, peer, active)
-    return sealed.text if sealed else (await _read_log(active))[0]
+async def reply_text(gateway: Gateway, peer: Peer, active: ActiveHandoff, handoff: Handoff) -> str:
+    """What the client may have of the callee's turns since its last message, one to a line."""
+    texts = []
+    for turn in range(shapes.first_new_turn(handoff), len(handoff.turns(REPLY)) + 1):
+        sealed = await _read_sealed(gateway, peer, handoff, turn)
+        texts.append(sealed.text if sealed else (await _read_log(active, turn))[0])
+        if handoff.turns(REPLY)[turn - 1].in_review:
+            break
+    return "\n".join(filter(None, texts))
 
 
-async def _read_log(active: ActiveHandoff) -> tuple[str, int]:
+async def _read_log(active: ActiveHandoff, turn: int) -> tuple[str, int]:
     """The text that went out live, and its count of chunks."""
     if not active.handoff.reply:
         return "", 0
-    log = active.logs[REPLY]
+    log = active.log(REPLY, turn)
     await log.flush()
     pieces = pieces_of(await log.entries())
     return "".join(text for text, channel in pieces if not channel), len(pieces)
 
 
-async def _read_sealed(gateway: Gateway, peer: Peer, active: ActiveHandoff) -> _Sealed | None:
-    handoff = active.handoff
-    if not (reply := handoff.reply) or not reply.sealed or reply.in_review:
+async def _read_sealed(gateway: Gateway, peer: Peer, handoff: Handoff, turn: int) -> _Sealed | None:
+    if not (reply := handoff.stream(REPLY, turn)) or not reply.sealed or reply.in_review:
         return None
-    key = handoff.pointer(REPLY)
+    key = handoff.pointer(REPLY, turn)
     if reply.cut_by:  # This follows the pointer for the client, so it is checked and audited.
         entry = await gateway.board.get(peer.agent, requests.Get(key=key, version=reply.version))
     elif found := await gateway.board.read(key, reply.version):
@@ -65,7 +70,7 @@ class Following:
         self._queue = SendQueue[events.Event](self._overflow)
         self._batch: deque[events.Event] = deque()
 
-    def send(self, event: events.Event) -> bool:
+    def send(self, event: events.Event, encoded: bytes | None = None) -> bool:
         return self._queue.put(event, len(event.text) if isinstance(event, events.Chunk) else 0)
 
     async def drained(self) -> None:
@@ -77,26 +82,38 @@ class Following:
     async def responses(self, *, catch_up: bool) -> AsyncGenerator[Json, None]:
         """The task, then each change to it. With `catch_up` the task holds the reply so far."""
         active = self._active
-        text, after = await _read_log(active) if catch_up else ("", 0)
-        if active.handoff.verdict:
+        turn = shapes.first_new_turn(active.handoff)
+        text, after = await _read_log(active, turn) if catch_up else ("", 0)
+        if active.handoff.verdict or shapes.asks(active.handoff):
             text, after = "", 0
-        begun, told = bool(text), _progress(active)
+        begun, told, gap = bool(text), _progress(active), ""
         opening = {"task": shapes.opening_task(active.handoff, text)}
         with self._watching(active) as feed:
-            feed.read(REPLY, after)
+            feed.read(REPLY, after, turn=turn)
             feed.sync()
             yield opening
             while True:
-                if told != _progress(active) and not active.handoff.verdict:
+                if shapes.asks(handoff := active.handoff):
+                    if turn == handoff.turn(REPLY):  # All of the question has gone out.
+                        question = await reply_text(self._gateway, self._peer, active, handoff)
+                        yield shapes.status_update(handoff, question)
+                        return
+                elif told != _progress(active) and not handoff.verdict:
                     told = _progress(active)
                     yield shapes.status_update(active.handoff)
                     continue  # It may have changed again during that write.
                 match await self._next():
                     case str(text) if text:
-                        yield shapes.reply_update(active.handoff, text, append=begun)
-                        begun = True
+                        yield shapes.reply_update(active.handoff, gap + text, append=begun)
+                        begun, gap = True, ""
+                    case events.End(channel="", more=True):
+                        if rest := await self._rest(turn):
+                            yield shapes.reply_update(active.handoff, gap + rest, append=begun)
+                            begun = True
+                        turn, gap = turn + 1, "\n" * begun
                     case events.End(channel=""):
-                        for update in await self._end_reply(active, begun):
+                        rest = await self._rest(turn)
+                        for update in await self._end_reply(rest and gap + rest, begun):
                             begun = True
                             yield update
                     case events.Error(code=code, message=message, retryable=retryable):
@@ -107,9 +124,15 @@ class Following:
             yield result
         yield shapes.status_update(active.handoff)
 
-    async def _end_reply(self, active: ActiveHandoff, begun: bool) -> list[Json]:
-        handoff, sealed = active.handoff, await _read_sealed(self._gateway, self._peer, active)
-        whole, rest = (sealed.text, sealed.rest) if sealed else ((await _read_log(active))[0], "")
+    async def _rest(self, turn: int) -> str:
+        handoff = self._active.handoff
+        was_cut = handoff.turns(REPLY)[turn - 1].cut_by
+        sealed = await _read_sealed(self._gateway, self._peer, handoff, turn) if was_cut else None
+        return sealed.rest if sealed else ""
+
+    async def _end_reply(self, rest: str, begun: bool) -> list[Json]:
+        handoff = self._active.handoff
+        whole = await reply_text(self._gateway, self._peer, self._active, handoff)
         if not whole:
             return []
         # The one ending on which clients agree. AG2 ignores all after the first `lastChunk`,

@@ -9,24 +9,28 @@ import secrets
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import UNSET, Meta, Struct
 
 from handoff_filters import Scanner
 from handoff_filters.engine import MARKER_OPENING
+from handoff_gateway.core.direction import REQUEST
 from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import names, requests
-from handoff_gateway.protocol.codec import convert, encode
+from handoff_gateway.protocol.codec import convert, encode, mend
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.a2a.rpc import Json, Reason, RpcError
 
 _SUMMARY = "A message sent over A2A"
+_KIND = {"mode": "push", "conversation": True}
 _EXCERPT_WORDS, _EXCERPT_CHARS = 100, 2000
 _ANCHOR_CHARS = 64  # How far ahead of a value the text that gives it away may begin.
 _ENVELOPE_FIELDS = (
     *("summary", "done", "todo", "facts", "params", "keys"),
-    *("parent", "timeout_s", "on_risk", "traceparent", "secrets"),
+    *("parent", "timeout_s", "on_risk", "traceparent", "secrets", "watchers"),
 )
 
 
@@ -42,7 +46,7 @@ class _Metadata(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True, rename="camel"):
-    """A client's message, which opens a handoff."""
+    """A client's message, which opens a handoff or answers its callee."""
 
     message_id: Annotated[str, Meta(min_length=1)]
     parts: Annotated[list[_Part], Meta(min_length=1, max_length=4096)]
@@ -58,8 +62,8 @@ async def open_handoff(gateway: Gateway, peer: Peer, to: str, message: Message) 
 
     async def open_as(handoff_id: str) -> ActiveHandoff:
         address = {"id": handoff_id, "to": to, "thread": message.context_id or handoff_id}
-        request = convert({**fields, **address, "mode": "push"}, requests.Open)
-        return (await gateway.opener.open(peer, request)).active
+        request = convert({**fields, **address, **_KIND}, requests.Open)
+        return (await gateway.opener.open(peer, request, answers_only=True)).active
 
     digest = hashlib.sha256(encode([peer.agent, to, message.message_id])).hexdigest()
     try:
@@ -68,6 +72,27 @@ async def open_handoff(gateway: Gateway, peer: Peer, to: str, message: Message) 
         if error.code != Code.ID_CONFLICT:
             raise
     return await open_as(f"a2a-{secrets.token_hex(16)}")  # An old id on a new message.
+
+
+async def answer(gateway: Gateway, peer: Peer, active: ActiveHandoff, message: Message) -> None:
+    """Say the message as the caller's next turn."""
+    handoff, turn = active.handoff, active.handoff.turn(REQUEST)
+    fields = await _envelope(gateway, handoff.envelope.to, message)
+    declared = convert(fields.get("secrets", []), list[str])
+    parts = [fields["data"], *filter(None, [fields.get("facts")])]
+    text = "\n".join(part if isinstance(part, str) else encode(part).decode() for part in parts)
+
+    def take_over(latest: Handoff) -> Handoff:
+        if latest.verdict or latest.turn(REQUEST) != turn:
+            raise RpcError(Reason.UNSUPPORTED_OPERATION, "the task no longer waits for input")
+        return msgspec.structs.replace(latest, caller=peer, caller_away_until=None)
+
+    scanner = gateway.streams.informed_scanner(active)
+    await gateway.streams.rejoin(active, peer, REQUEST, scanner, take_over)
+    if writer := active.writers.get(REQUEST):
+        gateway.value_scanner.declare(writer.scanner, declared)
+    await gateway.perform(peer, requests.Chunk(id=handoff.id, turn=turn, seq=1, text=mend(text)))
+    await gateway.perform(peer, requests.End(id=handoff.id, turn=turn, more=True))
 
 
 async def _envelope(gateway: Gateway, to: str, message: Message) -> Json:

@@ -18,7 +18,7 @@ from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.a2a import shapes
 from handoff_gateway.server.a2a.following import reply_text
-from handoff_gateway.server.a2a.messages import Message, open_handoff
+from handoff_gateway.server.a2a.messages import Message, answer, open_handoff
 from handoff_gateway.server.a2a.rpc import Json, Reason, RpcError
 
 _MAX_LISTED = 1000  # A listing looks at this many of the caller's latest handoffs.
@@ -64,16 +64,19 @@ class Tasks:
         self._name = name
 
     async def send(self, params: Any) -> tuple[ActiveHandoff, bool]:
-        """The new task, and whether the client wants to wait for its end."""
+        """The new or answered task, and whether the client wants to wait for its end."""
         request = convert(params, _Send)
         configuration = request.configuration or _Configuration()
         if configuration.task_push_notification_config:
             raise RpcError(*_NO_PUSH)
         if task_id := request.message.task_id:
-            await self._find(task_id)
-            why = "a task takes one message; send the next with the `contextId` alone"
-            raise RpcError(Reason.UNSUPPORTED_OPERATION, why)
-        active = await open_handoff(self._gateway, self._peer, self._name, request.message)
+            active = await self._find(task_id)
+            if not shapes.asks(active.handoff) or self._peer.agent != active.handoff.sender:
+                why = "the task is not waiting for input; send this with the `contextId` alone"
+                raise RpcError(Reason.UNSUPPORTED_OPERATION, why)
+            await answer(self._gateway, self._peer, active, request.message)
+        else:
+            active = await open_handoff(self._gateway, self._peer, self._name, request.message)
         return active, not configuration.return_immediately
 
     async def subscribe(self, params: Any) -> ActiveHandoff:
@@ -123,7 +126,7 @@ class Tasks:
     async def describe(self, active: ActiveHandoff) -> Json:
         # The record is taken first, so that a task is never ahead of its text.
         handoff = active.handoff
-        return shapes.task(handoff, await reply_text(self._gateway, self._peer, active))
+        return shapes.task(handoff, await reply_text(self._gateway, self._peer, active, handoff))
 
     async def _in_full(self, ids: Sequence[str]) -> Sequence[Json]:
         """The tasks with their artifacts, until they fill a frame."""

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from handoff_gateway.core.direction import REPLY, REQUEST
+from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff, Verdict
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.envelope import Profile, State
@@ -45,8 +47,25 @@ def card(name: str, profile: Profile, url: str, *, needs_token: bool) -> Json:
     }
 
 
+def first_new_turn(handoff: Handoff) -> int:
+    """The number of the callee's first turn since the client's last message."""
+    spoke = max(turn.order for turn in handoff.turns(REQUEST))
+    earlier = [turn for turn in handoff.turns(REPLY)[:-1] if turn.order < spoke]
+    return len(earlier) + 1 if handoff.envelope.conversation else 1
+
+
+def asks(handoff: Handoff) -> bool:
+    """Whether the callee has spoken, and now waits for the client."""
+    return (
+        handoff.state is State.ACCEPTED
+        and lifecycle.is_awaited(handoff, REQUEST)
+        and first_new_turn(handoff) < handoff.turn(REPLY)
+        and not handoff.waiting_for
+    )
+
+
 def state_of(handoff: Handoff) -> str:
-    return _STATES[handoff.state]
+    return "TASK_STATE_INPUT_REQUIRED" if asks(handoff) else _STATES[handoff.state]
 
 
 def context_of(handoff: Handoff) -> str:
@@ -59,7 +78,9 @@ def changed_at(handoff: Handoff) -> float:
 
 
 def task(handoff: Handoff, reply: str = "") -> Json:
-    """The task with its artifact, given the reply's text so far."""
+    """The task with its artifact, given the reply's text so far. A question is no artifact."""
+    if asks(handoff):
+        return {**bare_task(handoff), "status": _status(handoff, reply), "artifacts": []}
     artifact = _reply(reply) if reply else _result(handoff)
     return {
         **bare_task(handoff),
@@ -74,14 +95,15 @@ def bare_task(handoff: Handoff) -> Json:
 
 def opening_task(handoff: Handoff, reply: str) -> Json:
     """The first event of a stream. It is never terminal, or a client might read no further."""
-    if not handoff.verdict:
+    if not handoff.verdict and not asks(handoff):
         return task(handoff, reply)
     status = {"state": _STATES[State.ACCEPTED if handoff.callee else State.OFFERED]}
     return {**bare_task(handoff), "status": status}
 
 
-def status_update(handoff: Handoff) -> Json:
-    return {"statusUpdate": {**_ids(handoff), "status": _status(handoff), **_metadata(handoff)}}
+def status_update(handoff: Handoff, question: str = "") -> Json:
+    status = _status(handoff, question)
+    return {"statusUpdate": {**_ids(handoff), "status": status, **_metadata(handoff)}}
 
 
 def reply_update(handoff: Handoff, text: str, *, append: bool, last: bool = False) -> Json:
@@ -122,11 +144,15 @@ def _metadata(handoff: Handoff) -> Json:
     return {"metadata": present} if present else {}
 
 
-def _status(handoff: Handoff) -> Json:
+def _status(handoff: Handoff, question: str = "") -> Json:
     time = datetime.fromtimestamp(changed_at(handoff), UTC).isoformat(timespec="milliseconds")
     status: Json = {"state": state_of(handoff), "timestamp": time.replace("+00:00", "Z")}
     if handoff.verdict and (parts := _explanation(handoff.verdict)):
         message = {"messageId": f"{handoff.id}-outcome", "role": "ROLE_AGENT", "parts": parts}
+        status["message"] = message | _ids(handoff)
+    elif question:
+        message_id, parts = f"{handoff.id}-question-{handoff.turn(REQUEST)}", [{"text": question}]
+        message = {"messageId": message_id, "role": "ROLE_AGENT", "parts": parts}
         status["message"] = message | _ids(handoff)
     return status
 

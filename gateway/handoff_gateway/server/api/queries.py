@@ -64,6 +64,7 @@ class UploadQuery(AttemptQuery, frozen=True):
 
     channel: str | None = None
     end: bool = True
+    more: bool = False
 
 
 class ClaimQuery(Struct, frozen=True):

@@ -47,15 +47,13 @@ class Recorder(Observer):
     def changed(self, old: Handoff | None, new: Handoff) -> None:
         if old is None:
             self._totals.count("opened", new.envelope.mode)
-        for direction in Direction:
-            was, now = old and old.stream(direction), new.stream(direction)
-            if now and now.cut_by and not (was and was.cut_by):
-                self._totals.count("cutovers")
-                attributes: Attributes = {
-                    "handoff.stream": direction.value,
-                    "handoff.rules": ",".join(now.cut_by),
-                }
-                self.note(new.id, "cutover", attributes)
+        for direction, rules in new.new_cuts(old):
+            self._totals.count("cutovers")
+            attributes: Attributes = {
+                "handoff.stream": direction.value,
+                "handoff.rules": ",".join(rules),
+            }
+            self.note(new.id, "cutover", attributes)
         if new.verdict and not (old and old.verdict):
             self._totals.count("outcomes", new.state)
 

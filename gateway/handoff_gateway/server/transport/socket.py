@@ -78,8 +78,8 @@ class Socket:
         if self.closing:  # It was told to close during the handshake.
             self.abort()
 
-    def send(self, event: Event) -> bool:
-        return self.send_frame(encode(event))
+    def send(self, event: Event, encoded: bytes | None = None) -> bool:
+        return self.send_frame(encoded or encode(event))
 
     def send_frame(self, payload: bytes, opcode: int = WSMsgType.TEXT.value) -> bool:
         """Queue one frame, and say whether the peer is keeping up."""

@@ -47,10 +47,12 @@ class EventStream:
         self._queue = SendQueue[bytes](self.close, charge=SENDER.get().charge.another())
         self._abort_timer: asyncio.TimerHandle | None = None
 
-    def send(self, event: object, event_id: str | None = None) -> bool:
+    def send(
+        self, event: object, encoded: bytes | None = None, *, event_id: str | None = None
+    ) -> bool:
         """Queue any value as JSON, and say whether the client is keeping up."""
         head = b"data: " if event_id is None else b"id: %b\ndata: " % event_id.encode()
-        return self._put(head + encode(event) + b"\n\n")
+        return self._put(head + (encoded or encode(event)) + b"\n\n")
 
     async def drained(self) -> None:
         await self._queue.drained()

@@ -14,7 +14,7 @@ from handoff_gateway.protocol.errors import Code, GatewayError
 CUT, ENDED = 1, 2
 
 _NUMBER = "[0-9]{1,15}"
-_FORMAT = re.compile(rf"(?:{_NUMBER}(?:\.{_NUMBER}){{3}}-){{2}}{_NUMBER}\.[01]")
+_FORMAT = re.compile(rf"(?:{_NUMBER}(?:\.{_NUMBER}){{3,4}}-){{2}}{_NUMBER}\.[01]")
 
 
 @dataclass(slots=True)
@@ -25,12 +25,18 @@ class Position:
     checksum: int = 0
     channels_ended: int = 0
     stage: int = 0  # Then CUT, ENDED, or one after the other.
+    turn: int = 1
 
     def add(self, seq: int, text: str) -> None:
         self.seq, self.checksum = seq, zlib.crc32(text.encode(), self.checksum)
 
+    def begin(self, turn: int) -> None:
+        self.seq = self.checksum = self.channels_ended = self.stage = 0
+        self.turn = turn
+
     def __str__(self) -> str:
-        return f"{self.seq}.{self.checksum}.{self.channels_ended}.{self.stage}"
+        turn = f".{self.turn}" if self.turn > 1 else ""
+        return f"{self.seq}.{self.checksum}.{self.channels_ended}.{self.stage}{turn}"
 
 
 @dataclass(slots=True)

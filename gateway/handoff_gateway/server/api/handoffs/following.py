@@ -3,6 +3,7 @@
 import asyncio
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.gateway import Gateway
@@ -12,7 +13,7 @@ from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code
-from handoff_gateway.server.api.handoffs.cursor import CUT, ENDED, Cursor
+from handoff_gateway.server.api.handoffs.cursor import CUT, ENDED, Cursor, Position
 from handoff_gateway.server.api.queries import EventsQuery, read_query
 from handoff_gateway.server.api.routes import GATEWAY, SSE, Routes
 from handoff_gateway.server.auth.access import (
@@ -42,15 +43,24 @@ async def follow(request: web.Request, caller: Caller) -> web.StreamResponse:
     resume = requests.Resume(
         id=request.match_info["id"], attempt=query.attempt, reply=query.stream != "request"
     )
-    active, attempt = await gateway.handoffs.resume(peer, resume)
+    active, attempt = await gateway.repository.current(resume.id), None
+    handoff = active.handoff
+    is_party = peer.agent in (handoff.sender, handoff.callee, OPERATOR)
+    watches = not is_party and handoff.is_watched_by(peer.agent)
+    if watches:
+        await gateway.handoffs.watch(peer.agent, handoff.id)
+    else:
+        active, attempt = await gateway.handoffs.resume(peer, resume)
     if cursor.has_outcome:
         return web.Response(status=204)  # This is how `EventSource` is told not to come back.
-    usual = "request" if attempt else "both" if peer.agent == OPERATOR else "reply"
+    usual = "request" if attempt else "both" if watches or peer.agent == OPERATOR else "reply"
 
     async with event_stream(request, caller) as stream:
         reader = _Reader(gateway, active, peer, stream, cursor)
         try:
-            if attempt is None:
+            if watches:
+                reader.feed.as_watcher(gateway.config.limits.watchers)
+            elif attempt is None:
                 reader.feed.as_caller()
             else:
                 reader.feed.as_callee(attempt)
@@ -83,23 +93,26 @@ class _Reader:
     def read(self, direction: Direction) -> None:
         position = self._cursor.of(direction is REPLY)
         self._directions.add(direction)
-        self.feed.read(direction, position.seq, position.checksum if position.seq else None)
+        checksum = position.checksum if position.seq else None
+        self.feed.read(direction, position.seq, checksum, max(1, position.turn))
 
     async def drained(self) -> None:
         await self._stream.drained()
 
-    def send(self, event: events.Event) -> bool:
+    def send(self, event: events.Event, encoded: bytes | None = None) -> bool:
         cursor = self._cursor
         match event:
             case events.Chunk():
-                cursor.of(event.reply).add(event.seq, event.text)
+                self._position(event).add(event.seq, event.text)
             case events.End() if event.channel:
                 return self._end_channels(event)
             case events.Cutover() | events.End():
                 stage = CUT if isinstance(event, events.Cutover) else ENDED
-                if cursor.of(event.reply).stage >= stage:
+                if (position := self._position(event)).stage >= stage:
                     return True
-                cursor.of(event.reply).stage = stage
+                position.stage = stage
+                if isinstance(event, events.End) and event.more:
+                    position.begin(event.turn + 1)
             case events.Escalated():
                 if cursor.escalated_after > (attempts := len(self._active.handoff.attempts)):
                     return True
@@ -109,20 +122,23 @@ class _Reader:
             case events.Error():
                 self._recover(event)
                 return True
-        return self._stream.send(event, str(cursor))
+        return self._stream.send(event, encoded, event_id=str(cursor))
+
+    def _position(self, event: events.Chunk | events.Cutover | events.End) -> Position:
+        position = self._cursor.of(event.reply)
+        if event.turn > position.turn:
+            position.begin(event.turn)
+        return position
 
     def _end_channels(self, end: events.End) -> bool:
         """Channels are ended in the order of their commits, so that a count can say which were."""
-        stream, position = (
-            self._active.handoff.stream(Direction.of(end.reply)),
-            self._cursor.of(end.reply),
-        )
+        stream = self._active.handoff.stream(Direction.of(end.reply), end.turn)
+        position = self._position(end)
         assert stream is not None
         oldest_first = list(reversed(stream.closed))
         for channel in oldest_first[position.channels_ended : oldest_first.index(end.channel) + 1]:
             position.channels_ended += 1
-            frame = events.End(id=end.id, channel=channel, reply=end.reply)
-            self._stream.send(frame, str(self._cursor))
+            self._stream.send(replace(end, channel=channel), event_id=str(self._cursor))
         return True
 
     def _recover(self, error: events.Error) -> None:

@@ -69,7 +69,7 @@ class _OffersOnly:
     def __init__(self, stream: EventStream) -> None:
         self._stream = stream
 
-    def send(self, event: events.Event) -> bool:
+    def send(self, event: events.Event, encoded: bytes | None = None) -> bool:
         is_wanted = isinstance(event, events.Hello | events.Offer | events.BidRequest)
         return self._stream.send(event) if is_wanted else True
 

@@ -70,8 +70,7 @@ async def open_handoff(request: web.Request, caller: Caller) -> web.Response:
     fields = await _fields(request)
     frame = convert({"id": secrets.token_hex(12), **fields, "type": "open"}, requests.Open)
     async with request.app[TURNS].take(peer, frame.id):
-        _, next_seq, is_new = await request.app[GATEWAY].opener.open(peer, frame)
-    opened = events.Opened(id=frame.id, next_seq=next_seq)
+        _, opened, is_new = await request.app[GATEWAY].opener.open(peer, frame)
     return json_response(opened, 201 if is_new else 200, Location=f"/v1/handoffs/{frame.id}")
 
 
@@ -82,7 +81,9 @@ async def inspect(request: web.Request, caller: Caller) -> web.Response:
 
 
 @_action("chunk", "Write more of the request or the reply", requests.Chunk, who=identify_writer)
-@_action("end", "End a channel, or end and seal a stream", requests.End)
+@_action("end", "End a channel, or end and seal a turn or a stream", requests.End)
+@_action("interrupt", "Ask the other side to end its turn", requests.Interrupt)
+@_action("listen", "Say that you are waiting for the other side's turn", requests.Listen)
 @_action(
     "accept",
     "Accept an offer; or repeat that, to resume writing the reply",

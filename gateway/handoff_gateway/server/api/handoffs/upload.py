@@ -6,6 +6,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from handoff_filters.text import Transcoder
+from handoff_gateway.core.direction import Direction
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.peer import Peer
@@ -51,7 +52,7 @@ async def upload(request: web.Request, caller: Caller) -> web.Response:
         )
         if reply and query.attempt is None:
             check_sole_attempt(active.handoff, peer)
-        body = _Body(request, active)
+        body = _Body(request, active, Direction.of(reply))
         with request.app[CONNECTIONS].hold(caller, body):
             while text := await body.read():
                 chunk = requests.Chunk(
@@ -60,6 +61,7 @@ async def upload(request: web.Request, caller: Caller) -> web.Response:
                     text=text,
                     channel=query.channel,
                     reply=reply,
+                    turn=body.turn,
                 )
                 async with turns.take(peer, handoff_id):
                     await gateway.perform(peer, chunk)
@@ -72,16 +74,25 @@ async def upload(request: web.Request, caller: Caller) -> web.Response:
                 await gateway.perform(peer, failure)
         raise
     if query.end:
-        end = requests.End(id=handoff_id, attempt=query.attempt, channel=query.channel, reply=reply)
+        end = requests.End(
+            id=handoff_id,
+            attempt=query.attempt,
+            channel=query.channel,
+            reply=reply,
+            turn=body.turn,
+            more=query.more,
+        )
         async with turns.take(peer, handoff_id):
             await gateway.perform(peer, end)
     return json_response(events.Ok())
 
 
 class _Body:
-    """A request's body as text. A wait for more lasts no longer than the handoff does."""
+    """A request's body as text. It stops at an interrupt, and when the handoff ends."""
 
-    def __init__(self, request: web.Request, active: ActiveHandoff) -> None:
+    def __init__(self, request: web.Request, active: ActiveHandoff, direction: Direction) -> None:
+        self.turn = active.handoff.turn(direction)
+        self._direction = direction
         self._content = request.content
         self._active = active
         self._decoder = Transcoder("utf-8", strict=True)
@@ -91,7 +102,8 @@ class _Body:
     async def read(self) -> str:
         """Some text, or "" at the end."""
         while True:
-            data = await self._read_bytes()
+            if (data := await self._read_bytes()) is None:
+                return ""
             text, flawed = self._decoder.read(data, final=not data)
             if flawed:
                 raise GatewayError(Code.BAD_REQUEST, "the upload is not valid UTF-8")
@@ -105,10 +117,13 @@ class _Body:
         self._closed_by = closing_error(code, reason)
         self._interrupt()
 
-    async def _read_bytes(self) -> bytes:
+    async def _read_bytes(self) -> bytes | None:
         self._active.watchers.append(self._interrupt)
         try:
             while not self._closed_by and not self._active.handoff.verdict:
+                turn = self._active.handoff.stream(self._direction, self.turn)
+                if turn and turn.interrupted:
+                    return None
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._waiting:
                         return await self._content.read(_PIECE_BYTES)
