@@ -21,6 +21,9 @@ class Upstream(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
     scan: Literal["both", "requests", "responses"] = "both"
     on_risk: Literal["redact", "cutover", "block", "observe"] = "redact"
     binary: Literal["pass", "block"] = "pass"
+    # Whether a model request that offers a file or shell tool gets handles in place of markers.
+    restore: Literal["local", "none"] = "local"
+    restore_tools: tuple[str, ...] = ()  # Globs, added to the built-in names of such tools.
     whole_messages: bool = False
     text_path: str | None = None
     key_path: str | None = None

@@ -11,7 +11,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from handoff_filters import Scanner
-from handoff_filters.messages import Cut, Guard, StreamAborted
+from handoff_filters.messages import Cut, Guard, StreamAborted, Trip
 from handoff_gateway.core.scheduler import Scheduler
 from handoff_gateway.protocol.errors import GatewayError
 
@@ -51,6 +51,7 @@ class Call:
     # The vault's values for this upstream, one of which is in `headers` or `query`.
     guarded: tuple[str, ...] = field(default=(), repr=False)
     cutovers: Cutovers | None = None
+    trip: Trip | None = None
     # The subprotocol to agree on with the client if the upstream chooses none.
     own_protocol: str | None = None
     # Headers that the gateway adds to the response.

@@ -143,6 +143,7 @@ class UpstreamClient:
 
     def _new_guard(self, direction: str, call: Call) -> Guard:
         policy = self._passing.fit(self._policies[direction], direction, call)
+        policy = replace(policy, trip=call.trip)
         if direction == "requests":
             # An upstream cannot follow a pointer, so what is sent to it is never cut over.
             return Guard(policy)

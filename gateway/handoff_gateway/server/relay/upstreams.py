@@ -7,6 +7,7 @@ from functools import partial
 
 from aiohttp import web
 
+from handoff_filters.messages import Memory
 from handoff_gateway.config import ConfigError
 from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.protocol import names
@@ -24,6 +25,7 @@ from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.findings import watch
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.client import UpstreamClient
+from handoff_gateway.server.relay.handles import MEMORY, trip_for
 from handoff_gateway.server.relay.http import forward_http
 from handoff_gateway.server.relay.vault import Vault, remove_parameter, remove_tokens
 from handoff_gateway.server.relay.vault_audit import VaultAudit
@@ -49,6 +51,7 @@ def install(app: web.Application) -> None:
     }
     app[_VAULT] = Vault(config.vault, config.upstreams)
     app[_VAULT_AUDIT] = VaultAudit(gateway)
+    app[MEMORY] = Memory()
     app.cleanup_ctx.append(_connected)
 
 
@@ -101,6 +104,7 @@ async def forward(
     answered = Origin("relay", "reply", *ends[::-1], call=line)
     call.watchers["requests"] = partial(watch, gateway.findings, asked)
     call.watchers["responses"] = partial(watch, gateway.findings, answered)
+    call.trip = trip_for(call.request, caller.agent, app[UPSTREAM_CLIENTS][name].config)
     call.cutovers = entries.on_board(gateway, caller.agent, answered)
     call.scheduler = gateway.background.scheduler
     with app[CONNECTIONS].hold(caller, _CallConnection(call, gateway.config.server.drain_s)):
