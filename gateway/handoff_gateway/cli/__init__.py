@@ -24,6 +24,7 @@ _MODULES = {
     "redact": "redact",
     "rules": "rules",
     "relay": "relay",
+    "wrap": "wrap",
     "bench": "bench",
     "export": "transfer",
     "import": "transfer",

@@ -50,6 +50,8 @@ def _setting(flag: str, help: str, key: str = "", **options: Any) -> Callable[[F
 @_setting("--text-path", "Where your own JSON protocol has its text.", metavar="PATH")
 @_setting("--key-path", "What tells its texts apart.", metavar="PATH")
 @_setting("--end-when", "What ends a text, such as `done` or `type=end`.", metavar="TEST")
+@_setting("--pass-path", "Leave this JSON field unscanned.", key="pass_paths", metavar="PATH")
+@_setting("--pass-url", "Leave calls to these paths unscanned.", key="pass_urls", metavar="GLOB")
 @_setting(
     "--ca-file",
     "Trust these certificates instead of the system's.",

@@ -142,14 +142,14 @@ class Pump:
 
     def _scan(self, kind: WSMsgType, data: bytes) -> Rewrite | None:
         if not self._scans:
-            self.guard.observer.unscanned_bytes += len(data)
+            self.guard.observer.passed(self.guard.policy.unscanned_as, len(data))
             return None
         try:
             rewrite = self.events.feed(data) if kind is WSMsgType.TEXT else self._scan_binary(data)
         except StreamAborted:
             if self._enforces:
                 raise
-            self.guard.observer.unscanned_bytes += len(data)
+            self.guard.observer.passed("unreadable", len(data))
             return None
         return rewrite if self._enforces else None
 

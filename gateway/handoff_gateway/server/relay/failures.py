@@ -16,6 +16,7 @@ from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.filtering.call import log
 
 _RETRYABLE = frozenset(code.value for code in Code if code.retryable)
+_UNTRUSTED = "its certificate is not trusted (see ca_file)"
 
 
 def explain(error: Exception) -> StreamAborted:
@@ -54,7 +55,10 @@ def response(problem: Problem, request_body: bytes = b"") -> web.Response:
         # JSON-RPC reports an error inside a successful response.
         body = MCP.error(problem, request)
         problem = problem._replace(status=HTTPStatus.OK)
-    return web.json_response(body=dumps(body), status=problem.status)
+    # The model clients try any 5xx again, unless told not to.
+    is_lasting = problem.code not in _RETRYABLE or problem.message.endswith(_UNTRUSTED)
+    headers = {"x-should-retry": "false"} if is_lasting else None
+    return web.json_response(body=dumps(body), status=problem.status, headers=headers)
 
 
 def json_rpc_request(body: bytes) -> dict[str, Any] | None:
@@ -80,7 +84,7 @@ def _is_undecodable(error: BaseException | None) -> bool:
 
 def _connect_failure(error: aiohttp.ClientConnectorError) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return "its certificate is not trusted (see ca_file)"
+        return _UNTRUSTED
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "its name does not resolve"
     if isinstance(error.os_error, ssl.SSLError):

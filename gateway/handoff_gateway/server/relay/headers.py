@@ -33,8 +33,9 @@ def _without(headers: MultiMapping[str], dropped: frozenset[str]) -> CIMultiDict
     return CIMultiDict((key, value) for key, value in headers.items() if key.lower() not in dropped)
 
 
-def for_upstream(call: Call, *, scanned: bool) -> CIMultiDict[str]:
+def for_upstream(call: Call, target: Target, *, scanned: bool) -> CIMultiDict[str]:
     headers = _without(call.headers, _NOT_UPSTREAM | _RANGES if scanned else _NOT_UPSTREAM)
+    links.point_at_upstream(headers, call, target)
     if accepted := headers.get("Accept-Encoding"):
         offers = [offer.strip() for offer in accepted.split(",")]
         readable = [offer for offer in offers if offer.partition(";")[0].lower() in ENCODINGS]

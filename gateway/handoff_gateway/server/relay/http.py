@@ -23,7 +23,7 @@ from handoff_filters.messages import (
 )
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call
-from handoff_gateway.server.relay import a2a, failures, headers
+from handoff_gateway.server.relay import a2a, failures, headers, mcp
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.transport import INLINE_BYTES, fast_paths
@@ -37,16 +37,19 @@ _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
 async def forward_http(relay: UpstreamClient, call: Call) -> web.StreamResponse:
-    request = call.request
+    relay, request = relay.for_call(call), call.request
     try:
         url = relay.target.url(call.path, call.query)
-        sent_headers = headers.for_upstream(call, scanned=relay.enforces("responses"))
+        sent_headers = headers.for_upstream(call, relay.target, scanned=relay.enforces("responses"))
         async with Watchdog(call, relay.config.read_timeout_s) as watchdog:
             body = await _request_body(relay, call, sent_headers, watchdog)
             watchdog.waited = 0
             upstream = await relay.session.request(
                 request.method, url, headers=sent_headers, data=body, allow_redirects=False
             )
+        if not relay.scans("requests"):
+            policy = relay.guard("requests", call).policy
+            policy.observer.passed(policy.unscanned_as, request.content.total_bytes)
         # A reply can take minutes, and needs no more of the request than its JSON-RPC id.
         if len(call.body) > INLINE_BYTES:
             call.body = dumps(failures.json_rpc_request(call.body))
@@ -75,8 +78,9 @@ async def _request_body(
     """What to send upstream: the scanned body, or the pieces of one that needs no look."""
     request = call.request
     encoding = request.headers.get("Content-Encoding", "identity").lower()
-    if request.body_exists and encoding not in _READABLE:
-        raise StreamAborted(Code.BAD_ENCODING, "send the body as it is, or in gzip or deflate", 415)
+    if request.body_exists and encoding not in (*_READABLE, "zstd", "br"):
+        message = "send the body as it is, or in gzip, deflate, zstd or br"
+        raise StreamAborted(Code.BAD_ENCODING, message, 415)
     try:
         first = await request.content.readany()
         is_held = relay.scans("requests") or encoding != "identity" or request.content.at_eof()
@@ -89,7 +93,7 @@ async def _request_body(
         message = "the request's body is cut off or malformed"
         raise StreamAborted(Code.BAD_REQUEST, message, 400) from None
     watchdog.waited = None
-    body = await _scan_request(relay, call, call.body)
+    body = await _scan_request(relay, call, sent_headers)
     if body != call.body:
         _drop_digests(sent_headers)
     return body or None
@@ -104,11 +108,15 @@ async def _pieces(
         piece = await content.readany()
 
 
-async def _scan_request(relay: UpstreamClient, call: Call, body: bytes) -> bytes:
+async def _scan_request(relay: UpstreamClient, call: Call, sent_headers: CIMultiDict[str]) -> bytes:
     if relay.enforces("responses"):
-        a2a.refuse_push(call, body)
+        a2a.refuse_push(call, call.body)
     media = MediaType.parse(call.request.headers.get("Content-Type", ""))
-    return await _scan_whole(relay, call, "requests", relay.guard("requests", call), body, media)
+    guard = relay.guard("requests", call)
+    body = await _scan_whole(relay, call, "requests", guard, call.body, media)
+    if relay.enforces("requests"):
+        mcp.match_headers(sent_headers, guard, call.body, body)
+    return body
 
 
 async def _scan_whole(
@@ -127,6 +135,7 @@ async def _scan_whole(
             clean = await call.scheduler.run(scan, size=len(body), droppable=True)
     except StreamAborted as aborted:
         if not relay.enforces(direction):
+            guard.observer.passed("unreadable", len(body))
             return body
         if direction == "requests" and aborted.problem.status == HTTPStatus.BAD_GATEWAY:
             aborted.problem = aborted.problem._replace(status=HTTPStatus.BAD_REQUEST)

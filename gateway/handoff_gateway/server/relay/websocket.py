@@ -36,7 +36,7 @@ class _Declined(Exception):
 
 
 async def forward_websocket(relay: UpstreamClient, call: Call) -> web.StreamResponse:
-    request, config = call.request, relay.config
+    relay, request, config = relay.for_call(call), call.request, relay.config
     if not _is_handshake(request):
         return failures.response(Problem(Code.BAD_REQUEST, "malformed WebSocket handshake", 400))
     responses: list[aiohttp.ClientResponse] = []
@@ -64,7 +64,7 @@ async def forward_websocket(relay: UpstreamClient, call: Call) -> web.StreamResp
             async with Watchdog(call, config.read_timeout_s):
                 upstream = await session.ws_connect(
                     relay.target.url(call.path, call.query),
-                    headers=headers.for_upstream(call, scanned=False),
+                    headers=headers.for_upstream(call, relay.target, scanned=False),
                     protocols=subprotocols(call.headers),
                     compress=15 if deflate else 0,
                     **options,
