@@ -39,7 +39,7 @@ def main(name):
             opening = tokenizer.apply_chat_template(
                 chat, tokenize=False, add_generation_prompt=True
             )
-            prompts.append(opening + "```\n")  # Where a tool call's argument would begin.
+            prompts.append(opening + "```\nPORT=8080\n")  # Unprompted, some print commands.
             expected.append(stand_ins)
         batch = tokenizer(prompts, return_tensors="pt", padding=True)
         output = model.generate(**batch, max_new_tokens=100, do_sample=False)

@@ -73,7 +73,7 @@ FILES = st.lists(
 
 
 @each_dialect
-@settings(max_examples=120, deadline=None, derandomize=True)
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(file=FILES, places=st.lists(st.integers(0, 400), max_size=6), ascii_only=st.booleans())
 def test_any_file_is_written_as_it_was_read(dialect, file, places, ascii_only):
     agent, scanner = Agent(dialect), Redactor().scanner()

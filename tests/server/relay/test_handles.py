@@ -4,7 +4,9 @@ import pytest
 from aiohttp import web
 
 from handoff_filters.engine import HANDLE
+from handoff_gateway.config.source import RelaySource
 from handoff_gateway.server.auth.installation import VARIABLE
+from handoff_gateway.server.process.run import running
 from tests.support import model_streams as streams
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
 from tests.support.tool_turns import CHAT, DIALECTS, RESPONSES, read
@@ -97,6 +99,30 @@ async def test_a_made_up_password_passes_whatever_the_risk_action(net, on_risk):
     model.text = f"POSTGRES_PASSWORD={PASSWORD}"
     url = await net.relay(model.answer, on_risk=on_risk)
     assert await model.call(net, url, "nothing") == {"content": model.text}
+
+
+async def test_the_record_says_what_got_a_handle_and_what_passed(net):
+    model = Model(RESPONSES)
+    model.text = f"POSTGRES_PASSWORD={PASSWORD}"
+    url = await net.relay(model.answer)
+    await model.call(net, url)
+    operator = {"Authorization": f"Bearer {net.started.operator_token}"}
+    async with net.http.get(f"{url}/_handoff/findings", headers=operator) as response:
+        records = (await response.json())["findings"]
+    assert sorted((it["rule"], it["action"], it["count"]) for it in records) == [
+        ("github-token", "handle", 1),
+        ("password", "passed", 1),
+    ]
+
+
+async def test_a_relay_that_cannot_write_its_data_starts_and_warns(net, tmp_path, caplog):
+    model = Model()
+    (tmp_path / "file").touch()
+    server = {"port": 0, "data": str(tmp_path / "file" / "data")}
+    source = RelaySource(server=server, upstream={"url": await net.upstream(model.answer)})
+    async with running(source.load()) as started:
+        assert await model.call(net, started.url) == {"content": KEY}
+    assert "handles will change with a restart" in caplog.text
 
 
 async def test_a_held_call_is_bounded(net):

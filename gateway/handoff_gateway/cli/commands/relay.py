@@ -46,6 +46,12 @@ def _setting(flag: str, help: str, key: str = "", **options: Any) -> Callable[[F
 @_setting(
     "--binary", "What to do with content that is not text.", type=click.Choice(["pass", "block"])
 )
+@_setting(
+    "--restore",
+    "Put values back in the calls of file and shell tools. `none` gives markers, not handles.",
+    type=click.Choice(["local", "none"]),
+)
+@_setting("--restore-tool", "One more such tool, by name.", key="restore_tools", metavar="GLOB")
 @_setting("--whole-messages", "Scan each message of bare text by itself.", is_flag=True)
 @_setting("--text-path", "Where your own JSON protocol has its text.", metavar="PATH")
 @_setting("--key-path", "What tells its texts apart.", metavar="PATH")
