@@ -56,7 +56,7 @@ class UpstreamClient:
     ) -> None:
         self.name = name
         self.config = config
-        self._scanned = ("requests", "responses") if config.scan == "both" else (config.scan,)
+        self.scanned = ("requests", "responses") if config.scan == "both" else (config.scan,)
         observing = config.on_risk == "observe"
         # Metrics read these.
         self.observers = {
@@ -127,11 +127,11 @@ class UpstreamClient:
         if not self._passing.covers(call):
             return self
         passing = copy(self)
-        passing._scanned = ("responses",) if call.guarded else ()
+        passing.scanned = ("responses",) if call.guarded else ()
         return passing
 
     def scans(self, direction: str) -> bool:
-        return direction in self._scanned
+        return direction in self.scanned
 
     def enforces(self, direction: str) -> bool:
         return self.scans(direction) and self.config.on_risk != "observe"

@@ -65,7 +65,7 @@ class Lane:
         self._in_pump: deque[bytes] = deque()
         # Requests from this lane's sender that have no answer yet, and the labels by which
         # notifications refer to each. None once the request has been failed.
-        self._open: dict[Id, set[Id] | None] = {}
+        self.unanswered: dict[Id, set[Id] | None] = {}
         self._next: asyncio.Task[bytes | None] | None = None
 
     async def receive(self, timeout_s: float | None, /) -> tuple[WSMsgType, Any, Any]:
@@ -89,15 +89,15 @@ class Lane:
             return
         answered = [_id(it) for it in messages if "method" not in it]
         is_awaited = [
-            self.back._open.pop(each, ()) is not None for each in answered if each is not None
+            self.back.unanswered.pop(each, ()) is not None for each in answered if each is not None
         ]
         if all(is_awaited) or len(messages) > 1:
             await self.writer.write(data + b"\n")
 
     async def fail_all(self, problem: Problem) -> None:
         """Answer every open request of this lane's sender with an error."""
-        for request in list(self._open):
-            await self._fail(request, problem)
+        for request in list(self.unanswered):
+            await self.fail(request, problem)
 
     def stop(self) -> None:
         if self._next:
@@ -134,36 +134,36 @@ class Lane:
     def _note_requests(self, parsed: Any) -> None:
         for message in _messages(parsed):
             if "method" in message and (request := _id(message)) is not None:
-                self._open[request] = _labels(message)
-                if len(self._open) > _MAX_OPEN_REQUESTS:
-                    del self._open[next(iter(self._open))]
+                self.unanswered[request] = _labels(message)
+                if len(self.unanswered) > _MAX_OPEN_REQUESTS:
+                    del self.unanswered[next(iter(self.unanswered))]
 
     async def _refuse(self, message: dict[str, Any], problem: Problem) -> None:
         logger.warning("%s: %s: %s", self.policy.direction, problem.code, problem.message)
-        own, others, labels = _id(message), self.back._open, _labels(message)
+        own, others, labels = _id(message), self.back.unanswered, _labels(message)
         if "method" in message and own is not None:
-            self._open.pop(own, None)
-            return await self.back._send_error(own, problem)
+            self.unanswered.pop(own, None)
+            return await self.back.send_error(own, problem)
         if "method" in message:
             requests = [each for each, known in others.items() if known and known & labels]
         else:
             # With no id to be found in it, it may have been the answer to any request.
             requests = [each for each in others if own in (each, None)]
         for request in requests:
-            await self.back._fail(request, problem)
+            await self.back.fail(request, problem)
         if own is not None:
             others.pop(own, None)
         if not requests:
             to_client = self if self.policy.direction == "responses" else self.back
-            await to_client._send_error(None, problem)
+            await to_client.send_error(None, problem)
         return None
 
-    async def _fail(self, request: Id, problem: Problem) -> None:
-        if self._open.get(request) is not None:
-            self._open[request] = None
-            await self.back._send_error(request, problem)
+    async def fail(self, request: Id, problem: Problem) -> None:
+        if self.unanswered.get(request) is not None:
+            self.unanswered[request] = None
+            await self.back.send_error(request, problem)
 
-    async def _send_error(self, request: Id | None, problem: Problem) -> None:
+    async def send_error(self, request: Id | None, problem: Problem) -> None:
         await self.writer.write(dumps(MCP.error(problem, {"id": request})) + b"\n")
 
 
