@@ -24,6 +24,7 @@ from handoff_filters.rules.rule import (
     CONTEXT,
     DECLARED,
     GUARDED,
+    HOLD_LIMIT,
     LEAD_LIMIT,
     LONG_WORD,
     MAX_ANCHOR,
@@ -325,6 +326,7 @@ class Channel:
     def _take_value(self, secret: _Secret, pieces: list[Piece]) -> None:
         secret.finding.end = max(self._view.input_end(secret.end), self._sent)
         secret.value.extend(self._take(secret.finding.end))
+        secret.value.undecided = self._unsent[:HOLD_LIMIT]
         if secret.is_held and secret.value.is_truncated:
             secret.is_held = False
             pieces.append(secret.finding)

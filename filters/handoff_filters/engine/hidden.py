@@ -20,7 +20,16 @@ def unescape(text: str) -> str:
 class HiddenValue:
     """A hidden value. It grows while a stream is inside it, and cannot be printed or pickled."""
 
-    __slots__ = ("_on_end", "decode", "has_ended", "is_truncated", "known_as", "prefix", "raw")
+    __slots__ = (
+        "_on_end",
+        "decode",
+        "has_ended",
+        "is_truncated",
+        "known_as",
+        "prefix",
+        "raw",
+        "undecided",
+    )
 
     def __init__(
         self, prefix: str = "", known_as: str = "", decode: Callable[[str], str] | None = None
@@ -30,6 +39,7 @@ class HiddenValue:
         self.known_as = known_as  # The known value of which `raw` is a spelling, or a part.
         self.decode = decode  # If `raw` is base64 or hex.
         self.has_ended = False
+        self.undecided = ""  # Until then: the input after `raw`, which may be more of the value.
         self.is_truncated = False  # The value is longer than `raw`.
         self._on_end: tuple[Callable[[HiddenValue], object], ...] = ()
 
@@ -68,7 +78,7 @@ class HiddenValue:
         self.is_truncated |= len(text) > room
 
     def end(self) -> None:
-        self.has_ended = True
+        self.has_ended, self.undecided = True, ""
         callbacks, self._on_end = self._on_end, ()
         for callback in callbacks:
             callback(self)

@@ -36,8 +36,12 @@ def fingerprints_in(secret: Secret, redactor: Redactor, pasted: str) -> list[str
 
 
 def _core_of(value: HiddenValue) -> str:
-    # Decoded text runs on past its credential, whose end only the rule can tell.
-    return _core(value.credential if value.decode else unescape(value.value))
+    # Decoded or undecided text may run on past its credential, whose end only the rule can tell.
+    if value.decode:
+        return _core(value.credential)
+    if value.undecided and not value.known_as:
+        return _core(value.credential + unescape(value.undecided))
+    return _core(unescape(value.value))
 
 
 def _core(text: str) -> str:

@@ -13,6 +13,7 @@ from handoff_gateway.store.contract import Add, Change, Delete, Expect, Put, Rem
 Item = TypeVar("Item", FindingRecord, Credential)
 
 _PAGE = 200
+_PAST_IDS = "g"  # Sorts after every hex digit.
 _MAX_READS = 10  # Of an index that is wider than the filter. Then the page comes short.
 
 
@@ -62,7 +63,7 @@ class Listing(Generic[Item]):
         return (await self._store.count(self.index(Filter())))[0]
 
     async def page(self, wanted: Filter) -> tuple[list[Item], str | None]:
-        until = None if wanted.until is None else stamp(wanted.until + 1e-6)
+        until = None if wanted.until is None else stamp(wanted.until) + _PAST_IDS
         cursor = min(filter(None, (wanted.before, until)), default=None)
         found: list[Item] = []
         for _ in range(_MAX_READS):

@@ -32,7 +32,7 @@ _CHARS_EACH = 1024  # A fingerprint costs as much as scanning about this much.
 MAX_PENDING = 10_000
 MAX_PENDING_PER_SENDER = 1000  # So that one sender's flood costs others no fingerprints.
 _MAX_OPEN = 1000
-_OPEN_S = 2.0  # A value that has not grown for this long is recorded as it stands.
+_OPEN_S = 5.0  # A value that has not grown for this long is recorded as it stands.
 
 
 class FindingRecorder:
@@ -128,8 +128,8 @@ class FindingRecorder:
         """An aborted stream never ends its value. One that does go on is recorded again, whole."""
         now = time.monotonic()
         for value, (sighting, length, since) in list(self._open.items()):
-            if len(value.raw) != length:
-                self._open[value] = sighting, len(value.raw), now
+            if (seen := len(value.raw) + len(value.undecided)) != length:
+                self._open[value] = sighting, seen, now
             elif now - since >= _OPEN_S:
                 self._close(value)
                 value.when_ended(self._if_longer(sighting, length))

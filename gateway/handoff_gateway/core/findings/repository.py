@@ -9,16 +9,24 @@ from handoff_gateway.core.findings.listing import Filter, Listing
 from handoff_gateway.core.findings.records import Credential, FindingRecord
 from handoff_gateway.core.indexes import stamp
 from handoff_gateway.core.retry import retry_on_conflict
-from handoff_gateway.store.contract import Change, Store
+from handoff_gateway.core.secret import Secret
+from handoff_gateway.store.contract import Change, Put, Store
 
 logger = logging.getLogger("handoff_gateway")
+
+_SECRET_CHECK = "secret-check"
 
 
 class FindingRepository:
     """Holds the records, and a summary of each credential."""
 
     def __init__(
-        self, store: Store, alerts: Alerts, config: Callable[[], Config], clock: Callable[[], float]
+        self,
+        store: Store,
+        alerts: Alerts,
+        secret: Secret,
+        config: Callable[[], Config],
+        clock: Callable[[], float],
     ) -> None:
         self.records = Listing(store, "findings", FindingRecord)
         self.credentials = Listing(store, "credentials", Credential)
@@ -27,6 +35,7 @@ class FindingRepository:
         self._config = config
         self._clock = clock
         self._was_full = False
+        self._unchecked_secret: Secret | None = secret
 
     async def add(self, sightings: Sequence[FindingRecord]) -> None:
         """One commit, so that of all nodes exactly one finds a credential new, and alerts."""
@@ -40,6 +49,7 @@ class FindingRepository:
                 changes += self.records.plan(record_id, old, record.after(old[1] if old else None))
             await self._store.commit(changes)
 
+        await self._check_secret()
         await retry_on_conflict(attempt)
         self._alerts.wake()
 
@@ -58,6 +68,19 @@ class FindingRepository:
         await retry_on_conflict(self.records.prune, older_than)
         await retry_on_conflict(self.credentials.prune, older_than)
         await self._alerts.prune()
+
+    async def _check_secret(self) -> None:
+        """Once: another secret would silently split each credential, and void the allowlist."""
+        if self._unchecked_secret:
+            own = self._unchecked_secret.fingerprint(_SECRET_CHECK).encode()
+            (last,) = await self._store.get(_SECRET_CHECK)
+            await self._store.commit([Put(_SECRET_CHECK, own)])
+            self._unchecked_secret = None
+            if last and last.data != own:
+                logger.warning(
+                    "the store has findings from a node with another secret, whose fingerprints "
+                    "will not match this one's; give every node the same HANDOFF_SECRET"
+                )
 
     async def _admit(self, sightings: Sequence[FindingRecord]) -> dict[str, FindingRecord]:
         """A full store folds new records, and evicts none: a flood must not wash evidence away."""

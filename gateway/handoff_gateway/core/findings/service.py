@@ -30,7 +30,7 @@ class Findings:
         clock: Callable[[], float],
     ) -> None:
         self.alerts = Alerts(store, background, secret, config, clock)
-        self.repository = FindingRepository(store, self.alerts, config, clock)
+        self.repository = FindingRepository(store, self.alerts, secret, config, clock)
         self.recorder = FindingRecorder(self.repository, background, secret, clock)
         self.allowlist = Allowlist(store, bus, background, audit, secret, clock)
 
