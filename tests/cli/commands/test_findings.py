@@ -15,7 +15,7 @@ KEY = github_token()
 
 
 async def test_listing_and_allowing(gateway, operator):
-    await put(gateway, [KEY, "password=sunshine"])
+    await put(gateway, [KEY, "password=hunter2"])
     table = (await operator("findings", "--agent", "researcher", "--since", "1h")).stdout
     assert len(table.splitlines()) == 3
     assert not leaks(KEY, table)

@@ -5,6 +5,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from tests.support.secrets import random_text
+
+
+@pytest.fixture(autouse=True)
+def one_installation(monkeypatch):
+    monkeypatch.setenv("HANDOFF_SECRET", f"hgs_{random_text(43, seed=77)}")
+
 
 @pytest.fixture
 async def serve():

@@ -32,6 +32,7 @@ def is_signed(request, key):
 async def test_a_credential_alerts_once_and_again_when_it_is_exposed(start_pair, webhook):
     pair = await start_pair(alerts=[{"url": webhook.url}])
     text = f"password={PASSWORD}"
+    await pair.near.token("researcher")
     await asyncio.gather(put(pair.near, text, "a"), put(pair.far, text, "b"))
     await asyncio.gather(drained(pair.near), drained(pair.far))
     await pair.restart()
@@ -63,7 +64,7 @@ async def test_a_credential_alerts_once_and_again_when_it_is_exposed(start_pair,
 )
 async def test_filters(start_gateway, webhook, settings, rules):
     gateway = await start_gateway(alerts=[{"url": webhook.url, **settings}])
-    await put(gateway, [github_token(), "password=sunshine"])
+    await put(gateway, [github_token(), "password=hunter2"])
     await drained(gateway)
     assert sorted(json.loads(body)["rule"] for _, body in webhook.requests) == rules
 

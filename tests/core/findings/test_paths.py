@@ -63,6 +63,7 @@ async def test_every_way_in_is_on_record_after_a_restart(start_pair, serve, webh
             await wire.ask("open", id=f"c{lane}-{number}", to="idler", summary="Hi", mode="push")
             await call(http)
 
+    await pair.far.token("idler")
     noise = asyncio.gather(*map(clean_traffic, range(20)))
     callee, caller = await pair.far.wire("writer"), await pair.near.wire("researcher")
     there, back = ("handoff", "researcher", "writer"), ("handoff", "writer", "researcher")
@@ -79,7 +80,7 @@ async def test_every_way_in_is_on_record_after_a_restart(start_pair, serve, webh
     await callee.ask("fail", id="h2", message=plant(*back, "failure", "redacted"))
     await opened(caller, callee, "h3")
     evidence = plant(*back, "refusal", "redacted")
-    refusal = {"reason": "out_of_scope", "evidence": evidence, "recovery": "none"}
+    refusal = {"kind": "scope", "evidence": evidence, "recovery": "none"}
     assert (await callee.ask("refuse", id="h3", refusal=refusal))["type"] != "error"
     await opened(caller, callee, "h4", on_risk="redact")
     plant(*there, "request", "redacted", value=PASSWORD)
@@ -150,7 +151,7 @@ async def test_an_exposure_names_its_marker_and_flags_its_handoff(pair):
     await caller.ask("open", id="h2", to="writer", summary="Clean")
     async with (await pair.far.http("operator")).get("/v1/handoffs") as response:
         rows = (await response.json())["handoffs"]
-    assert {row["id"]: row["exposed"] for row in rows} == {"h1": True, "h2": False}
+    assert {row["id"]: row.get("exposed", False) for row in rows} == {"h1": True, "h2": False}
     (summary,) = (await ask(pair.far, "GET", "/credentials?exposed=true"))["credentials"]
     assert (summary["from"], summary["exposed_to"]) == (["researcher"], ["writer"])
     assert summary["count"] == 2

@@ -167,3 +167,13 @@ async def test_records_and_allowances_are_exported_and_imported(tmp_path):
     assert await new.records(rule="github-token") == records
     assert list(new.findings.allowlist.entries) == [credential.fingerprint]
     await new.core.close()
+
+
+async def test_a_node_with_another_secret_says_so(start_gateway, redis_url, monkeypatch, caplog):
+    for secret in ("a", "a", "b"):
+        assert "HANDOFF_SECRET" not in caplog.text
+        monkeypatch.setenv("HANDOFF_SECRET", random_text(32, seed=secret))
+        node = await start_gateway(server={"store": redis_url})
+        await put(node, github_token())
+        await listed(node)
+    assert "give every node the same HANDOFF_SECRET" in caplog.text
