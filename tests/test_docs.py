@@ -46,7 +46,9 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-@pytest.mark.parametrize("page", ["docs/delegation.md", "docs/configuration.md", "docs/vault.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/delegation.md", "docs/configuration.md", "docs/vault.md", "docs/findings.md"]
+)
 def test_config_examples_load(page):
     assert [parse_config(tomllib.loads(block)) for block in blocks(page, "toml")]
 
