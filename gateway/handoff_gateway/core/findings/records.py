@@ -40,10 +40,11 @@ class Origin(NamedTuple):
 
 
 class Mark(Struct, frozen=True):
-    """A marker in a sealed stream: the one after `index` others in its channel."""
+    """A marker in a sealed stream: the one after `index` others in its channel and turn."""
 
     channel: str
     index: int
+    turn: int = 1
 
 
 class Sighting(NamedTuple):

@@ -222,7 +222,7 @@ class Streams:
                 return Proposal(revised, [Rewrite(log.name, sealed.revised_log)])
 
             handoff = await self._repository.transact(active, propose)
-            await self._record_hindsight(handoff, writer.direction, sealed)
+            await self._record_hindsight(handoff, writer.direction, writer.turn, sealed)
 
         self._background.retry(revise)
 
@@ -370,16 +370,16 @@ class Streams:
                 if other is not writer:
                     other.learn_from(scanner)
         handoff = await self._repository.transact(active, propose)
-        await self._record_hindsight(handoff, writer.direction, sealed)
+        await self._record_hindsight(handoff, direction, turn, sealed)
 
     async def _record_hindsight(
-        self, handoff: Handoff, direction: Direction, sealed: sealing.Sealed
+        self, handoff: Handoff, direction: Direction, turn: int, sealed: sealing.Sealed
     ) -> None:
         """`handoff` is as the revision was committed, so no later reader gets the old text."""
         if not sealed.new_findings:
             return
         readers = origins.of_readers(handoff, direction)
-        sightings = sealed.sightings(handoff.on_risk, was_read=bool(readers))
+        sightings = sealed.sightings(handoff.on_risk, was_read=bool(readers), turn=turn)
         for sighting in sightings:
             self._observer.found(sighting.finding, handoff.id)
         for origin in readers or [origins.of_stream(handoff, direction)]:

@@ -22,10 +22,10 @@ class Sealed(NamedTuple):
     revised_log: list[LogEntry] | None  # Set when hindsight changed text that had gone out.
     new_findings: list[tuple[Finding, Mark | None]]  # With its marker, if it had gone out.
 
-    def sightings(self, on_risk: str, *, was_read: bool) -> list[Sighting]:
+    def sightings(self, on_risk: str, *, was_read: bool, turn: int = 1) -> list[Sighting]:
         """The new findings, given the risk action that made the cut."""
         return [
-            Sighting(finding, "redacted", exposed=True, mark=mark)
+            Sighting(finding, "redacted", exposed=True, mark=Mark(mark.channel, mark.index, turn))
             if mark and was_read
             else Sighting(finding, "redacted" if mark else RISK_ACTIONS[on_risk])
             for finding, mark in self.new_findings
