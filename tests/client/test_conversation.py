@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from handoff_gateway import Cancelled, Cutover, End, GatewayError, Text, TimedOut, sync
+from handoff_gateway import Cancelled, Cutover, End, GatewayError, Text, TimedOut, connect, sync
 from tests.support.gateway import Pair, eventually
+from tests.support.process import GatewayProcess
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks
 
 KEY = github_token()
@@ -289,3 +290,22 @@ async def test_the_blocking_sdk_converses_and_watches(gateway):
 
     await gateway.serve("coder", code)
     assert await asyncio.to_thread(plan) == ["coder", "coder", "planner", "coder"]
+
+
+async def test_a_conversation_outlives_a_killed_gateway(tmp_path):
+    with GatewayProcess(tmp_path, "--open") as gateway:
+        async with (
+            connect(gateway.url, name="planner") as planner,
+            connect(gateway.url, name="coder") as coder,
+        ):
+            talk = await planner.hand_off("coder", "Pair", conversation=True, on_risk="redact")
+            task = await anext(coder.inbox())
+            await talk.say(f"Use {KEY} now")
+            await task.hear()
+            await talk.send(f"It is {KEY[4:]} and ")
+            turn = await anext(task.turns())
+            await asyncio.to_thread(gateway.kill)
+            await asyncio.to_thread(gateway.start)
+            await talk.say("no other")
+            heard = "".join([text async for text in turn])
+            assert heard == "It is [REDACTED:github-token] and no other"

@@ -28,6 +28,7 @@ from handoff_gateway.core.streams.writer import StreamWriter
 from handoff_gateway.core.value_scanner import ScannedJson
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import encode
+from handoff_gateway.protocol.errors import GatewayError
 from handoff_gateway.store.contract import (
     Add,
     Change,
@@ -174,7 +175,10 @@ class HandoffRepository:
         parts = key.split("/")
         if len(parts) < 3 or parts[0] != "output" or not (active := await self.find(parts[2])):
             return None
-        await self.refresh(active)
+        try:
+            await self.refresh(active)
+        except GatewayError:  # It has just been purged.
+            return None
         return parts[2] if listings.shows(active.handoff, agent, key) else None
 
     async def pages(self, index: str, before: str | None = None) -> AsyncIterator[list[str]]:
