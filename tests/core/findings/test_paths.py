@@ -158,7 +158,11 @@ async def test_an_exposure_names_its_marker_and_flags_its_handoff(pair):
 
 
 async def test_an_exposure_in_a_conversation_names_its_turn(pair):
-    caller, _ = await pair.accepted(on_risk="redact", conversation=True)
+    callee, caller = await pair.far.wire("writer"), await pair.near.wire("researcher")
+    envelope = {"summary": "Talk", "on_risk": "redact", "conversation": True}
+    await caller.ask("open", id="h1", to="writer", **envelope)
+    await callee.until("offer")
+    await callee.ask("accept", id="h1", conversation=True)
     await caller.send("chunk", id="h1", text="Hello.")
     await caller.ask("end", id="h1", more=True)
     await say(caller, f"Try {PASSWORD}. ", f"I mean password={PASSWORD} there.")
