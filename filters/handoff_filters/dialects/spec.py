@@ -122,6 +122,8 @@ class Dialect:
     repeats: frozenset[str] = frozenset()
     # Keys under which text is spelled out again in pieces that cannot be redacted.
     spelled: frozenset[str] = frozenset()
+    # Paths that give a message's joined text again as token ids. They are emptied if it changes.
+    token_ids: tuple[str, ...] = ()
     # Top-level keys whose counters or padding differ in every event.
     volatile: tuple[str, ...] = ()
     opaque: tuple[Opaque, ...] = ()

@@ -10,6 +10,7 @@ from handoff_filters.engine.findings import MARKER_OPENING, Piece, value_of
 from handoff_filters.engine.gate import RiskGate
 from handoff_filters.engine.handles import HANDLE, keyed_hash, make_handle
 from handoff_filters.engine.hidden import HiddenValue, unescape
+from handoff_filters.engine.locator import Locator
 from handoff_filters.engine.pacing import PAUSE, checkpoint
 from handoff_filters.engine.scanner import allow_values, explain_failure, hold_values
 
@@ -18,6 +19,7 @@ __all__ = [
     "MARKER_OPENING",
     "PAUSE",
     "HiddenValue",
+    "Locator",
     "Piece",
     "RiskGate",
     "allow_values",

@@ -15,6 +15,7 @@ from handoff_filters.dialects.paths import get
 from handoff_filters.dialects.reading import read_event
 from handoff_filters.dialects.spec import Dialect, Message, Problem, StreamAborted, common_error
 from handoff_filters.messages.bodies import Body, Unscanned, body_for
+from handoff_filters.messages.carriers import BINARY, socket_io
 from handoff_filters.messages.codec import dumps, loads_or_none
 from handoff_filters.messages.documents import redact_document
 from handoff_filters.messages.events import EventFilter, Rewrite
@@ -22,9 +23,11 @@ from handoff_filters.messages.guard import Cut, Guard, Policy, ScanObserver
 from handoff_filters.messages.media import MediaType
 from handoff_filters.messages.restoring import Memory, Trip
 from handoff_filters.messages.signed import SignedTexts
+from handoff_filters.messages.sockets import SocketFilter, is_utf8
 from handoff_filters.messages.values import Values
 
 __all__ = [
+    "BINARY",
     "MCP",
     "UNKNOWN",
     "Body",
@@ -40,6 +43,7 @@ __all__ = [
     "Rewrite",
     "ScanObserver",
     "SignedTexts",
+    "SocketFilter",
     "StreamAborted",
     "Trip",
     "Unscanned",
@@ -50,7 +54,9 @@ __all__ = [
     "dumps",
     "exemptions",
     "get",
+    "is_utf8",
     "loads_or_none",
     "read_event",
     "redact_document",
+    "socket_io",
 ]

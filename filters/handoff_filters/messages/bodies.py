@@ -1,19 +1,27 @@
 """Scanning of a body that arrives in chunks, chosen by its media type."""
 
+from time import monotonic
 from typing import Protocol
 
 from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.messages.framing import Ndjson, Sse
+from handoff_filters.messages.framing import FRAMINGS, Sse, TextLines, starts_lines
 from handoff_filters.messages.guard import Guard
 from handoff_filters.messages.media import SSE_PREAMBLE, Kind, MediaType, kind_of
 
-_FRAMINGS: dict[Kind | None, type[Sse | Ndjson]] = {Kind.SSE: Sse, Kind.LINES: Ndjson}
+# Plain text whose first line is longer than this is not taken for lines of JSON.
+_MAX_FIRST_LINE = 64 * 1024
 
 
 class Body(Protocol):
     """Scans a body. `feed` and `close` append to `out`, which keeps what was clean on an abort."""
 
+    @property
+    def wait_s(self) -> float | None:
+        """How long until `expire` must be called, if no chunk comes. None if nothing waits."""
+
     def feed(self, chunk: bytes, out: list[bytes]) -> None: ...
+
+    def expire(self, out: list[bytes]) -> None: ...
 
     def close(self, out: list[bytes]) -> None: ...
 
@@ -24,12 +32,14 @@ class Body(Protocol):
 def body_for(guard: Guard, media: MediaType) -> Body:
     if media.is_code:
         guard.narrow("formats")
-    framing = _FRAMINGS.get(kind_of(media, b"", is_reply=True, is_whole=False))
+    framing = FRAMINGS.get(kind_of(media, b"", is_reply=True, is_whole=False))
     return framing(guard) if framing else _Undeclared(guard, media)
 
 
 class Unscanned:
     """Passes every byte. An `observed` body scans them too, only to count its findings."""
+
+    wait_s = None
 
     def __init__(self, guard: Guard, observed: Body | None = None) -> None:
         self._kind = "unreadable" if observed else guard.policy.unscanned_as
@@ -45,6 +55,9 @@ class Unscanned:
                 self._observed = None
         self._observer.passed(self._kind, len(chunk))
         return None
+
+    def expire(self, out: list[bytes]) -> None:
+        pass
 
     def close(self, out: list[bytes]) -> None:
         if self._observed:
@@ -65,16 +78,33 @@ class _Undeclared:
         self._start = b""
         self._text: _Text | None = None
         self._body: Body | None = None
+        self._due: float | None = None  # The end of the wait for a first line.
+
+    @property
+    def wait_s(self) -> float | None:
+        if self._body:
+            return self._body.wait_s
+        return None if self._due is None else max(self._due - monotonic(), 0.001)
+
+    def expire(self, out: list[bytes]) -> None:
+        if self._body:
+            return self._body.expire(out)
+        self._due = 0
+        return self.feed(b"", out)
 
     def feed(self, chunk: bytes, out: list[bytes], *, final: bool = False) -> None:
         if self._body:
             return self._body.feed(chunk, out)
         start = self._start + chunk
         kind = kind_of(self._media, start, is_reply=True, is_whole=final)
-        if kind is Kind.SSE:
+        is_lines = kind is Kind.TEXT and self._is_lines(start, final)
+        if is_lines is None:
+            self._start = start
+            return None
+        if kind is Kind.SSE or is_lines:
             if self._text:
                 self._text.close(out)
-            self._body = Sse(self._guard)
+            self._body = TextLines(self._guard) if is_lines else Sse(self._guard)
             return self._body.feed(start, out)
         # Keep-alives must not wait for the first event, so they go ahead as text.
         preamble = None if kind else SSE_PREAMBLE.match(start)
@@ -85,6 +115,16 @@ class _Undeclared:
             self._body = self._text if kind else None
             self._text.feed(ready, out)
         return None
+
+    def _is_lines(self, start: bytes, final: bool) -> bool | None:
+        wait_s = self._guard.policy.join_ms / 1000
+        if not wait_s or (is_lines := starts_lines(start)) is False:
+            return False
+        if self._due is None:
+            self._due = monotonic() + wait_s
+        if is_lines is None and (final or self._due <= monotonic() or len(start) > _MAX_FIRST_LINE):
+            return False
+        return is_lines
 
     def close(self, out: list[bytes]) -> None:
         if not self._body:
@@ -98,6 +138,8 @@ class _Undeclared:
 
 class _Text:
     """One text, which is binary from the first byte that cannot be read."""
+
+    wait_s = None
 
     def __init__(self, guard: Guard, media: MediaType, start: bytes) -> None:
         self._guard = guard
@@ -126,6 +168,9 @@ class _Text:
             cut = len(chunk) if final else max(0, len(chunk) - self._tail_size)
             out.append(chunk[:cut])
             self._tail = chunk[cut:]
+
+    def expire(self, out: list[bytes]) -> None:
+        pass
 
     def close(self, out: list[bytes]) -> None:
         self.feed(b"", out, final=True)

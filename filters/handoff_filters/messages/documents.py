@@ -9,7 +9,7 @@ from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.messages import codec
 from handoff_filters.messages.events import EventFilter
 from handoff_filters.messages.forms import is_exempt, redact_form, redact_page
-from handoff_filters.messages.framing import Ndjson, Sse
+from handoff_filters.messages.framing import FRAMINGS, Framing, Ndjson, TextLines, starts_lines
 from handoff_filters.messages.guard import Guard
 from handoff_filters.messages.media import Kind, MediaType, kind_of
 from handoff_filters.messages.values import Values
@@ -35,8 +35,8 @@ def _redact(guard: Guard, body: bytes, media: MediaType, is_reply: bool) -> byte
     kind = kind_of(media, body, is_reply=is_reply, is_whole=True)
     if kind is Kind.MULTIPART:
         return _redact_parts(guard, body, f"--{media.boundary}".encode(errors="replace"))
-    if kind is Kind.SSE:
-        return _redact_events(Sse(guard), body)
+    if kind in (Kind.SSE, Kind.AWS_EVENTS):
+        return _redact_events(FRAMINGS[kind](guard), body)
     if kind is Kind.LINES:
         return _redact_lines(guard, body)
     if kind is Kind.JSON:
@@ -50,6 +50,8 @@ def _redact(guard: Guard, body: bytes, media: MediaType, is_reply: bool) -> byte
         else:
             clean = _redact_json(guard, value, data, is_reply)
             return body.removesuffix(data) + clean if clean else body
+    if is_reply and guard.policy.join_ms and starts_lines(body):
+        return _redact_events(TextLines(guard), body)
     return _redact_text(guard, body, media)
 
 
@@ -61,8 +63,9 @@ def _redact_json(guard: Guard, value: Any, data: bytes, is_reply: bool) -> bytes
         events, received = EventFilter(guard), [codec.dumps(event) for event in value]
         sent: list[bytes] = []
         for event in received:
-            before, event = events.feed(event) or ([], event)
-            sent += [*(message.data for message in before), event]
+            before, safe = events.feed(event) or ([], event)
+            assert isinstance(safe, bytes)
+            sent += [*(message.data for message in before), safe]
         sent += [message.data for message in events.close()]
         changed |= sent != received
         return codec.rewrite(data, [*map(codec.loads, sent)]) if changed else None
@@ -75,7 +78,7 @@ def _redact_json(guard: Guard, value: Any, data: bytes, is_reply: bool) -> bytes
     return codec.rewrite(data, clean) if changed or values.changed else None
 
 
-def _redact_events(events: Sse | Ndjson, body: bytes) -> bytes:
+def _redact_events(events: Framing, body: bytes) -> bytes:
     out: list[bytes] = []
     events.feed(body, out)
     events.close(out)

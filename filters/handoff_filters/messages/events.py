@@ -5,6 +5,8 @@ What stays true:
 - Held text goes out before the event that ends its channel: in that event's own delta if it has
   one, or else in an event made for it.
 - Each message gives one message, in the same order; made events come just ahead of it.
+
+Strings that no dialect covers are joined by position, for a caller that can delay a message.
 """
 
 import re
@@ -17,8 +19,10 @@ from handoff_filters.dialects.catalog import UNKNOWN, recognise
 from handoff_filters.dialects.paths import Place, find, get, replace, steps
 from handoff_filters.dialects.spec import Dialect, End, Message, Problem, StreamAborted, Text, holds
 from handoff_filters.messages import codec
+from handoff_filters.messages.carriers import prefixed
 from handoff_filters.messages.flows import Flow, Labels, PlainTexts, context_of, label_of, labels_of
 from handoff_filters.messages.guard import Guard
+from handoff_filters.messages.joining import Draft, Joiner
 from handoff_filters.messages.shapes import MAX_VOLATILE_CHARS, Shape, shape_of
 from handoff_filters.messages.values import Values
 
@@ -32,7 +36,7 @@ _MAX_SHAPES = 8
 
 # The messages to send first, and what to send in place of the one that came. A plain tuple,
 # since one is made for each changed delta and a NamedTuple is slow to build.
-Rewrite = tuple[Sequence[Message], bytes]
+Rewrite = tuple[Sequence[Message], bytes | Draft[Any]]
 
 
 class _Delta(NamedTuple):
@@ -42,9 +46,12 @@ class _Delta(NamedTuple):
 
 
 class EventFilter:
-    """Scans one stream's messages. A `multiplexed` stream, as on a WebSocket, has many replies."""
+    """Scans one stream's messages. A `multiplexed` stream, as on a WebSocket, has many replies.
 
-    def __init__(self, guard: Guard, *, multiplexed: bool = False) -> None:
+    One that `joins` may give a draft in place of a message, for its caller to keep in a backlog.
+    """
+
+    def __init__(self, guard: Guard, *, multiplexed: bool = False, joins: bool = False) -> None:
         self.guard = guard
         self.dialect = UNKNOWN
         # The last message ended the reply, well or badly, so no other ending may follow it.
@@ -56,6 +63,10 @@ class EventFilter:
         self._shapes: list[tuple[Shape, Flow]] = []
         self._last = b"{}"
         self._plain = PlainTexts(guard)
+        policy = guard.policy
+        self._joiner = (
+            Joiner(guard) if joins and policy.join_ms and not policy.whole_messages else None
+        )
 
     @property
     def is_plain_text(self) -> bool:
@@ -79,13 +90,27 @@ class EventFilter:
             if self.guard.blocked:
                 raise self._blocked([flow.release(safe)] if safe else [])
             return ((), data) if is_changed else None
+        if (joiner := self._joiner) and joiner.templates and (fit := joiner.feed(data, name)):
+            return None if fit is True else ((), fit)
         try:
             return self._parse_and_feed(data, name)
         except RecursionError:
             raise StreamAborted("too_deep", "a message is nested too deeply to scan") from None
 
+    def finish(self, draft: Draft[Any]) -> bytes:
+        """What a draft has become. May raise StreamAborted."""
+        assert self._joiner
+        return self._joiner.finish(draft)
+
+    def take_turn(self) -> None:
+        """The other side has spoken, so the next message may be an answer and not a sequel."""
+        if self._joiner:
+            self._joiner.take_turn()
+
     def close(self) -> list[Message]:
         """The stream ended normally: release what is held. May raise StreamAborted."""
+        if self._joiner:
+            self._joiner.close()
         if self._failed:
             return []
         released = self._release(self._flows.values()) + self._plain.close()
@@ -109,6 +134,11 @@ class EventFilter:
         # MCP over HTTP+SSE opens with the address of the session, and waits for it to be used.
         if name == b"endpoint" and (address := self.guard.address(data.decode(errors="replace"))):
             return None if address.encode() == data else ((), address.encode())
+        if self._joiner and name not in self._plain and (line := prefixed.unwrap(data)):
+            if (rewrite := self.feed(line.data, name)) is None:
+                return None
+            before, safe = rewrite
+            return before, safe.framed(line.frame) if isinstance(safe, Draft) else line.frame(safe)
         try:
             event = codec.loads(data)
         except ValueError:
@@ -140,7 +170,9 @@ class EventFilter:
         failed = _is_error(event) and not self._multiplexed
         if dialect is not UNKNOWN:
             self.dialect = dialect
-        elif self.dialect is UNKNOWN and not (failed or guard.policy.whole_messages):
+        elif self.dialect is UNKNOWN and not (
+            failed or self._joiner or guard.policy.whole_messages
+        ):
             guard.policy.on_unknown_json()
         changed = codec.hides_text(data, event)
         ends = list(self._ends(dialect, event))
@@ -164,14 +196,21 @@ class EventFilter:
         for place in texts:
             replace(event, place, None)
         values = Values(guard, dialect, self.dialect.repeats)
-        event = values.redact(event)
+        joiner = self._joiner
+        taken = joiner and joiner.begin(name, dialect)
+        event = values.redact(event, taken.take if taken else None)
         for place, text in texts.items():
             replace(event, place, text)
         changed |= values.changed
         rewritten = changed or any(texts[delta.place] != delta.received for delta in deltas)
         self._last = sent = codec.rewrite(data, event) if rewritten else data
+        if taken and taken.unclear:
+            # Made events and errors copy from this one, and do not wait for it to be redacted.
+            for string in taken.unclear:
+                replace(event, string.place, "")
+            self._last = codec.dumps(event)
         for flow, place in last_places.items():
-            flow.record_sent(event, sent, name, place)
+            flow.record_sent(event, self._last, name, place)
 
         if guard.blocked:
             before += [d.flow.release(texts[d.place]) for d in deltas if texts[d.place]]
@@ -179,12 +218,21 @@ class EventFilter:
         final = any(end.final for end, _ in ends) and not self._flows
         if final:
             guard.end_reply()
+            # On a socket, only a dialect's own texts show that no other reply is under way.
+            if joiner and (dialect.texts or not self._multiplexed):
+                joiner.close()
         if deltas or final or failed:
             self.finished, self._failed = final or failed, failed
-        if failed:
-            self._shapes = []
-        elif len(deltas) == 1 and not ends and not changed and values.is_plain:
+        is_usual = not (ends or changed or failed) and values.is_plain
+        if failed or (taken and taken.is_streaming):
+            self._shapes = []  # An event that fitted one would skip the joiner.
+        elif len(deltas) == 1 and is_usual and not (taken and taken.has_findings):
             self._learn_shape(data, deltas[0])
+        if joiner and taken:
+            if taken.unclear:
+                return before, joiner.draft(sent, taken.unclear, dialect)
+            if is_usual and taken.may_repeat and not (dialect.texts or self.dialect.repeats):
+                joiner.learn(data, name, dialect)
         return (before, sent) if before or rewritten else None
 
     def _learn_shape(self, data: bytes, delta: _Delta) -> None:

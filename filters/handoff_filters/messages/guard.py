@@ -59,6 +59,7 @@ class Policy:
     low_findings: int = 3
     block_binary: bool = False
     whole_messages: bool = False
+    join_ms: int = 250  # How long a message may wait for the next. 0 joins nothing by position.
     dialect: Dialect | None = None
     # The vault's values, which the other side must never see.
     guarded: tuple[str, ...] = field(default=(), repr=False)
@@ -277,6 +278,10 @@ class Guard:
     @scanning()
     def redact_json(self, value: Any) -> Any:
         return self.scanner.redact_json(value, gate=self._gate)
+
+    def stand_in(self, finding: Finding) -> str:
+        """Count a finding in text that the caller keeps, and return what replaces it."""
+        return self._gate.render([finding])
 
     @scanning()
     def redact_as_streamed(self, text: str) -> str:

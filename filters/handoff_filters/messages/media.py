@@ -42,7 +42,7 @@ class MediaType(NamedTuple):
 
     @property
     def is_event_stream(self) -> bool:
-        return self.name == "text/event-stream" or self.is_lines
+        return self.name in _EVENT_STREAMS or self.is_lines
 
     @property
     def is_text(self) -> bool:
@@ -66,15 +66,22 @@ class Kind(Enum):
 
     SSE = auto()
     LINES = auto()
+    AWS_EVENTS = auto()
     MULTIPART = auto()
     JSON = auto()
     TEXT = auto()  # Binary from the first byte that cannot be read.
 
 
+_EVENT_STREAMS = {
+    "text/event-stream": Kind.SSE,
+    "application/vnd.amazon.eventstream": Kind.AWS_EVENTS,
+}
+
+
 def kind_of(media: MediaType, start: bytes, *, is_reply: bool, is_whole: bool) -> Kind | None:
     """None means that the rest of the body could still change the answer."""
     if is_reply and media.is_event_stream:
-        return Kind.LINES if media.is_lines else Kind.SSE
+        return _EVENT_STREAMS.get(media.name, Kind.LINES)
     if media.name.startswith("multipart/") and media.boundary:
         return Kind.MULTIPART
     is_half_character = len(start) < 4 and "32" in (media.charset or "")

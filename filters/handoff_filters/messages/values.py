@@ -6,7 +6,7 @@ text are lifted out first and put back after.
 
 import base64
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -63,13 +63,19 @@ class Values:
         """Whether the same fields would pass again, whatever the stream held by then."""
         return not (self.changed or self._lifted or self._spelled)
 
-    def redact(self, message: Any) -> Any:
+    def redact(self, message: Any, join: Callable[[Any], list[Place]] | None = None) -> Any:
+        """`join` is shown what is left to scan, and names the strings that it will see to."""
         guard = self._guard
         trip = guard.hider if guard.hider and guard.hider.begin(message, guard.scanner) else None
         self._lift_calls(message)
         self._lift_signed(message)
         self._lift_exempt(message)
         self._lift(message, (), "")
+        joined = (
+            [(place, get(message, place)) for place in join(message)] if join and not trip else []
+        )
+        for place, _ in joined:
+            replace(message, place, None)
         if trip:
             clean = trip.hide(message, guard.scanner, guard.redact_json)
         else:
@@ -77,7 +83,7 @@ class Values:
         if clean != message:
             self.changed = True
             clean = keep_types(message, clean)
-        for place, value in reversed(self._lifted):  # One may have been lifted out of a later one.
+        for place, value in reversed(self._lifted + joined):  # One may be inside a later one.
             replace(clean, place, value)
         for place, value in self._spelled:
             if self._guard.is_hiding or self._spells_a_secret(value):

@@ -18,6 +18,7 @@ class Room(Section, frozen=True, kw_only=True):
     members: Annotated[tuple[str, ...], Meta(min_length=1)]
     listeners: tuple[str, ...] = ()
     whole_messages: bool = False
+    join_ms: Annotated[int, Meta(ge=0, le=60_000)] = 250
     on_risk: Literal["redact", "cutover", "block"] = "redact"
     binary: Literal["pass", "block"] = "pass"
     text_path: str | None = None

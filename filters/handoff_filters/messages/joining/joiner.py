@@ -1,0 +1,332 @@
+"""Takes the strings out of each message, and says when and as what the message may go."""
+
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+import orjson
+
+from handoff_filters.dialects.agents import MCP
+from handoff_filters.dialects.paths import Place, find, replace, steps
+from handoff_filters.dialects.spec import Dialect
+from handoff_filters.engine import Locator
+from handoff_filters.messages import codec
+from handoff_filters.messages.guard import Guard, scanning
+from handoff_filters.messages.joining.leaves import (
+    MAX_STRINGS,
+    STAMP,
+    Fields,
+    Leaf,
+    context_of,
+    leaves_of,
+)
+from handoff_filters.messages.joining.positions import Position, Positions
+from handoff_filters.messages.joining.templates import (
+    MAX_TEMPLATE_BYTES,
+    Template,
+    may_vary,
+    scalars,
+)
+from handoff_filters.messages.joining.texts import Part, probe
+from handoff_filters.messages.numbers import keep_types
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_MAX_TEMPLATES = 8
+# A longer string may be media, which only the full scan tells from text.
+_MAX_HOLE_CHARS = 127
+_ADDRESSES = ("data:", "http://", "https://")
+# Whatever a string is called, a shorter one is no secret by itself.
+_LEAST_SECRET = 4
+_LEAST_SECRET_NUMBER = 100_000
+
+
+class Joined(NamedTuple):
+    """A string, and where it stands in its message and its stream."""
+
+    place: Place
+    position: Position
+    part: Part
+
+
+class Draft(Generic[T]):
+    """A message whose joined strings are yet to be decided, or to be redacted."""
+
+    def __init__(self, data: bytes, strings: list[Joined], dialect: Dialect, due: float) -> None:
+        self.data, self.strings, self.dialect, self.due = data, strings, dialect, due
+        # Makes what is to be sent from the message's final bytes.
+        self.frame: Callable[[bytes], Any] = bytes
+
+    @property
+    def is_ready(self) -> bool:
+        return all(
+            part.is_exempt
+            or (part.is_decided and not (part.is_suspect and position.ids.are_in_doubt))
+            for _, position, part in self.strings
+        )
+
+    def framed(self, outer: Callable[[bytes], U]) -> "Draft[U]":
+        inner = self.frame
+        self.frame = lambda data: outer(inner(data))
+        return cast("Draft[U]", self)
+
+
+class Intake:
+    """What the joiner makes of one message that is scanned in full."""
+
+    def __init__(
+        self, take: Callable[["Intake", Any], list[Place]], name: bytes | None, dialect: Dialect
+    ) -> None:
+        # Given the message, scans its strings and returns their places.
+        self.take = partial(take, self)
+        self.name, self.dialect = name, dialect
+        self.unclear: list[Joined] = []  # Those that are undecided, or hold a secret.
+        self.has_findings = False
+        self.is_streaming = False  # It has a string at a position whose strings vary.
+        self.may_repeat = False
+
+
+class _Slot(NamedTuple):
+    """What the fast path needs of a template's hole."""
+
+    field: Place | None
+    leaf: Leaf | None
+    position: Position | None
+    context: str
+    # Its name wakes a rule, so any value could be a secret.
+    is_named: bool
+
+
+class _Known(NamedTuple):
+    template: Template
+    slots: list[_Slot]
+    name: bytes | None
+    quotes: int
+    dialect: Dialect
+    has_fields: bool
+
+
+class Joiner:
+    """Joins the strings of one stream's messages. Its methods may raise StreamAborted."""
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._wait_s = guard.policy.join_ms / 1000
+        self._locator = Locator(guard.scanner)
+        self._positions = Positions(self._locator)
+        self.templates: list[_Known] = []
+        # For each outline of a message: the last one's values, and the places that have varied.
+        self._outlines: dict[tuple[Place, ...], tuple[list[Any], set[Place]]] = {}
+        self._answered: Any = None  # The id of the last JSON-RPC answer.
+
+    def take_turn(self) -> None:
+        """The other side has spoken."""
+        self._positions.turn += 1
+
+    def close(self) -> None:
+        """Every text has ended, so every draft is ready."""
+        with scanning():
+            self._positions.close()
+        self.templates = []
+
+    def begin(self, name: bytes | None, dialect: Dialect) -> Intake:
+        return Intake(self._take, name, dialect)
+
+    @scanning()
+    def _take(self, intake: Intake, message: Any) -> list[Place]:
+        locator, learned = self._locator, self._locator.learned
+        is_call = intake.dialect is MCP and "id" in message
+        if is_call and "method" not in message and message["id"] != self._answered:
+            self._answered = message["id"]
+            self.take_turn()
+        leaves = leaves_of(message, intake.name)
+        strings: list[tuple[Joined, bool]] = []
+        last: dict[Position, Part] = {}
+        for leaf in leaves:
+            position, part = self._positions.at(leaf.position), Part(leaf.value, leaf.fields)
+            if (before := last.get(position)) and _ends_in_secret(before):
+                self._positions.end_list_item(position)
+            last[position] = part
+            is_plain = locator.is_plain(leaf.value)
+            if not (is_plain and locator.is_plain(leaf.context, long_words=True)):
+                part.alone = probe(locator, leaf.value, leaf.context)
+            is_clear = self._positions.add(position, part, is_plain=is_plain)
+            if part.alone or not is_clear:
+                self._weigh(position, part, intake.dialect, is_call)
+            intake.is_streaming |= position.count > 1
+            strings.append((Joined(leaf.place, position, part), is_clear))
+        taken = []
+        for leaf, (string, is_clear) in zip(leaves, strings, strict=True):
+            if locator.learned > learned and len(leaves) > 1:
+                # What is found in one string is hidden in all of them.
+                string.part.alone = probe(locator, leaf.value, leaf.context)
+            is_clear = is_clear and not string.part.alone
+            # Under a key that is itself redacted, there would be no way back to the string. And
+            # in a large message, a clean one is scanned again with those that were left out.
+            if self._has_secret_key(leaf.place) or (is_clear and len(leaves) == MAX_STRINGS):
+                continue
+            if not is_clear and not any(string.part.texts()):
+                continue  # A label, which is redacted with the rest of its message.
+            taken.append(leaf.place)
+            if not is_clear:
+                intake.unclear.append(string)
+                intake.has_findings |= bool(string.part.alone) or string.part.is_suspect
+        intake.may_repeat = not is_call
+        return taken
+
+    def _has_secret_key(self, place: Place) -> bool:
+        locator = self._locator
+        keys = (step for step in place if isinstance(step, str))
+        return any(not locator.is_plain(key) and locator.probe(key) for key in keys)
+
+    def _weigh(self, position: Position, part: Part, dialect: Dialect, is_call: bool) -> None:
+        """Decide whether a string that is not plainly clean is worth a wait."""
+        texts = [text for text, _ in part.texts()]
+        is_open = any(text.is_suspect for text in texts)
+        is_found = any(text.spans and text.spans[-1].end > at for text, at in part.texts())
+        part.is_suspect = is_open or is_found
+        for span in part.alone:
+            if not span.is_cut_off and (span.start or not part.is_suspect):
+                self._locator.learn(span.finding)
+        if any(text.suspects_vendor for text in texts):
+            return
+        # A dialect's other fields are mostly constants, and a vault makes every last word wait.
+        is_constant = bool(dialect.texts) and position.count < 2 and not is_open
+        part.is_exempt = (
+            is_call
+            or is_constant
+            or position.is_answering
+            or all(text.is_repeat and text.length == len(part.value) for text in texts)
+            or (not is_found and all(text.ends_in_port for text in texts))
+        )
+
+    def draft(self, data: bytes, strings: list[Joined], dialect: Dialect) -> Draft[Any]:
+        return Draft(data, strings, dialect, monotonic() + self._wait_s)
+
+    def finish(self, draft: Draft[Any]) -> bytes:
+        """The message to send. Text that is still undecided is judged as if it had ended."""
+        guard = self._guard
+        with scanning():
+            changed = {
+                place: safe
+                for place, position, part in draft.strings
+                if (safe := part.redact(guard.stand_in, self._locator, position.ids.are_likely))
+                != part.value
+            }
+        if not changed:
+            return draft.data
+        guard.check()
+        message = codec.loads(draft.data)
+        for place, safe in changed.items():
+            replace(message, place, safe)
+        message = keep_types(codec.loads(draft.data), message)
+        for path in draft.dialect.token_ids:
+            for place, value in list(find(message, steps(path))):
+                replace(message, place, type(value)())
+        return codec.rewrite(draft.data, message)
+
+    def learn(self, data: bytes, name: bytes | None, dialect: Dialect) -> None:
+        """Make a template of a message that passed unchanged, if one like it came before."""
+        if len(data) > MAX_TEMPLATE_BYTES:
+            return
+        message = codec.loads(data)
+        found = dict(scalars(message))
+        outline = tuple(found)
+        earlier, places = self._outlines.pop(outline, (None, set[Place]()))
+        self._outlines[outline] = list(found.values()), places
+        if len(self._outlines) > _MAX_TEMPLATES:
+            del self._outlines[next(iter(self._outlines))]
+        if earlier is None:
+            return
+        places.update(at for at, old in zip(found, earlier, strict=True) if found[at] != old)
+        leaves = leaves_of(message, name)
+        varying = {place for place in places if may_vary(place, found[place])}
+        for leaf in leaves:
+            if self._positions.at(leaf.position).count > 1:
+                varying.add(leaf.place)
+        joined = {leaf.place for leaf in leaves}
+        if any(isinstance(found[at], str) and at not in joined for at in varying) or not all(
+            may_vary(at, found[at]) for at in varying
+        ):
+            return
+        if len({leaf.position for leaf in leaves if leaf.place in varying}) < len(varying & joined):
+            return  # Elements of one array, whose fields differ.
+        template = Template(message, varying, leaves)
+        slots = [self._slot(hole.place, hole.field, hole.leaf) for hole in template.holes]
+        texts = [slot for slot in slots if slot.position and not slot.position.is_label]
+        has_fields = any(slot.field and [slot] != texts for slot in slots)
+        known = _Known(template, slots, name, _bare_quotes(data), dialect, has_fields)
+        self.templates = [known, *self.templates[: _MAX_TEMPLATES - 1]]
+
+    def _slot(self, place: Place, field: Place | None, leaf: Leaf | None) -> _Slot:
+        name = next((step for step in reversed(place) if isinstance(step, str)), "")
+        context = leaf.context if leaf else context_of(name)
+        is_named = name in ("value", "Value") and not leaf
+        is_named |= not self._locator.is_plain(context, long_words=True)
+        return _Slot(field, leaf, leaf and self._positions.at(leaf.position), context, is_named)
+
+    def feed(self, data: bytes, name: bytes | None) -> Draft[Any] | bool:
+        """Take a message that fits a template. True if it is clean, and False if none fits."""
+        if len(data) > MAX_TEMPLATE_BYTES:
+            return False
+        try:
+            message = orjson.loads(data)
+        except ValueError:
+            return False
+        # More quotes than the template's could be a key that is there twice, and hides a value.
+        quotes = _bare_quotes(data) if b"\\" in data else data.count(b'"')
+        for known in self.templates:
+            if known.quotes == quotes and known.name == name:
+                values = known.template.match(message)
+                if values is not None:
+                    try:
+                        return self._feed_values(data, known, values)
+                    except (TimeoutError, ValueError):
+                        with scanning():
+                            raise
+        return False
+
+    def _feed_values(self, data: bytes, known: _Known, values: list[Any]) -> Draft[Any] | bool:
+        locator, is_plain = self._locator, self._locator.is_plain
+        changes: Fields = {}
+        strings = []
+        for (field, leaf, position, context, is_named), value in zip(
+            known.slots, values, strict=True
+        ):
+            if leaf and position:
+                if len(value) > _MAX_HOLE_CHARS or value.startswith(_ADDRESSES):
+                    return False
+                plain = is_plain(value) or (
+                    position.is_stamp
+                    and STAMP.fullmatch(value)
+                    and is_plain(value, long_words=True)
+                )
+                may_be_secret = not plain or (is_named and len(value) >= _LEAST_SECRET)
+                if may_be_secret and locator.probe(value, context):
+                    return False
+                strings.append((leaf, position, value, bool(plain)))
+            elif type(value) is not int:
+                if not -(2.0**63) < value < 2.0**63:  # A long integer, which was read as a float.
+                    return False
+            elif abs(value) >= _LEAST_SECRET_NUMBER and (is_named or not is_plain(str(value))):
+                return False
+            if field and known.has_fields:
+                changes[field] = value
+        self._guard.observer.scanned_chars += len(data)
+        unclear = []
+        for leaf, position, value, plain in strings:
+            part = Part(value, leaf.fields | changes if changes else leaf.fields)
+            if not self._positions.add(position, part, is_plain=plain):
+                self._weigh(position, part, known.dialect, False)
+                unclear.append(Joined(leaf.place, position, part))
+        return self.draft(data, unclear, known.dialect) if unclear else True
+
+
+def _ends_in_secret(part: Part) -> bool:
+    return any(span.end == len(part.value) and not span.is_cut_off for span in part.alone)
+
+
+def _bare_quotes(data: bytes) -> int:
+    return data.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"')

@@ -1,0 +1,153 @@
+"""The strings at one path, sorted into texts."""
+
+from collections import deque
+
+from handoff_filters.dialects.paths import Place
+from handoff_filters.engine import Locator
+from handoff_filters.messages.joining.ids import Ids
+from handoff_filters.messages.joining.leaves import STAMP, is_prose, role_of
+from handoff_filters.messages.joining.texts import Part, Text
+
+MAX_POSITIONS = 256
+MAX_TEXTS = 512
+# The strings that are kept, so that they can be sorted again when the ids become clear.
+_HISTORY, _MAX_KEPT_CHARS = 256, 2048
+# After this many strings that each answered the other side, a position is not a stream.
+_ANSWERS = 2
+
+
+class Position:
+    """One path of a connection's messages."""
+
+    __slots__ = ("all", "answers", "count", "ids", "is_label", "is_stamp", "texts", "turn")
+
+    def __init__(self, path: Place) -> None:
+        self.ids = Ids(path)
+        self.all: Text | None = None
+        self.texts: dict[tuple[object, ...], Text] = {}
+        # Ids, types and times would spell nonsense if they were joined.
+        self.is_label = role_of(path) is not None
+        self.is_stamp = True
+        self.count = 0  # Of the strings that said something new.
+        self.answers, self.turn = 0, -1
+
+    @property
+    def is_answering(self) -> bool:
+        return self.answers >= _ANSWERS
+
+
+class Positions:
+    """Every position of one stream. At a bound, the oldest is judged as if it had ended."""
+
+    def __init__(self, locator: Locator) -> None:
+        self._locator = locator
+        self._positions: dict[Place, Position] = {}
+        self._open: dict[Text, tuple[Position, tuple[object, ...] | None]] = {}
+        self._history: deque[tuple[Position, Part]] = deque(maxlen=_HISTORY)
+        self.turn = 0  # How often the other side has spoken.
+
+    def at(self, path: Place) -> Position:
+        position = self._positions.pop(path, None) or Position(path)
+        self._positions[path] = position
+        if len(self._positions) > MAX_POSITIONS:
+            del self._positions[next(iter(self._positions))]
+        return position
+
+    def add(self, position: Position, part: Part, *, is_plain: bool) -> bool:
+        """Give a string its place in the position's texts. True if they have nothing to decide."""
+        value, ids = part.value, position.ids
+        if not value:
+            return True
+        if position.is_label or position.is_stamp:
+            position.is_label = position.is_label and not is_prose(value)
+            position.is_stamp = position.is_stamp and bool(STAMP.fullmatch(value))
+            if position.is_label or position.is_stamp:
+                return True
+        position.answers = position.answers + 1 if position.turn != self.turn else 0
+        position.turn = self.turn
+        if position.is_answering:
+            for text in (position.all, *position.texts.values()):
+                if text and text.has_ended_before(value):
+                    self._close(text)
+        if ids.observe(part.fields, position.all):
+            self._regroup(position, part)
+        if ids.paths:
+            self._add_to_own(position, part, is_plain)
+        own = part.own
+        # A constant that shares the position, such as a heartbeat's, would break the others up.
+        if not (own and (ids.are_sure or (own.is_repeat and own.length == len(value) > 1))):
+            text = position.all
+            at = text.add(value, is_plain=is_plain) if text else None
+            if text is None or at is None:
+                text, at = self._restart(position, None, text, value), 0
+            part.all, part.all_at = text, at
+        is_clear = True
+        for each, at in ((own, part.own_at), (part.all, part.all_at)):
+            if each and (each.decided < each.length or (each.spans and each.spans[-1].end > at)):
+                is_clear = False
+        last = own or part.all
+        if last and not (last.is_repeat and last.length == len(value)):
+            position.count += 1
+        if len(value) <= _MAX_KEPT_CHARS:
+            self._history.append((position, part))
+        return is_clear
+
+    def _add_to_own(self, position: Position, part: Part, is_plain: bool) -> None:
+        key = position.ids.key(part.fields)
+        text = position.texts.get(key)
+        at = text.add(part.value, is_plain=is_plain) if text else None
+        if text is None or at is None:
+            text, at = self._restart(position, key, text, part.value), 0
+        part.own, part.own_at = text, at
+        self._open[text] = self._open.pop(text)
+
+    def _restart(
+        self, position: Position, key: tuple[object, ...] | None, old: Text | None, value: str
+    ) -> Text:
+        if old:
+            self._close(old)
+        if len(self._open) >= MAX_TEXTS:
+            self._close(next(it for it in self._open if it is not position.all))
+        text = Text(self._locator)
+        self._open[text] = position, key
+        if key is None:
+            position.all = text
+        else:
+            position.texts[key] = text
+        text.add(value, is_plain=True)
+        return text
+
+    def _regroup(self, position: Position, latest: Part) -> None:
+        ids = position.ids
+        parts = [part for owner, part in self._history if owner is position]
+        if ids.infer([part.fields for part in (*parts, latest)]):
+            for text in list(position.texts.values()):
+                self._close(text)
+            for part in parts:
+                part.own = None
+                if ids.paths:
+                    self._add_to_own(position, part, False)
+        if ids.are_sure and position.all:
+            self._close(position.all)
+            for part in parts:
+                part.all = None
+
+    def end_list_item(self, position: Position) -> None:
+        """The last string ended in a whole secret, so its neighbour is no part of that."""
+        if position.all:
+            self._close(position.all)
+
+    def _close(self, text: Text) -> None:
+        position, key = self._open.pop(text)
+        text.close()
+        if key is None:
+            position.all = None
+        else:
+            del position.texts[key]
+
+    def close(self) -> None:
+        for text in list(self._open):
+            self._close(text)
+        for position in self._positions.values():
+            position.ids.settle()
+        self._history.clear()

@@ -1,0 +1,264 @@
+"""One joined text, and the strings that are its parts."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from handoff_filters import Finding
+from handoff_filters.engine import Locator, Piece
+from handoff_filters.messages.joining.leaves import Fields
+
+# Enough to judge an undecided value again: the longest that is held, and what leads up to it.
+_TAIL = 2048
+# A shorter piece may begin with the one before it by chance.
+_SURELY_CUMULATIVE = 8
+_WORD = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)(?![\w+/-])")
+_KEY_BLOCKS = ("private-key", "putty-key")
+# To the scanner, a port could be the start of a password.
+_ENDS_IN_PORT = re.compile(
+    r"(?:(?:https?|wss?)://[\w.-]+:\d{2,5}|://[\w.-]+:\d{4,5})[.,;:!?)\]]{0,2}\Z", re.ASCII
+)
+
+
+@dataclass(eq=False, slots=True)
+class Span:
+    """A secret's place in a text or a string."""
+
+    finding: Finding
+    base: int = 0
+    # The text ended inside what only might have become a secret.
+    is_cut_off: bool = False
+    # Set once the stand-in has been sent, so that the rest of the value gets no other.
+    stand_in: str | None = None
+    is_void: bool = False
+
+    @property
+    def start(self) -> int:
+        return self.base + self.finding.start
+
+    @property
+    def end(self) -> int:
+        return self.base + self.finding.end
+
+
+def probe(locator: Locator, text: str, context: str = "", *, strict: bool = True) -> list[Span]:
+    """The secrets in a text, if it ended here."""
+    spans = [Span(finding) for finding in locator.probe(text, context, strict=strict)]
+    if spans and spans[-1].end == len(text):
+        ended = locator.probe(f"{text}\n", context, strict=strict)
+        spans[-1].is_cut_off = not (ended and ended[-1].end > spans[-1].start)
+    return spans
+
+
+class Text:
+    """The strings of one position and one set of ids. Places count from its first character."""
+
+    __slots__ = (
+        "_channel",
+        "_hash",
+        "_is_cumulative",
+        "_judged",
+        "_locator",
+        "_offset",
+        "_tail",
+        "decided",
+        "is_repeat",
+        "length",
+        "spans",
+    )
+
+    def __init__(self, locator: Locator) -> None:
+        self._locator, self._channel = locator, str(id(self))
+        self.length = 0
+        self.decided = 0  # The fate of every character before this place is known.
+        self.spans: list[Span] = []
+        self.is_repeat = False  # The last string said nothing new.
+        self._offset = self._hash = 0  # Of the last string, which is not kept: it may be large.
+        self._is_cumulative = False
+        self._tail = ""
+        self._judged = 0
+
+    def add(self, value: str, *, is_plain: bool) -> int | None:
+        """Where the string starts in this text. None if it must start another."""
+        offset, last, new = self.length, self.length - self._offset, value
+        may_extend = last >= _SURELY_CUMULATIVE or (last and not self._offset)
+        if may_extend and len(value) >= last and hash(value[:last]) == self._hash:
+            offset, new = self._offset, value[last:]
+            self._is_cumulative |= bool(new) and last >= _SURELY_CUMULATIVE
+        elif self._is_cumulative or (not is_plain and self._is_interrupted_by(value)):
+            return None
+        value_hash = hash(value)
+        self.is_repeat = value_hash == self._hash
+        self._offset, self._hash = offset, value_hash
+        if new:
+            self.length += len(new)
+            self._tail = tail = self._tail + new
+            if len(tail) > 2 * _TAIL:
+                self._tail = tail[-_TAIL:]
+            if self._locator.passes(new, self._channel):
+                self.decided = self.length
+            else:
+                self._keep(self._locator.feed(new, self._channel))
+                self.decided = self.length - self._locator.held(self._channel)
+        return offset
+
+    def _is_interrupted_by(self, value: str) -> bool:
+        """A key at the start of a message is one, though the last message ended in a word."""
+        last = self._tail[-1:]
+        rule = (last.isalnum() or last in ("_", "-")) and self._locator.opens_key(value)
+        if not rule:
+            return False
+        if not (self.is_suspect or (self.spans and self.spans[-1].end == self.length)):
+            return rule.word_start and not self._locator.spans_anchor(self._tail, value)
+        # The inside of a key may spell a prefix by chance, but not a second key after the first.
+        first, second = self._probe_tail(), probe(self._locator, value, strict=False)
+        return bool(first and second) and not (first[-1].is_cut_off or second[0].is_cut_off)
+
+    def has_ended_before(self, answer: str) -> bool:
+        """Whether the last answer ended in a whole secret, and this one starts with a word."""
+        last = self.spans[-1] if self.spans else None
+        if last is None or last.end < self.length or last.is_cut_off or last.stand_in is None:
+            return False
+        return not last.finding.rule.startswith(_KEY_BLOCKS) and bool(_WORD.match(answer))
+
+    def _keep(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            if isinstance(piece, Finding):
+                self._add_span(Span(piece))
+
+    def _add_span(self, span: Span) -> None:
+        if self.spans and self.spans[-1].start == span.start:  # It was judged early.
+            early = self.spans[-1]
+            early.finding, early.base, early.is_cut_off = span.finding, span.base, span.is_cut_off
+        else:
+            self.spans.append(span)
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether a rule waits, and not only an unfinished word or the start of a known value."""
+        return self.decided < self.length and bool(self._locator.suspects(self._channel))
+
+    @property
+    def suspects_vendor(self) -> bool:
+        return self.decided < self.length and any(self._locator.suspects(self._channel))
+
+    @property
+    def ends_in_port(self) -> bool:
+        return bool(_ENDS_IN_PORT.search(self._tail[-320:]))
+
+    def judge(self) -> None:
+        """Add what would be secret if the text ended here. It may yet go on."""
+        if self.decided < self.length and self._judged < self.length:
+            self._judged = self.length
+            for span in self._probe_tail():
+                if span.end > self.decided:
+                    self._add_span(span)
+
+    def _probe_tail(self) -> list[Span]:
+        spans = probe(self._locator, self._tail, strict=self._locator.is_strict)
+        for span in spans:
+            span.base = self.length - len(self._tail)
+        return spans
+
+    def close(self) -> None:
+        self.judge()
+        self._locator.close(self._channel)
+        self.decided = self.length
+
+    def spans_in(self, start: int, end: int) -> Iterator[Span]:
+        """Those that reach into a part. Parts are asked for in order, so earlier ones can go."""
+        spans = self.spans
+        while len(spans) > 1 and spans[0].end <= start:
+            del spans[0]
+        return (it for it in spans if it.start < end and it.end > start and not it.is_void)
+
+
+class Part:
+    """One string of one message, and its place in the texts that it may belong to."""
+
+    __slots__ = (
+        "all",
+        "all_at",
+        "alone",
+        "fields",
+        "is_exempt",
+        "is_suspect",
+        "own",
+        "own_at",
+        "value",
+    )
+
+    def __init__(self, value: str, fields: Fields) -> None:
+        self.value, self.fields = value, fields
+        # The text of its ids, and the text of every string at its position.
+        self.own: Text | None = None
+        self.all: Text | None = None
+        self.own_at = self.all_at = 0
+        self.alone: list[Span] | tuple[()] = ()  # What is secret in the string by itself.
+        self.is_suspect = False  # It ended in an undecided value or a secret, in some text.
+        self.is_exempt = False  # It is an ordinary end of an answer, which must not wait.
+
+    def texts(self) -> Iterator[tuple[Text, int]]:
+        if self.own:
+            yield self.own, self.own_at
+        if self.all:
+            yield self.all, self.all_at
+
+    @property
+    def is_decided(self) -> bool:
+        return all(text.decided >= at + len(self.value) for text, at in self.texts())
+
+    def redact(self, stand_in: Callable[[Finding], str], locator: Locator, is_jumbled: bool) -> str:
+        """The string without its secrets. A stand-in goes where its value starts."""
+        value, size = self.value, len(self.value)
+        for text, at in self.texts():
+            if text.decided < at + size:
+                text.judge()
+        found = self._joined(locator, is_jumbled)
+        for span in self.alone:
+            if self._stands(span, found):
+                found.append((span.start, span.end, span))
+                if not span.is_cut_off:
+                    locator.learn(span.finding)
+        kept, done = [], 0
+        for start, end, spans in _merged(found):
+            sent = next((it.stand_in for it in spans if it.stand_in is not None), None)
+            marker = stand_in(spans[0].finding) if sent is None else sent
+            for span in spans:
+                span.stand_in = marker
+            kept += value[done : max(start, 0)], marker if sent is None or start >= 0 else ""
+            done = end
+        return "".join(kept) + value[done:]
+
+    def _joined(self, locator: Locator, is_jumbled: bool) -> list[tuple[int, int, Span]]:
+        own, every = (
+            [(it.start - at, it.end - at, it) for it in text.spans_in(at, at + len(self.value))]
+            if text
+            else []
+            for text, at in ((self.own, self.own_at), (self.all, self.all_at))
+        )
+        # The text of all strings is only a net, for ids that prove to be none. Where they are
+        # likely, it is a jumble, in which only a vendor's format can be believed.
+        for start, end, span in every:
+            span.is_void = any(a < end and start < b and not it.is_cut_off for a, b, it in own)
+            if self.own and is_jumbled and span.stand_in is None:
+                span.is_void |= locator.is_general(span.finding.rule)
+        return own + [each for each in every if not each[2].is_void]
+
+    def _stands(self, span: Span, joined: list[tuple[int, int, Span]]) -> bool:
+        """Whether what a string holds by itself is still secret, now that its text is known."""
+        if any(start < span.end and span.start < end for start, end, _ in joined):
+            return span.start > 0 or not any(at for _, at in self.texts())
+        goes_on = any(text.length > at + len(self.value) for text, at in self.texts())
+        return not (span.is_cut_off and goes_on and self.is_decided)
+
+
+def _merged(found: list[tuple[int, int, Span]]) -> list[tuple[int, int, list[Span]]]:
+    merged: list[tuple[int, int, list[Span]]] = []
+    for start, end, span in sorted(found, key=lambda each: each[0]):
+        if merged and start < merged[-1][1]:
+            first, last, spans = merged[-1]
+            merged[-1] = first, max(last, end), [*spans, span]
+        else:
+            merged.append((start, end, [span]))
+    return merged
