@@ -2,6 +2,7 @@
 #
 #   docker compose up --detach --wait
 #   docker compose exec gateway-1 handoff-gateway agents add writer
+#   docker compose exec gateway-1 cat /data/operator.token    # It works on both.
 #
 # The ports are published on loopback only: put TLS in front before opening them to a network.
 
@@ -9,6 +10,10 @@ x-gateway: &gateway
   build: .
   environment:
     HANDOFF_STORE: redis://redis:6379/0
+    # Unless these are set, the first gateway to start writes them to the volume that both share.
+    HANDOFF_OPERATOR_TOKEN: ${HANDOFF_OPERATOR_TOKEN:-}
+    HANDOFF_SECRET: ${HANDOFF_SECRET:-}
+  volumes: ["gateway-1:/data"]
   depends_on:
     redis:
       condition: service_healthy
@@ -24,12 +29,10 @@ services:
   gateway-1:
     <<: *gateway
     ports: ["127.0.0.1:8765:8765"]
-    volumes: ["gateway-1:/data"]
 
   gateway-2:
     <<: *gateway
     ports: ["127.0.0.1:8766:8765"]
-    volumes: ["gateway-2:/data"]
 
   redis:
     image: redis:7-alpine
@@ -49,5 +52,4 @@ networks:
 
 volumes:
   gateway-1:
-  gateway-2:
   redis:

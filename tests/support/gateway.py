@@ -85,7 +85,8 @@ class Node:
     async def start(self):
         self._config["server"]["port"] = self._port
         started = await self._server.enter_async_context(running(parse_config(self._config)))
-        self.core, self.url, self.operator_token, self.app = started
+        self.core, self.url, self.app = started.gateway, started.url, started.app
+        self.operator_token = started.operator_token
         self._port = int(self.url.rpartition(":")[2])
 
     async def stop(self):

@@ -14,6 +14,7 @@ from handoff_gateway import __version__
 _MODULES = {
     "demo": "demo",
     "serve": "serve",
+    "reload": "reload",
     "agents": "agents",
     "send": "send",
     "listen": "listen",

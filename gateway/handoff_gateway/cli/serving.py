@@ -16,6 +16,7 @@ from click.core import ParameterSource
 from handoff_gateway.config import Config, Server
 from handoff_gateway.config.source import ConfigSource
 from handoff_gateway.server.process.logs import LogStyle
+from handoff_gateway.server.process.reload import Reloader
 from handoff_gateway.server.process.run import STARTUP_ERRORS, run, serve_until_signalled
 from handoff_gateway.server.process.supervisor import supervise
 
@@ -23,7 +24,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _DEFAULTS = Server()
 # Those that no flag of any command has.
-_OTHER_VARIABLES = ("HANDOFF_OPERATOR_TOKEN", "HANDOFF_SECRET", "HANDOFF_WORKERS_DIR")
+_OTHER_VARIABLES = (
+    "HANDOFF_FAST_PATHS",
+    "HANDOFF_OPERATOR_TOKEN",
+    "HANDOFF_SECRET",
+    "HANDOFF_WORKERS_DIR",
+)
 # Kubernetes and Docker describe a service named `handoff…` in variables like these.
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_[A-Z]+(_\w+)?)")
 
@@ -112,10 +118,11 @@ def serve_from(
     try:
         config = source.load()
         _warn_of_unknown_variables(config)
+        reloader = Reloader(source, config)
         if config.server.workers == 1:
-            run(serve_until_signalled(config, partial(announce, config)))
+            run(serve_until_signalled(reloader, partial(announce, config)))
         else:
-            asyncio.run(supervise(config, log_style, partial(announce, config)))
+            asyncio.run(supervise(reloader, log_style, partial(announce, config)))
     except STARTUP_ERRORS as error:
         raise click.ClickException(str(error)) from None
 

@@ -72,8 +72,8 @@ class Grants(Section, frozen=True, kw_only=True):
     write: list[str] = []
 
 
-class Config(Section, frozen=True, kw_only=True):
-    """The whole file."""
+class Config(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """The whole file. A reload replaces its tables in place, so read one when it is needed."""
 
     watchers: list[str] = []  # Globs of the agents that may watch every handoff.
     server: Server = Server()
@@ -95,7 +95,7 @@ class Config(Section, frozen=True, kw_only=True):
         return isinstance(self, RelayConfig)
 
 
-class RelayConfig(Config, frozen=True, kw_only=True):
+class RelayConfig(Config, kw_only=True):
     """A gateway that has the one upstream `RELAY`, at its root."""
 
 

@@ -1,9 +1,12 @@
 """The gateway's routes, as one aiohttp application."""
 
+from collections.abc import Callable
+
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from handoff_gateway.config import RELAY_PREFIX
+from handoff_filters import Redactor
+from handoff_gateway.config import RELAY_PREFIX, Config
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.server import telemetry
 from handoff_gateway.server.a2a import endpoint as a2a
@@ -15,6 +18,7 @@ from handoff_gateway.server.api import (
     health,
     openapi,
     operator,
+    reload,
     routes,
     websocket,
 )
@@ -34,7 +38,7 @@ from handoff_gateway.server.transport.responses import coded_errors
 # In the order of the OpenAPI document.
 _WITH_ROUTES = (
     *(operations, following, upload, inbox, agents, board),
-    *(findings, operator, prometheus, assets, console),
+    *(findings, operator, reload, prometheus, assets, console),
     *(websocket, rooms, upstreams, a2a, health, openapi),
 )
 _NOT_IN_RELAYS = (rooms, upstreams, a2a, openapi)
@@ -66,6 +70,19 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
     alerts.install(app)
     app.on_response_prepare.append(_allow_origin)
     return app
+
+
+def prepare(app: web.Application, config: Config, redactor: Redactor) -> Callable[[], None]:
+    """Build what a reload needs, or raise ConfigError. The result puts it all in force at once."""
+    commits = [module.prepare(app, config, redactor) for module in (upstreams, rooms)]
+
+    def commit() -> None:
+        app[GATEWAY].reconfigure(config, redactor)
+        for each in commits:
+            each()
+        telemetry.follow_upstreams(app)
+
+    return commit
 
 
 async def drain(app: web.Application) -> None:

@@ -12,7 +12,7 @@ from aiohttp import web
 from handoff_gateway.config import parse_config
 from handoff_gateway.config.source import RelaySource
 from handoff_gateway.server.process.run import running
-from handoff_gateway.server.relay.upstreams import UPSTREAM_CLIENTS
+from handoff_gateway.server.relay.upstreams import UPSTREAMS
 from tests.support import needs
 from tests.support.upstreams import KEY, VAULT_ENTRY
 
@@ -40,7 +40,7 @@ class Network:
         data = self.stack.enter_context(tempfile.TemporaryDirectory())
         source = RelaySource(server={"port": 0, "data": data}, upstream={"url": url, **settings})
         self.started = await self.stack.enter_async_context(running(source.load()))
-        self.upstream_client = self.started.app[UPSTREAM_CLIENTS]["relay"]
+        self.upstream_client = self.started.app[UPSTREAMS].clients["relay"]
         return self.started.url
 
     async def relay(self, handler, **settings):

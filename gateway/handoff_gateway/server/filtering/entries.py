@@ -38,7 +38,7 @@ def on_board(gateway: Gateway, owner: str, origin: Origin) -> Cutovers:
                 [LogEntry(len(sent), encode_batch(sent))],
                 {channel: rest for channel, (_, rest) in cut.parts.items()},
                 cut.findings,
-                {"ruleset": gateway.redactor.version, "scanned_chars": cut.scanned_chars},
+                {"ruleset": scanner.version, "scanned_chars": cut.scanned_chars},
                 size=size,
             )
             if sightings := sealed.sightings("cutover", was_read=True):

@@ -28,30 +28,42 @@ class Address(msgspec.Struct, frozen=True):
 
 @contextmanager
 def published(config: Config, url: str) -> Iterator[None]:
-    settings, name = config.server, FILE_NAME
-    if config.is_relay:  # Several may share a directory, with a gateway too.
-        name, url = _RELAY_FILES.replace("*", str(urlsplit(url).port)), url + RELAY_PREFIX
-    for wildcard, loopback in _LOOPBACK_FOR.items():
-        url = url.replace(wildcard, loopback)
-    certificate = settings.tls_cert and _first_certificate(Path(settings.tls_cert))
-    address = Address(url, settings.store not in (None, "sqlite"), certificate)
-    data_dir = Path(settings.data)
-    path, draft = data_dir / name, data_dir / f"{name}.{os.getpid()}"
-    try:
-        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft.touch(mode=0o600)
-        draft.write_bytes(msgspec.json.encode(address))
-        draft.replace(path)
-    except OSError as error:
-        # On Redis, with the operator's token in the environment, nothing else needs the directory.
-        if not (address.shared or config.is_relay):
-            raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    path, local_url = _place(config, url)
+    publish(config, url)
     try:
         yield
     finally:
-        if _read(path) == address:
+        if (address := _read(path)) and address.url == local_url:
             with suppress(OSError):
                 path.unlink()
+
+
+def publish(config: Config, url: str) -> None:
+    """Again after a reload, since the certificate may be a new one."""
+    settings, (path, url) = config.server, _place(config, url)
+    shared, draft = settings.store not in (None, "sqlite"), Path(f"{path}.{os.getpid()}")
+    try:
+        certificate = settings.tls_cert and _first_certificate(Path(settings.tls_cert))
+        if _read(path) != (address := Address(url, shared, certificate)):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft.touch(mode=0o600)
+            draft.write_bytes(msgspec.json.encode(address))
+            draft.replace(path)
+    except OSError as error:
+        # On Redis, with the operator's token in the environment, nothing else needs the directory.
+        if not (shared or config.is_relay):
+            raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _place(config: Config, url: str) -> tuple[Path, str]:
+    """The file, and the URL that goes in it."""
+    for wildcard, loopback in _LOOPBACK_FOR.items():
+        url = url.replace(wildcard, loopback)
+    if not config.is_relay:
+        return Path(config.server.data, FILE_NAME), url
+    # Several relays may share a directory, with a gateway too.
+    name = _RELAY_FILES.replace("*", str(urlsplit(url).port))
+    return Path(config.server.data, name), url + RELAY_PREFIX
 
 
 def read_address(data_dir: Path) -> Address | None:

@@ -8,19 +8,25 @@ import ssl
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from aiohttp import web
 
 from handoff_filters import Redactor, RuleError
 from handoff_gateway.config import Config, ConfigError, Server
 from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.secret import Secret
+from handoff_gateway.protocol.errors import GatewayError
 from handoff_gateway.server import telemetry
-from handoff_gateway.server.app import drain, make_app
+from handoff_gateway.server.api.reload import RELOAD, Reload
+from handoff_gateway.server.app import drain, make_app, prepare
 from handoff_gateway.server.auth.access import is_loopback
 from handoff_gateway.server.auth.installation import ensure_secret
-from handoff_gateway.server.process import address, model_router, storage
+from handoff_gateway.server.process import address, model_router, storage, tls
+from handoff_gateway.server.process.reload import Commit, Loaded, Reloader
 from handoff_gateway.server.transport.listener import listening as listening
 from handoff_gateway.server.transport.unauthenticated import (
     UNAUTHENTICATED,
@@ -40,27 +46,48 @@ _GIL_SWITCH_S = 0.0002
 logger = logging.getLogger("handoff_gateway")
 
 
-class Running(NamedTuple):
+@dataclass(eq=False)
+class Running:
     """A started gateway, and how to reach it."""
 
     gateway: Gateway
     url: str
     operator_token: str
     app: web.Application
+    _tls: ssl.SSLContext | None
+
+    async def prepare(self, loaded: Loaded) -> Commit:
+        config, gateway = loaded.config, self.gateway
+        model_router.check_keys(config)
+        context = tls.load_context(config.server)
+        redactor = await asyncio.to_thread(_ready, loaded.redactor, gateway.secret)
+        commit_app = prepare(self.app, config, redactor)
+        try:
+            await gateway.rule_archive.save(redactor)
+        except (Unavailable, GatewayError) as error:
+            raise ConfigError(f"the store cannot keep the rules: {error}") from None
+
+        async def commit() -> None:
+            commit_app()
+            if self._tls and context:
+                tls.redirect(self._tls, context)
+
+        return commit
 
 
 @asynccontextmanager
-async def running(config: Config) -> AsyncIterator[Running]:
+async def running(
+    config: Config, redactor: Redactor | None = None, reload: Reload | None = None
+) -> AsyncIterator[Running]:
     """A gateway that serves until the block ends, and then drains."""
     settings = config.server
     check_bind(settings)
     model_router.check_keys(config)
-    redactor = Redactor(profile=config.scanner.profile, rules=config.scanner.rules)
-    tls = _tls_context(settings)
+    redactor = redactor or Loaded.of(config).redactor
+    context = tls.load_context(settings)
     observer = telemetry.observer_for(config)
     secret = ensure_secret(Path(settings.data))
-    redactor = secret.guarded_by(redactor)
-    warm_up(redactor)
+    redactor = _ready(redactor, secret)
     async with AsyncExitStack() as stack:
         store = await storage.store_for(config)
         gateway = Gateway(
@@ -74,6 +101,8 @@ async def running(config: Config) -> AsyncIterator[Running]:
         stack.push_async_callback(gateway.close)
         operator_token = storage.operator_token_for(config)
         app = make_app(gateway, operator_token)
+        if reload:
+            app[RELOAD] = reload
         if not config.is_relay:  # Whose clients show no token.
             app[UNAUTHENTICATED] = UnauthenticatedConnections(
                 config.limits.unauthenticated_connections, config.limits.authenticate_s
@@ -83,22 +112,40 @@ async def running(config: Config) -> AsyncIterator[Running]:
         except Unavailable as error:
             raise StoreError(f"the store is unavailable: {error}") from None
         url = await stack.enter_async_context(
-            listening(app, settings.host, settings.port, tls=tls, share=settings.workers > 1)
+            listening(app, settings.host, settings.port, tls=context, share=settings.workers > 1)
         )
         stack.push_async_callback(drain, app)
         if settings.workers == 1:  # Otherwise the supervisor does, as it outlives each worker.
             stack.enter_context(address.published(config, url))
-        yield Running(gateway, url, operator_token, app)
+        yield Running(gateway, url, operator_token, app, context)
 
 
-async def serve_until_signalled(config: Config, announce: Callable[[str], None]) -> None:
+@asynccontextmanager
+async def serving(loaded: Loaded, reload: Reload) -> AsyncIterator[Running]:
+    """`running`, in a process that is there for nothing else."""
     raise_open_files_limit()
-    stop = signalled()  # From the start, so that an early signal is a clean stop too.
-    async with running(config) as started:
+    async with running(loaded.config, loaded.redactor, reload) as started:
         shorten_pauses()
+        yield started
+        logger.info("draining")
+
+
+async def serve_until_signalled(reloader: Reloader, announce: Callable[[str], None]) -> None:
+    stop = signalled()  # From the start, so that an early signal is a clean stop too.
+    async with AsyncExitStack() as stack:
+        async with reloader.lock:
+            stack.enter_context(reloader.on_hangup())
+            started = await stack.enter_async_context(serving(reloader.loaded, reloader.reload))
+            reloader.nodes.append(started)
+            reloader.after = partial(address.publish, url=started.url)
         announce(started.url)
         await stop.wait()
-        logger.info("draining")
+
+
+def _ready(redactor: Redactor, secret: Secret) -> Redactor:
+    redactor = secret.guarded_by(redactor)
+    warm_up(redactor)
+    return redactor
 
 
 def check_bind(settings: Server) -> None:
@@ -154,17 +201,3 @@ def signalled() -> asyncio.Event:
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop.set)
     return stop
-
-
-def _tls_context(settings: Server) -> ssl.SSLContext | None:
-    if settings.tls_cert is None:
-        if settings.tls_key:
-            raise ConfigError("a TLS key needs a certificate: give --tls-cert too")
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-    except OSError as error:
-        reason = "not a matching pair in PEM" if isinstance(error, ssl.SSLError) else error.strerror
-        raise ConfigError(f"cannot load the TLS certificate and key: {reason}") from None
-    return context

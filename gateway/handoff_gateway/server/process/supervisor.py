@@ -1,40 +1,43 @@
-"""`--workers N`: several gateways on one port, each a process that is restarted if it dies.
-
-A worker gets its settings on standard input, which stays open for as long as the supervisor
-lives. It answers on standard output with one line: an empty one once it listens, or why it cannot.
-"""
+"""`--workers N`: several gateways on one port, each a process that is restarted if it dies."""
 
 import asyncio
 import logging
 import os
-import pickle
 import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
-from handoff_gateway.config import Config, ConfigError
+from handoff_gateway.config import ConfigError
 from handoff_gateway.server.auth.operator_token import ensure_operator_token
-from handoff_gateway.server.process import address
+from handoff_gateway.server.process import address, pipe
 from handoff_gateway.server.process.logs import LogStyle
+from handoff_gateway.server.process.reload import Commit, Loaded, Reloader
 from handoff_gateway.server.process.run import check_bind, signalled
 from handoff_gateway.server.transport.listener import bound, url_of
 
 WORKERS_DIR = "HANDOFF_WORKERS_DIR"  # A private directory for what the workers share.
 
 _STOP_S = 15.0  # Past `drain_s`. By default the sum is under the 30 s that Kubernetes waits.
+_ANSWER_S = 60.0
+_GONE = "a worker ended before it answered"
 _FIRST_DELAY_S = 0.1
 _MAX_DELAY_S = 5.0
 
 logger = logging.getLogger("handoff_gateway")
 
 
-async def supervise(config: Config, log_style: LogStyle, announce: Callable[[str], None]) -> None:
+async def supervise(
+    reloader: Reloader, log_style: LogStyle, announce: Callable[[str], None]
+) -> None:
+    config = reloader.loaded.config
     settings = config.server
     if settings.store in (None, "sqlite"):
         raise ConfigError("several workers need Redis, as SQLite has one writer: give --store URL")
@@ -50,15 +53,16 @@ async def supervise(config: Config, log_style: LogStyle, announce: Callable[[str
         # Keeps the port reserved while no worker is running.
         stack.enter_context(bound(settings.host, port, share=True))
         shared_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="handoff-workers-"))
-        pickled_settings = pickle.dumps(
-            (replace(config, server=replace(settings, port=port)), log_style)
-        )
-        workers = [_Worker(pickled_settings, shared_dir) for _ in range(settings.workers)]
+        workers = [_Worker(reloader, port, log_style, shared_dir) for _ in range(settings.workers)]
+        reloader.nodes += workers
+        stack.enter_context(reloader.on_hangup())
 
         async def serve() -> None:
-            await asyncio.gather(*(worker.start() for worker in workers))
+            async with reloader.lock:
+                await asyncio.gather(*(worker.start() for worker in workers))
             url = url_of(settings.host, port, secure=settings.tls_cert is not None)
             stack.enter_context(address.published(config, url))
+            reloader.after = partial(address.publish, url=url)
             announce(url)
             await asyncio.gather(*(worker.keep_running() for worker in workers))
 
@@ -73,8 +77,11 @@ async def supervise(config: Config, log_style: LogStyle, announce: Callable[[str
 
 
 class _Worker:
-    def __init__(self, pickled_settings: bytes, shared_dir: str) -> None:
-        self._pickled_settings = pickled_settings
+    def __init__(self, reloader: Reloader, port: int, log_style: LogStyle, shared_dir: str) -> None:
+        self._reloader, self._port, self._log_style = reloader, port, log_style
+        self._answers: asyncio.Queue[str | None] = asyncio.Queue()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_up = False
         self._environment = {**os.environ, WORKERS_DIR: shared_dir}
         self._process: asyncio.subprocess.Process | None = None
 
@@ -89,11 +96,70 @@ class _Worker:
             )
         except OSError as error:
             raise ConfigError(f"cannot start a worker: {error.strerror}") from None
-        assert process.stdin and process.stdout
-        process.stdin.write(self._pickled_settings)
-        if (answer := await process.stdout.readline()) != b"\n":
-            raise ConfigError(answer.decode().strip() or "a worker died as it started")
+        self._answers, self._is_up = asyncio.Queue(), True
+        self._spawn(self._listen(process, self._answers))
+        if error := await self._ask(
+            "start", (self._on_port(self._reloader.loaded), self._log_style)
+        ):
+            raise ConfigError(error)
         logger.debug("worker %d is ready", process.pid)
+
+    async def prepare(self, loaded: Loaded) -> Commit:
+        """A worker that is down has nothing to prepare: it will start on what is then loaded."""
+        if (error := await self._ask("prepare", self._on_port(loaded))) and error != _GONE:
+            raise ConfigError(error)
+
+        async def commit() -> None:
+            await self._ask("commit")
+
+        return commit
+
+    def _on_port(self, loaded: Loaded) -> Loaded:
+        config = loaded.config
+        return loaded._replace(
+            config=replace(config, server=replace(config.server, port=self._port))
+        )
+
+    async def _ask(self, kind: str, value: object = None) -> str | None:
+        """Send an order, and give its error if any. A worker that does not answer is replaced."""
+        process = self._process
+        if not (self._is_up and process and process.stdin):
+            return _GONE
+        process.stdin.write(pipe.pack(kind, value))
+        try:
+            return await asyncio.wait_for(self._answers.get(), _ANSWER_S)
+        except TimeoutError:
+            self._is_up = False
+            with suppress(ProcessLookupError):
+                process.kill()
+            return _GONE
+
+    async def _listen(
+        self, process: asyncio.subprocess.Process, answers: asyncio.Queue[str | None]
+    ) -> None:
+        assert process.stdin and process.stdout
+        while message := await pipe.receive(process.stdout):
+            if message[0] == "reload":
+                self._spawn(self._reload_for(process.stdin))
+            else:
+                answers.put_nowait(message[1])
+        if process is self._process:
+            self._is_up = False
+        answers.put_nowait(_GONE)
+
+    async def _reload_for(self, worker: asyncio.StreamWriter) -> None:
+        outcome: object = "the reload failed; see the log"
+        try:
+            outcome = await self._reloader.reload()
+        except ConfigError as error:
+            outcome = str(error)
+        finally:
+            if not worker.is_closing():
+                worker.write(pipe.pack("reloaded", outcome))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
     async def keep_running(self) -> None:
         delay_s = _FIRST_DELAY_S
@@ -106,7 +172,8 @@ class _Worker:
             delay_s = _FIRST_DELAY_S if steady else min(delay_s * 2, _MAX_DELAY_S)
             await asyncio.sleep(delay_s)
             try:
-                await self.start()
+                async with self._reloader.lock:
+                    await self.start()
             except ConfigError as error:
                 logger.error("%s", error)
 

@@ -27,7 +27,7 @@ class _LoggingObserver(UnscannedLog):
     def __init__(self, name: str, direction: str, *, observing: bool) -> None:
         super().__init__(f"{name}: {direction}")
         self._where = name, direction
-        self._verb = "passed, unredacted," if observing else "hid"
+        self.verb = "passed, unredacted," if observing else "hid"
 
     def found(self, finding: Finding, handoff_id: str | None = None) -> None:
         super().found(finding)
@@ -35,19 +35,19 @@ class _LoggingObserver(UnscannedLog):
         count = self.findings[rule]
         # Each one at first, then ever more rarely, so that a stream of keys cannot fill the log.
         if count <= 10 or count.bit_count() == 1:
-            log.info("%s: %s: %s a value: %s (%d so far)", *self._where, self._verb, rule, count)
+            log.info("%s: %s: %s a value: %s (%d so far)", *self._where, self.verb, rule, count)
 
     def log_totals(self) -> None:
-        """Not every finding is logged, and the `relay` command has no metrics."""
+        """Since not every finding is logged."""
         if self.scanned_chars:
             rules = ", ".join(f"{count} {rule}" for rule, count in self.findings.most_common())
-            totals = self.scanned_chars, self._verb, rules or "nothing"
+            totals = self.scanned_chars, self.verb, rules or "nothing"
             log.info("%s: %s: in all, scanned %d characters and %s %s", *self._where, *totals)
         self.log_unscanned()
 
 
 class UpstreamClient:
-    """The relay for one upstream, used within `async with`. Bad settings raise ConfigError."""
+    """The relay for one upstream, between `open` and `close`. Bad settings raise ConfigError."""
 
     session: aiohttp.ClientSession
 
@@ -93,7 +93,13 @@ class UpstreamClient:
             for way, observer in self.observers.items()
         }
 
-    async def __aenter__(self) -> "UpstreamClient":
+    def succeed(self, old: "UpstreamClient") -> None:
+        """After a reload, count on where the upstream's last client stopped."""
+        for way, observer in old.observers.items():
+            observer.verb, self.observers[way] = self.observers[way].verb, observer
+            self._policies[way] = replace(self._policies[way], observer=observer)
+
+    def open(self) -> None:
         if self.config.on_risk == "observe":
             log.warning(
                 '%s: REDACTION IS OFF (on_risk = "observe"). Credentials are counted, and pass '
@@ -103,13 +109,10 @@ class UpstreamClient:
         # Each upstream connection has a client's behind it, so a limit here would only queue.
         self._connector = aiohttp.TCPConnector(limit=0, ssl=self._tls)
         self.session = self.new_session()
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def close(self) -> None:
         await self.session.close()
         await self._connector.close()
-        for observer in self.observers.values():
-            observer.log_totals()
 
     def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """A session that adds nothing to a request, and remembers nothing of a response."""

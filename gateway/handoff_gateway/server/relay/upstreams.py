@@ -1,16 +1,15 @@
 """`/v1/upstreams/{name}/...`: the relay for the config's upstreams, behind the gateway's tokens."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 from aiohttp import web
 
+from handoff_filters import Redactor
 from handoff_filters.messages import Memory
-from handoff_gateway.config import ConfigError
+from handoff_gateway.config import Config
 from handoff_gateway.core.findings.records import Origin
-from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 from handoff_gateway.server.api.routes import GATEWAY, Routes
 from handoff_gateway.server.auth.access import (
@@ -24,16 +23,15 @@ from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.findings import watch
 from handoff_gateway.server.relay import failures
-from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.handles import MEMORY, trip_for
 from handoff_gateway.server.relay.http import forward_http
-from handoff_gateway.server.relay.vault import Vault, remove_parameter, remove_tokens
+from handoff_gateway.server.relay.registry import Upstreams
+from handoff_gateway.server.relay.vault import remove_parameter, remove_tokens
 from handoff_gateway.server.relay.vault_audit import VaultAudit
 from handoff_gateway.server.relay.websocket import forward_websocket
 from handoff_gateway.server.transport.bodies import open_account
 
-UPSTREAM_CLIENTS = web.AppKey("upstream_clients", dict[str, UpstreamClient])
-_VAULT = web.AppKey("vault", Vault)
+UPSTREAMS = web.AppKey("upstreams", Upstreams)
 _VAULT_AUDIT = web.AppKey("vault_audit", VaultAudit)
 
 routes = Routes("other protocols")
@@ -42,25 +40,22 @@ routes = Routes("other protocols")
 def install(app: web.Application) -> None:
     """Raises ConfigError for an upstream or a credential that cannot be used."""
     gateway = app[GATEWAY]
-    config = gateway.config
-    if not all(map(names.NAME.fullmatch, config.upstreams)):
-        raise ConfigError(f"`upstreams`: a name is {names.GRAMMAR[names.NAME]}")
-    app[UPSTREAM_CLIENTS] = {
-        name: UpstreamClient(name, upstream, gateway.redactor, config.risk.low_findings)
-        for name, upstream in config.upstreams.items()
-    }
-    app[_VAULT] = Vault(config.vault, config.upstreams)
+    app[UPSTREAMS] = Upstreams(gateway.background)
     app[_VAULT_AUDIT] = VaultAudit(gateway)
     app[MEMORY] = Memory()
-    app.cleanup_ctx.append(_connected)
+    commit = prepare(app, gateway.config, gateway.redactor)
 
-
-async def _connected(app: web.Application) -> AsyncIterator[None]:
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(app[_VAULT_AUDIT].close)
-        for client in app[UPSTREAM_CLIENTS].values():
-            await stack.enter_async_context(client)
+    async def connected(_: web.Application) -> AsyncIterator[None]:
+        commit()
         yield
+        await app[UPSTREAMS].close()
+        await app[_VAULT_AUDIT].close()
+
+    app.cleanup_ctx.append(connected)
+
+
+def prepare(app: web.Application, config: Config, redactor: Redactor) -> Callable[[], None]:
+    return app[UPSTREAMS].prepare(config, redactor)
 
 
 @routes.add(
@@ -81,9 +76,11 @@ async def relay(request: web.Request, _: Caller) -> web.StreamResponse:
     call.extra_headers["Content-Security-Policy"] = "sandbox"
     try:
         caller = await authenticate(request, IN_RELAYS)
-        if name not in app[UPSTREAM_CLIENTS]:
+        if name not in app[UPSTREAMS].clients:
             raise GatewayError(Code.NOT_FOUND, "the config has no upstream of this name")
-        entry = app[_VAULT].admit(caller.agent, name, call, read_token(request, IN_RELAYS).place)
+        entry = app[UPSTREAMS].vault.admit(
+            caller.agent, name, call, read_token(request, IN_RELAYS).place
+        )
         return await forward(name, caller, call, entry)
     except GatewayError as error:
         return failures.refusal(error)
@@ -98,20 +95,21 @@ async def forward(
     open_account(call.request, gateway.quotas, caller.agent)
     ends = caller.agent, name
     if gateway.config.is_relay:  # Both are named after the command.
-        ends = "client", app[UPSTREAM_CLIENTS][name].target.origin.host or name
+        ends = "client", app[UPSTREAMS].clients[name].target.origin.host or name
     line = f"{call.request.method} {call.path or '/'}"
     asked = Origin("relay", "request", *ends, call=line)
     answered = Origin("relay", "reply", *ends[::-1], call=line)
     call.watchers["requests"] = partial(watch, gateway.findings, asked)
     call.watchers["responses"] = partial(watch, gateway.findings, answered)
-    call.trip = trip_for(call.request, caller.agent, app[UPSTREAM_CLIENTS][name].config)
+    call.trip = trip_for(call.request, caller.agent, app[UPSTREAMS].clients[name].config)
     call.cutovers = entries.on_board(gateway, caller.agent, answered)
     call.scheduler = gateway.background.scheduler
     with app[CONNECTIONS].hold(caller, _CallConnection(call, gateway.config.server.drain_s)):
         if vault_entry:
             app[_VAULT_AUDIT].record(caller.agent, vault_entry, call)
         carry = forward_websocket if call.is_websocket else forward_http
-        return await carry(app[UPSTREAM_CLIENTS][name], call)
+        with app[UPSTREAMS].using(name) as client:
+            return await carry(client, call)
 
 
 class _CallConnection:

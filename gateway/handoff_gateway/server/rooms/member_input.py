@@ -75,7 +75,9 @@ class MemberInput:
         self._broadcast = broadcast
         self._may_send = room_policy.room.may_send(agent)
         self._frames = 0
-        guard = Guard(room_policy.policy, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}")
+        self.guard = guard = Guard(
+            room_policy.policy, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}"
+        )
         watch(gateway.findings, origin, guard)
         self._pump = Pump(
             guard,

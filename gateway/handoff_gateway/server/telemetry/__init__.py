@@ -14,7 +14,7 @@ from aiohttp import web
 from handoff_gateway.config import Config, ConfigError
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.server.api.routes import GATEWAY
-from handoff_gateway.server.relay.upstreams import UPSTREAM_CLIENTS
+from handoff_gateway.server.relay.upstreams import UPSTREAMS
 from handoff_gateway.server.telemetry import prometheus
 from handoff_gateway.server.telemetry.meter import Meter, Workers
 from handoff_gateway.server.telemetry.recorder import Recorder
@@ -38,14 +38,19 @@ def install(app: web.Application) -> None:
         _install_tracer(app, recorder)
 
 
+def follow_upstreams(app: web.Application) -> None:
+    if isinstance(recorder := app[GATEWAY].observer, Recorder):
+        for name, client in app[UPSTREAMS].clients.items():
+            recorder.upstreams |= {(name, way): seen for way, seen in client.observers.items()}
+
+
 def _install_meter(app: web.Application, recorder: Recorder) -> None:
     gateway, folder = app[GATEWAY], os.environ.get("HANDOFF_WORKERS_DIR")
     workers = Workers(Path(folder), gateway.node) if folder else None
     meter = app[prometheus.METER] = Meter(recorder, workers)
 
     async def metering(_: web.Application) -> AsyncIterator[None]:
-        for name, client in app[UPSTREAM_CLIENTS].items():
-            recorder.upstreams |= {(name, way): seen for way, seen in client.observers.items()}
+        follow_upstreams(app)
         task = gateway.background.spawn(meter.run())
         yield
         task.cancel()
