@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, TypeGuard
 
 from handoff_filters.engine.channel import MAX_PASSED, Channel
@@ -12,7 +12,7 @@ from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.engine.known import KnownValues
 from handoff_filters.engine.pacing import checkpoint
 from handoff_filters.engine.ruleset import RuleSource
-from handoff_filters.engine.whole import WholeScan
+from handoff_filters.engine.whole import WholeScan, shows_in
 from handoff_filters.rules.rule import GUARDED
 
 _MAX_FINDINGS = 1000  # Kept in `findings`. Later ones are only counted.
@@ -39,6 +39,15 @@ def hold_values(scanner: "Scanner") -> None:
 def allow_values(scanner: "Scanner", allowed: Container[HiddenValue]) -> None:
     """Make a scanner pass these values as text. While there are any, it holds each to its end."""
     scanner._known.allowed = allowed
+
+
+def learned_count(scanner: "Scanner") -> int:
+    return scanner._known.learned
+
+
+def shows_known_value(scanner: "Scanner", text: str) -> bool:
+    """A quick search, which finds nothing new and records nothing."""
+    return shows_in(scanner._known, text)
 
 
 def explain_failure(error: Exception) -> tuple[str, str]:
@@ -180,7 +189,7 @@ class Scanner:
         """Redact a whole value, with the strict profile and with hindsight."""
         scan = WholeScan(self._source.rules, self._known)
         scan.first(text)
-        return gate.render(self._record(scan.final(text)))
+        return self._render(scan.final(text), gate)
 
     def redact_json(self, value: Any, *, gate: RiskGate = REDACT_ONLY) -> Any:
         """Return a redacted copy of parsed JSON. A key is scanned, and is its value's context.
@@ -192,9 +201,10 @@ class Scanner:
         if not scan.has_findings:
             return copy
         del copy
-        return _map_json(
-            value, lambda text, context: gate.render(self._record(scan.final(text, context)))
-        )
+        return _map_json(value, lambda text, context: self._render(scan.final(text, context), gate))
+
+    def _render(self, batches: Iterable[list[Piece]], gate: RiskGate) -> Scanned:
+        return Scanned("".join([gate.render(self._record(batch)) for batch in batches]))
 
     def hindsight(
         self, parts: Mapping[str, Sequence[str]], *, gate: RiskGate = REDACT_ONLY
@@ -209,7 +219,7 @@ class Scanner:
         for name, text in texts.items():
             scan.first(text, channel=name)
         found = {
-            name: [it for it in scan.final(text, channel=name) if isinstance(it, Finding)]
+            name: [it for it in chain(*scan.final(text, channel=name)) if isinstance(it, Finding)]
             for name, text in texts.items()
         }
         revised = {name: _revise(parts[name], texts[name], found[name], gate) for name in parts}

@@ -30,7 +30,7 @@ _SLICE_S = 0.0005
 _PASSES = 8
 _GAP_S = 3 * _SLICE_S
 # The memory that a scan takes for each byte of input, at worst: it is parsed, cut up and rebuilt.
-_WORKING_MEMORY = 8
+_WORKING_MEMORY = 12
 # A smaller job ends soon anyway, so a client may send a value and hang up without waiting.
 _DROPPED_FROM = 256 * 1024
 
