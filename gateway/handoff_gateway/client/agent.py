@@ -215,6 +215,9 @@ class Agent(Delegator):
         participant.may_have_joined = "id" in options
         try:
             await participant.join()
+        except asyncio.CancelledError:
+            _give_up(participant)
+            raise
         except BaseException:
             participant.leave(None)
             raise
@@ -225,7 +228,11 @@ class Agent(Delegator):
             pump.add_done_callback(self._pumps.discard)
             participant.on_over.append(pump.cancel)
             if handoff.conversation:
-                await asyncio.sleep(0)  # So that this turn comes before any that the program says.
+                try:
+                    await asyncio.sleep(0)  # So that this turn comes before any other.
+                except asyncio.CancelledError:
+                    _give_up(participant)
+                    raise
         return handoff
 
     def _add_participant(self, join: requests.Open | requests.Accept, mode: Mode) -> Participant:
@@ -314,6 +321,11 @@ class Agent(Delegator):
         self.board._end_watches(error)
 
 
+def _give_up(participant: Participant) -> None:
+    """By id, since the gateway may have opened the handoff though no answer has come yet."""
+    participant.hand_back(requests.Cancel(id=participant.id))
+
+
 async def _pump(handoff: Handoff, stream: Source) -> None:
     participant = handoff._participant
     try:
@@ -322,6 +334,12 @@ async def _pump(handoff: Handoff, stream: Source) -> None:
         else:
             await participant.pump(stream)
             await participant.end(None)
+    except asyncio.CancelledError:
+        pump = asyncio.current_task()
+        if pump and pump.cancelling():
+            raise  # The handoff is over, or the connection is closing.
+        with suppress(GatewayError):  # The source raised it, and will give no more.
+            await participant.call_unjoined(requests.Cancel(id=participant.id))
     except Exception as error:
         if not participant.over.is_set():
             with suppress(GatewayError):
