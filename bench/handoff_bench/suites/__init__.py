@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 from handoff_bench.harness import Harness
 from handoff_bench.results import Section
-from handoff_bench.suites import conversations, filtering, growth, handoffs, interference, streaming
+from handoff_bench.suites import (
+    conversations,
+    filtering,
+    growth,
+    handoffs,
+    interference,
+    neighbours,
+    streaming,
+)
 
 
 class Suite(NamedTuple):
@@ -30,6 +38,7 @@ _FURTHER = {
     "chunks": Suite("The scanner on small and large chunks", filtering.chunks),
     "startup": Suite("Start-up of `redact`", filtering.startup),
     "sealing": Suite("Latency while a large stream is sealed", interference.sealing),
+    "large-values": Suite("Beside an agent that sends large values", neighbours.large_values),
     "metrics": Suite("The cost of metrics and the console", interference.metrics),
     "conversation": Suite("A later turn, and 100 watchers", conversations.conversation),
     "length": Suite("Ten times the stream length", growth.length),

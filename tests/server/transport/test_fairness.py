@@ -8,11 +8,10 @@ from aiohttp import WSMsgType
 from websockets.frames import Frame, Opcode
 
 from handoff_filters import Redactor
-from handoff_gateway.config.relays import Upstream
+from handoff_filters.messages import Guard, Policy
 from handoff_gateway.core.scheduler import Scheduler
 from handoff_gateway.core.session import Session
 from handoff_gateway.server.filtering.pump import Pump
-from handoff_gateway.server.relay.client import UpstreamClient
 
 FRAMES, FRAME_BYTES = 400, 100
 MOST_IN_A_TURN = 4096 // FRAME_BYTES + 1
@@ -26,14 +25,15 @@ async def longest_turn(handled):
     return longest
 
 
+@pytest.mark.parametrize(("size", "most"), [(FRAME_BYTES, MOST_IN_A_TURN), (0, 65)])
 @pytest.mark.parametrize("opcode", [Opcode.TEXT, Opcode.BINARY])
-async def test_a_gateways_socket(gateway, monkeypatch, opcode):
+async def test_a_gateways_socket(gateway, monkeypatch, opcode, size, most):
     handled, reject = [], Session.reject
     monkeypatch.setattr(Session, "reject", lambda *args: handled.append(reject(*args)))
     wire = await gateway.wire("writer")
-    payload = json.dumps({"type": "unheard-of"}).ljust(FRAME_BYTES).encode()
+    payload = json.dumps({"type": "unheard-of"}).ljust(size).encode()[:size]
     wire.socket.transport.write(Frame(opcode, payload).serialize(mask=True) * FRAMES)
-    assert await longest_turn(handled) <= MOST_IN_A_TURN
+    assert await longest_turn(handled) <= most
 
 
 @pytest.mark.parametrize("kind", [WSMsgType.TEXT, WSMsgType.PING])
@@ -49,9 +49,7 @@ async def test_a_relays_socket(kind):
         async def send_frame(self, data, _):
             self.handled.append(data)
 
-    ends, relay = FullBuffer(), UpstreamClient("test", Upstream(url="ws://127.0.0.1:1"), Redactor())
-    pumping = asyncio.create_task(
-        Pump(relay.guard("requests", None), None, ends, ends, scheduler=Scheduler(1)).run()
-    )
+    ends, guard = FullBuffer(), Guard(Policy(Redactor()))
+    pumping = asyncio.create_task(Pump(guard, None, ends, ends, scheduler=Scheduler(1)).run())
     assert await longest_turn(ends.handled) <= MOST_IN_A_TURN
     await pumping
