@@ -54,6 +54,8 @@ class Call:
     trip: Trip | None = None
     # The subprotocol to agree on with the client if the upstream chooses none.
     own_protocol: str | None = None
+    # Makes an upload address usable without the caller's token.
+    add_ticket: Callable[[str], str] | None = None
     # Headers that the gateway adds to the response.
     extra_headers: dict[str, str] = field(default_factory=dict)
     dismissed: asyncio.Future[Closing] = field(default_factory=asyncio.Future)

@@ -57,5 +57,6 @@ def for_client(
             for key, value in headers.items()
             if not any(each in key.lower() for each in unwanted)
         )
+    links.add_tickets(headers, call)
     headers.update(call.extra_headers)
     return headers

@@ -14,10 +14,8 @@ from yarl import URL
 from handoff_gateway.server.filtering.call import Call
 from handoff_gateway.server.relay.target import Target
 
-_ADDRESS_HEADERS = (
-    *("Content-Location", "Operation-Location", "Azure-AsyncOperation"),
-    *("X-Goog-Upload-URL", "X-Goog-Upload-Control-URL"),
-)
+_UPLOAD_HEADERS = ("X-Goog-Upload-URL", "X-Goog-Upload-Control-URL")
+_ADDRESS_HEADERS = ("Content-Location", "Operation-Location", "Azure-AsyncOperation")
 _LINK = re.compile(r"(?<=<)[^<>]+(?=>)")
 _ADDRESS = re.compile(r"(?=.*[/?])[!#-;=?-\[\]-z|~]+")
 _OWN_NAMES = ("localhost", socket.gethostname().lower())
@@ -46,11 +44,17 @@ def point_at_relay(headers: CIMultiDict[str], call: Call, url: URL, target: Targ
 
     if location := headers.get("Location"):
         headers["Location"] = _location(call, location, url, target)
-    for name in _ADDRESS_HEADERS:
+    for name in _ADDRESS_HEADERS + _UPLOAD_HEADERS:
         if name in headers:
             headers[name] = moved(headers[name])
     for links in headers.popall("Link", ()):
         headers.add("Link", _LINK.sub(lambda link: moved(link[0]), links))
+
+
+def add_tickets(headers: CIMultiDict[str], call: Call) -> None:
+    for name in _UPLOAD_HEADERS:
+        if call.add_ticket and headers.get(name, "").startswith(f"{call.public_base}/"):
+            headers[name] = call.add_ticket(headers[name])
 
 
 def point_at_upstream(headers: CIMultiDict[str], call: Call, target: Target) -> None:

@@ -22,7 +22,7 @@ from handoff_gateway.server.auth.places import IN_RELAYS, read_token
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.findings import watch
-from handoff_gateway.server.relay import failures
+from handoff_gateway.server.relay import failures, tickets
 from handoff_gateway.server.relay.handles import MEMORY, trip_for
 from handoff_gateway.server.relay.http import forward_http
 from handoff_gateway.server.relay.registry import Upstreams
@@ -75,12 +75,16 @@ async def relay(request: web.Request, _: Caller) -> web.StreamResponse:
     # An upstream's page must not run with the gateway's origin.
     call.extra_headers["Content-Security-Policy"] = "sandbox"
     try:
-        caller = await authenticate(request, IN_RELAYS)
+        if has_ticket := tickets.PARAMETER in request.query:
+            remove_parameter(call, tickets.PARAMETER)
+        caller = await (
+            tickets.holder(gateway, request) if has_ticket else authenticate(request, IN_RELAYS)
+        )
+        call.add_ticket = partial(tickets.add_to, gateway, caller)
         if name not in app[UPSTREAMS].clients:
             raise GatewayError(Code.NOT_FOUND, "the config has no upstream of this name")
-        entry = app[UPSTREAMS].vault.admit(
-            caller.agent, name, call, read_token(request, IN_RELAYS).place
-        )
+        place = None if has_ticket else read_token(request, IN_RELAYS).place
+        entry = app[UPSTREAMS].vault.admit(caller.agent, name, call, place)
         return await forward(name, caller, call, entry)
     except GatewayError as error:
         return failures.refusal(error)

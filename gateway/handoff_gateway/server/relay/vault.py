@@ -66,7 +66,7 @@ class Vault:
             self._read(name)
         self._holders = holders
 
-    def admit(self, agent: str, upstream: str, call: Call, place: Place) -> str | None:
+    def admit(self, agent: str, upstream: str, call: Call, place: Place | None) -> str | None:
         """Put the agent's key, if any, in its token's place, and name the entry. May refuse."""
         name = self._holders.get((upstream, agent)) or self._holders.get((upstream, "*"))
         if name is None and not {agent, "*"} & set(self._upstreams[upstream].agents):
@@ -77,7 +77,7 @@ class Vault:
             if entry.upstream == upstream
         }
         call.guarded = tuple(values.values())
-        if name is None:
+        if name is None or place is None:  # A call with a ticket has no place for a key.
             return None
         entry, place = self._entries[name], BEARER if place.header == OFFERS else place
         if entry.header:
