@@ -37,6 +37,8 @@ FORM = '--b\r\nContent-Disposition: form-data; name="{}"\r\n\r\n{}\r\n'.format
 BODIES = {
     "text/plain": TEXT,
     "application/json": f'{{"first": "use {V}", "then": {{"password": "{V}"}}}}',
+    "application/x-ndjson": f'{{"first": "use {V} now"}}\n{{"password": "{V}"}}\n',
+    "multipart/form-data; boundary=b": f"{FORM('note', f'use {V}')}{FORM('password', V)}--b--\r\n",
 }
 
 

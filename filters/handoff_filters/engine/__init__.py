@@ -12,7 +12,13 @@ from handoff_filters.engine.handles import HANDLE, keyed_hash, make_handle
 from handoff_filters.engine.hidden import HiddenValue, unescape
 from handoff_filters.engine.locator import Locator
 from handoff_filters.engine.pacing import PAUSE, checkpoint
-from handoff_filters.engine.scanner import allow_values, explain_failure, hold_values
+from handoff_filters.engine.scanner import (
+    allow_values,
+    explain_failure,
+    hold_values,
+    learned_count,
+    shows_known_value,
+)
 
 __all__ = [
     "HANDLE",
@@ -27,7 +33,9 @@ __all__ = [
     "explain_failure",
     "hold_values",
     "keyed_hash",
+    "learned_count",
     "make_handle",
+    "shows_known_value",
     "unescape",
     "value_of",
 ]
