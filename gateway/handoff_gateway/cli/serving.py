@@ -78,6 +78,12 @@ def server_options(default_port: int) -> Callable[[F], F]:
             "--tls-key", metavar="FILE", help="Its private key, unless that is in the same file."
         ),
         click.option(
+            "--drain-s",
+            type=click.FloatRange(0, 86400),
+            metavar="SECONDS",
+            help=f"Time for relayed replies to end at a stop.  [default: {_DEFAULTS.drain_s:g}]",
+        ),
+        click.option(
             "--log-level",
             type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
             default="info",

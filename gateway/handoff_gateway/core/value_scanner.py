@@ -101,13 +101,14 @@ class ValueScanner:
         raw = encode(value)
         scanner = knowing.fork() if knowing else self.scanner()
         depth = self._config.limits.json_depth
-        if len(raw) <= _INLINE_BYTES:
+        if (size := len(raw)) <= _INLINE_BYTES:
             screened = _scan(raw, scanner, depth)
         else:
+            del raw  # A value that waits for its turn is not held twice.
             screened = await self._background.scheduler.run(
-                _scan, raw, scanner, depth, size=len(raw), droppable=True
+                lambda: _scan(encode(value), scanner, depth), size=size, droppable=True
             )
-        self._observer.scanned_chars += len(raw)
+        self._observer.scanned_chars += size
         for finding in screened.findings:
             self._observer.found(finding)
         return screened

@@ -28,7 +28,6 @@ from handoff_gateway.server.rooms.history import History
 from handoff_gateway.server.rooms.member_input import MemberInput, RoomPolicy
 from handoff_gateway.server.rooms.message_input import MessageInput
 from handoff_gateway.server.rooms.registry import Member, RoomRegistry
-from handoff_gateway.server.transport.send_queue import Account
 from handoff_gateway.server.transport.socket import Socket, subprotocols
 
 _REGISTRY = web.AppKey("room_registry", RoomRegistry)
@@ -127,7 +126,6 @@ async def join(request: web.Request, caller: Caller) -> web.StreamResponse:
         max_frame=room.max_message_bytes,
         protocols=_safe_protocols(gateway, request) if is_raw else [SUBPROTOCOL],
         max_backlog=room.max_backlog_bytes,
-        account=Account(gateway.quotas, caller.agent),
         grace_s=gateway.config.limits.grace_s,
     )
     if not socket.response.can_prepare(request):

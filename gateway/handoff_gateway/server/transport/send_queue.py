@@ -19,9 +19,6 @@ MAX_BACKLOG = 64 * 1024 * 1024
 ITEM_OVERHEAD = 128  # The memory that a queued item takes beyond its payload.
 
 
-Account = Charge
-
-
 class SendQueue(Generic[T]):
     """What a peer has yet to be sent. On overflow, `close` may still `put` one last item."""
 

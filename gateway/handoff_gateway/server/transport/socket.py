@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from aiohttp import WSMsgType, web
 from multidict import MultiMapping
 
-from handoff_gateway.core.quotas import Charge
 from handoff_gateway.core.scheduler import SENDER
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
@@ -43,7 +42,6 @@ class Socket:
         max_frame: int,
         protocols: Iterable[str] = (),
         max_backlog: int = MAX_BACKLOG,
-        account: Charge | None = None,
         grace_s: float = 0,
     ) -> None:
         # aiohttp's handshake raises a bare ValueError for these.
@@ -65,7 +63,7 @@ class Socket:
         self._grace_s = grace_s
         self._writes_directly = fast_paths_enabled()
         self._queue = SendQueue[tuple[bytes, int]](
-            self.dismiss, max_backlog, account or SENDER.get().charge.another()
+            self.dismiss, max_backlog, SENDER.get().charge.another()
         )
         self._writer: asyncio.Task[None] | None = None  # Set while anything waits to be written.
         self._closer: asyncio.Task[None] | None = None
