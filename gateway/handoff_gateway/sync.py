@@ -18,6 +18,7 @@ from handoff_gateway.client import (
     Unreachable,
 )
 from handoff_gateway.client.blocking import Agent, Handoff, Task, Tool, connect
+from handoff_gateway.client.blocking_room import Message, Room
 
 __all__ = [
     "Agent",
@@ -30,8 +31,10 @@ __all__ = [
     "GatewayError",
     "Handoff",
     "HandoffError",
+    "Message",
     "Refusal",
     "Refused",
+    "Room",
     "Subtask",
     "SubtaskResult",
     "Task",

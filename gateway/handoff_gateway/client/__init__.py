@@ -12,6 +12,8 @@ from handoff_gateway.client.errors import Refused as Refused
 from handoff_gateway.client.errors import TimedOut as TimedOut
 from handoff_gateway.client.errors import Unreachable as Unreachable
 from handoff_gateway.client.handoff import Handoff as Handoff
+from handoff_gateway.client.room import Message as Message
+from handoff_gateway.client.room import Room as Room
 from handoff_gateway.client.stream_events import ChannelEnd as ChannelEnd
 from handoff_gateway.client.stream_events import Cutover as Cutover
 from handoff_gateway.client.stream_events import End as End

@@ -5,12 +5,13 @@ import inspect
 import logging
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from ssl import SSLContext
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
+from handoff_gateway.client import room as rooms
 from handoff_gateway.client.board import Board, gap
 from handoff_gateway.client.delegation import Delegator, Options
 from handoff_gateway.client.handoff import Handoff
@@ -27,6 +28,7 @@ from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import AgentInfo, Contract, Mode, Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
 
+JoinRoom: TypeAlias = Callable[[str, int], AbstractAsyncContextManager[rooms.Room]]
 Bidder: TypeAlias = Callable[[events.BidRequest], Awaitable[float | None] | float | None]
 
 logger = logging.getLogger("handoff_gateway.client")
@@ -57,7 +59,7 @@ async def connect(
         return Connection.open(next(urls), token, ssl)
 
     transport = ReconnectingConnection(await dial(), dial, reconnect_s)
-    agent = Agent(transport, replay_bytes)
+    agent = Agent(transport, replay_bytes, partial(rooms.join, url, token, name, ssl))
     try:
         yield agent
         while agent._pumps:
@@ -69,7 +71,10 @@ async def connect(
 class Agent(Delegator):
     """Made by `connect`."""
 
-    def __init__(self, transport: ReconnectingConnection, replay_bytes: int) -> None:
+    def __init__(
+        self, transport: ReconnectingConnection, replay_bytes: int, join_room: JoinRoom
+    ) -> None:
+        self._join_room = join_room
         self.name = transport.hello.agent
         self.limits = transport.hello.limits
         self.board = Board(transport)
@@ -89,6 +94,10 @@ class Agent(Delegator):
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
+
+    def room(self, name: str, *, history: int = 0) -> AbstractAsyncContextManager[rooms.Room]:
+        """Be in a room for the length of a block, and first get up to `history` messages."""
+        return self._join_room(name, history)
 
     async def inbox(
         self, *, queue: str | None = None, lease_s: float | None = None

@@ -4,93 +4,48 @@ import asyncio
 import inspect
 from collections.abc import (
     AsyncIterable,
-    AsyncIterator,
     Callable,
     Coroutine,
     Iterable,
     Iterator,
     Sequence,
 )
-from contextlib import AsyncExitStack, contextmanager, suppress
-from functools import partial, wraps
+from contextlib import AbstractContextManager, AsyncExitStack, contextmanager, suppress
+from functools import partial
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from handoff_gateway import client
-from handoff_gateway.client import board, conversation, delegation
+from handoff_gateway.client import blocking_room, board, conversation, delegation
 from handoff_gateway.client.conversation import Speaker
 from handoff_gateway.client.delegation import Options, Subtask, SubtaskResult
 from handoff_gateway.client.errors import Unreachable
 from handoff_gateway.client.stream_events import Cutover, Source, StreamEvent
 from handoff_gateway.client.threads import CallQueue, LoopThread, from_thread, helper_thread
+from handoff_gateway.client.wrapping import Wrapper, iterates, waits
 from handoff_gateway.protocol import envelope, events
 from handoff_gateway.protocol.envelope import Contract, Mode, OnRisk
 from handoff_gateway.protocol.limits import Limits
 
-T = TypeVar("T")
-P = ParamSpec("P")
 D = TypeVar("D", bound=delegation.Delegator)
 S = TypeVar("S", bound=Speaker)
 
 
-class _Wrapper(Generic[T]):
-    def __init__(self, loop: LoopThread, inner: T) -> None:
-        self._loop = loop
-        self._inner = inner
-
-    def __repr__(self) -> str:
-        return repr(self._inner)
-
-    def __dir__(self) -> list[str]:
-        """For a notebook's completion."""
-        return [*super().__dir__(), *(name for name in dir(self._inner) if name[0] != "_")]
-
-    if not TYPE_CHECKING:  # Hidden, so that a type checker still reports unknown attributes.
-
-        def __getattr__(self, name):
-            if name.startswith("_"):
-                raise AttributeError(name)
-            try:
-                return getattr(self._inner, name)
-            except AttributeError as error:
-                raise AttributeError(str(error).replace("await ", "")) from None
-
-
-def _waits(
-    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate[Any, P], T]:
-    @wraps(method)
-    def blocking(self: _Wrapper[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._loop.run(method(self._inner, *args, **kwargs))
-
-    return blocking
-
-
-def _iterates(
-    method: Callable[Concatenate[Any, P], AsyncIterator[T]],
-) -> Callable[Concatenate[Any, P], Iterator[T]]:
-    @wraps(method)
-    def blocking(self: _Wrapper[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        return self._loop.iterate(method(self._inner, *args, **kwargs))
-
-    return blocking
-
-
-class Turn(_Wrapper[conversation.Turn]):
+class Turn(Wrapper[conversation.Turn]):
     """One turn of the other side. Iterating gives its default channel's text as it arrives."""
 
     interrupted: bool
     cutover: Cutover | None
 
-    __iter__ = _iterates(conversation.Turn.__aiter__)
-    events = _iterates(conversation.Turn.events)
+    __iter__ = iterates(conversation.Turn.__aiter__)
+    events = iterates(conversation.Turn.events)
 
 
-class _Speaker(_Wrapper[S]):
+class _Speaker(Wrapper[S]):
     conversation: bool
 
-    hear = _waits(Speaker.hear)
-    interrupt = _waits(Speaker.interrupt)
+    hear = waits(Speaker.hear)
+    interrupt = waits(Speaker.interrupt)
 
     def say(self, source: Source) -> bool:
         """Speak one turn, which another thread reads. False if the other side interrupted it."""
@@ -112,34 +67,34 @@ class Handoff(_Speaker[client.Handoff]):
     id: str
     to: str
 
-    send = _waits(client.Handoff.send)
-    end = _waits(client.Handoff.end)
-    reply = _iterates(client.Handoff.reply)
-    events = _iterates(client.Handoff.events)
-    result = _waits(client.Handoff.result)
-    cancel = _waits(client.Handoff.cancel)
-    fail = _waits(client.Handoff.fail)
-    info = _waits(client.Handoff.info)
+    send = waits(client.Handoff.send)
+    end = waits(client.Handoff.end)
+    reply = iterates(client.Handoff.reply)
+    events = iterates(client.Handoff.events)
+    result = waits(client.Handoff.result)
+    cancel = waits(client.Handoff.cancel)
+    fail = waits(client.Handoff.fail)
+    info = waits(client.Handoff.info)
 
 
-class Tool(_Wrapper[client.Tool]):
+class Tool(Wrapper[client.Tool]):
     """Made by `as_tool`. `name`, `description` and `parameters` are what a model's API asks for."""
 
     name: str
     description: str
     parameters: dict[str, Any]
 
-    __call__ = _waits(client.Tool.__call__)
+    __call__ = waits(client.Tool.__call__)
 
 
-class Board(_Wrapper[board.Board]):
+class Board(Wrapper[board.Board]):
     """The blackboard, as `agent.board`."""
 
-    get = _waits(board.Board.get)
-    put = _waits(board.Board.put)
-    delete = _waits(board.Board.delete)
-    history = _waits(board.Board.history)
-    list = _iterates(board.Board.list)
+    get = waits(board.Board.get)
+    put = waits(board.Board.put)
+    delete = waits(board.Board.delete)
+    history = waits(board.Board.history)
+    list = iterates(board.Board.list)
 
     @contextmanager
     def watch(self, prefix: str = "") -> Iterator[Iterator[events.Changed]]:
@@ -153,7 +108,7 @@ class Board(_Wrapper[board.Board]):
                 self._loop.run(stack.aclose())
 
 
-class _Delegator(_Wrapper[D]):
+class _Delegator(Wrapper[D]):
     def hand_off(
         self, to: str, summary: str, *, stream: Source | None = None, **options: Unpack[Options]
     ) -> Handoff:
@@ -239,14 +194,14 @@ class Task(_Delegator[client.Task], _Speaker[client.Task]):
     data: Any  # These two come with `accept`.
     history: list[envelope.Turn]
 
-    accept = _waits(client.Task.accept)
-    text = _iterates(client.Task.text)
-    events = _iterates(client.Task.events)
-    send = _waits(client.Task.send)
-    end = _waits(client.Task.end)
-    complete = _waits(client.Task.complete)
-    refuse = _waits(client.Task.refuse)
-    fail = _waits(client.Task.fail)
+    accept = waits(client.Task.accept)
+    text = iterates(client.Task.text)
+    events = iterates(client.Task.events)
+    send = waits(client.Task.send)
+    end = waits(client.Task.end)
+    complete = waits(client.Task.complete)
+    refuse = waits(client.Task.refuse)
+    fail = waits(client.Task.fail)
 
     def reply(
         self, stream: str | Iterable[str | StreamEvent], *, channel: str | None = None
@@ -278,14 +233,18 @@ class Agent(_Delegator[client.Agent]):
         else:
             self._abandon()
 
-    agents = _waits(client.Agent.agents)
-    watch = _iterates(client.Agent.watch)
-    inspect = _waits(client.Agent.inspect)
-    decide = _waits(client.Agent.decide)
+    agents = waits(client.Agent.agents)
+    watch = iterates(client.Agent.watch)
+    inspect = waits(client.Agent.inspect)
+    decide = waits(client.Agent.decide)
 
     def close(self) -> None:
         """Wait for the streams given to `hand_off`, and disconnect."""
         self._disconnect(self._exit_stack.aclose())
+
+    def room(self, name: str, *, history: int = 0) -> AbstractContextManager[blocking_room.Room]:
+        """Be in a room for the length of a `with` block, and first get up to `history` messages."""
+        return blocking_room.join(self._loop, self._inner.room(name, history=history))
 
     def inbox(self, *, queue: str | None = None, lease_s: float | None = None) -> Iterator[Task]:
         """The tasks sent to this agent, or those of a queue, whose leases renew themselves."""

@@ -17,6 +17,7 @@ class Room(Section, frozen=True, kw_only=True):
     # Globs of agents' names. A listener receives, and may not send.
     members: Annotated[tuple[str, ...], Meta(min_length=1)]
     listeners: tuple[str, ...] = ()
+    history: bool = True  # Keep the last messages, but no raw frames, for those who join late.
     whole_messages: bool = False
     join_ms: Annotated[int, Meta(ge=0, le=60_000)] = 250
     on_risk: Literal["redact", "cutover", "block"] = "redact"

@@ -63,4 +63,4 @@ class RelaySource(ConfigSource):
             profile=self.profile or config.scanner.profile,
             rules=[*config.scanner.rules, *self.rules],
         )
-        return RelayConfig(**asdict(config) | {"scanner": scanner, "upstreams": {RELAY: upstream}})
+        return replace(RelayConfig(**asdict(config)), scanner=scanner, upstreams={RELAY: upstream})

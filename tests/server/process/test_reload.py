@@ -210,6 +210,15 @@ async def test_a_bad_file_changes_nothing_and_says_why(files, http, tables, why)
         assert (node.gateway.redactor, repr(node.gateway.config)) == before
 
 
+async def test_a_file_that_is_caught_empty_changes_nothing(files, http):
+    async with open_gateway(files) as node:
+        for path in (files.rules, files.config):
+            path.write_text("")
+            assert f"{path.name} is empty" in (await reload(http, node))["message"]
+        files.config.write_text("# Nothing.")
+        assert (await reload(http, node))["ruleset"] == Redactor().version
+
+
 async def test_upstreams_vault_routes_rooms_and_grants_follow_the_file(files, http, monkeypatch):
     monkeypatch.setenv("MODEL_KEY", "a-key-of-the-vault")
 

@@ -11,6 +11,7 @@ from aiohttp import web
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.source import RelaySource
 from handoff_gateway.server.process.run import running
+from tests.support.gateway import eventually
 from tests.support.process import COMMAND, GatewayProcess, environment, run_command
 from tests.support.secrets import GITHUB_MARKER, github_token
 
@@ -136,3 +137,15 @@ def test_what_a_relay_cannot_apply_is_refused(tmp_path, text, key):
     (file := tmp_path / "relay.toml").write_text(text)
     with pytest.raises(ConfigError, match=f"`{key}` is for `serve`"):
         RelaySource(file, upstream={"url": NOWHERE}).load()
+
+
+async def test_findings_are_for_the_operator(net):
+    url = await net.relay(leaking)
+    await get(net, url)
+    assert (await get(net, f"{url}/_handoff/findings"))[0] == 401
+
+    async def listed():
+        text = (await get(net, f"{url}/_handoff/findings", net.started.operator_token))[1]
+        return [each["rule"] for each in json.loads(text)["findings"]]
+
+    assert await eventually(listed) == ["github-token"]

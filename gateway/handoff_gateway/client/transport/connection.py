@@ -9,18 +9,20 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from ssl import SSLContext
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.typing import Subprotocol
 
 from handoff_gateway.client.errors import Unreachable
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
 
+T = TypeVar("T")
 OnAnswer: TypeAlias = Callable[[Any], None]
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
@@ -31,26 +33,68 @@ _CLOSE_S = 2.0
 _ANSWER_S = 600.0  # Sealing the largest stream on a busy gateway is well within this.
 
 _decode = msgspec.json.Decoder(events.Event).decode
+_decode_hello = msgspec.json.Decoder(events.Hello).decode
 
 # At DEBUG, websockets logs the token and every frame, which is text that nobody has scanned yet.
 _wire_logger = logging.getLogger("handoff_gateway.client.wire")
 _wire_logger.setLevel(logging.INFO)
 
 
-def socket_urls(url: str, name: str | None) -> Iterator[str]:
-    """One for each connection, numbered so that a dead one cannot take back its handoffs."""
+def socket_url(url: str, name: str | None, path: str, query: dict[str, str]) -> str:
+    """The address of one of the gateway's WebSocket routes."""
     parts = urlsplit(url)
     if parts.scheme not in _SCHEMES or not parts.hostname or parts.username:
         raise ValueError("the gateway's URL must look like ws://host:port or http://host:port")
-    query = urlencode({"offers": "claimed", **({"agent": name} if name else {})})
-    address = parts._replace(
+    added = urlencode({**query, **({"agent": name} if name else {})})
+    return parts._replace(
         scheme=_SCHEMES[parts.scheme],
-        path=parts.path.rstrip("/").removesuffix(_PATH) + _PATH,
-        query=f"{parts.query}&{query}" if parts.query else query,
+        path=parts.path.rstrip("/").removesuffix(_PATH) + path,
+        query=f"{parts.query}&{added}" if parts.query else added,
         fragment="",
     ).geturl()
+
+
+def socket_urls(url: str, name: str | None) -> Iterator[str]:
+    """One for each connection, numbered so that a dead one cannot take back its handoffs."""
+    address = socket_url(url, name, _PATH, {"offers": "claimed"})
     client = secrets.randbits(59)
     return (f"{address}&generation={client}.{count}" for count in itertools.count(1))
+
+
+async def open_socket(
+    url: str,
+    token: str | None,
+    ssl: SSLContext | None,
+    decode: Callable[[bytes | str], T],
+    subprotocol: str | None = None,
+) -> tuple[ClientConnection, T]:
+    """Connect, and read the gateway's first frame."""
+    where = urlsplit(url).netloc
+    options: dict[str, Any] = {"ssl": ssl} if ssl else {}
+    try:
+        async with asyncio.timeout(_OPEN_S):
+            socket = await connect(
+                url,
+                additional_headers={"Authorization": f"Bearer {token}"} if token else None,
+                subprotocols=[Subprotocol(subprotocol)] if subprotocol else None,
+                compression=None,
+                max_size=_MAX_INCOMING_BYTES,
+                close_timeout=_CLOSE_S,
+                logger=_wire_logger,
+                proxy=None if _is_local(url) else True,
+                **options,
+            )
+            try:
+                first = decode(await socket.recv())
+            except BaseException:
+                socket.transport.abort()
+                raise
+    except InvalidStatus as refused:
+        raise _handshake_error(refused, where) from None
+    except (OSError, EOFError, WebSocketException, msgspec.DecodeError) as error:
+        reason = getattr(error, "strerror", None) or type(error).__name__
+        raise Unreachable(f"cannot reach a gateway at {where}: {reason}") from None
+    return socket, first
 
 
 class Connection:
@@ -66,30 +110,7 @@ class Connection:
 
     @classmethod
     async def open(cls, url: str, token: str | None, ssl: SSLContext | None) -> "Connection":
-        where = urlsplit(url).netloc
-        options: dict[str, Any] = {"ssl": ssl} if ssl else {}
-        try:
-            async with asyncio.timeout(_OPEN_S):
-                socket = await connect(
-                    url,
-                    additional_headers={"Authorization": f"Bearer {token}"} if token else None,
-                    compression=None,
-                    max_size=_MAX_INCOMING_BYTES,
-                    close_timeout=_CLOSE_S,
-                    logger=_wire_logger,
-                    proxy=None if _is_local(url) else True,
-                    **options,
-                )
-                try:
-                    hello = msgspec.json.decode(await socket.recv(), type=events.Hello)
-                except BaseException:
-                    socket.transport.abort()
-                    raise
-        except InvalidStatus as refused:
-            raise _handshake_error(refused, where) from None
-        except (OSError, EOFError, WebSocketException, msgspec.DecodeError) as error:
-            reason = getattr(error, "strerror", None) or type(error).__name__
-            raise Unreachable(f"cannot reach a gateway at {where}: {reason}") from None
+        socket, hello = await open_socket(url, token, ssl, _decode_hello)
         socket.ping_interval = socket.ping_timeout = hello.limits.heartbeat_s
         return cls(socket, hello)
 

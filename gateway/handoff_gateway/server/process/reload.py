@@ -9,6 +9,7 @@ import logging
 import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 
 from handoff_filters import Redactor, RuleError
@@ -48,6 +49,7 @@ class Reloader:
         self.after: Callable[[Config], None] = lambda _: None
         self.lock = asyncio.Lock()
         self._source = source
+        self._were_empty = self._empty_files(config)
 
     async def reload(self) -> Reloaded:
         async with self.lock:
@@ -57,7 +59,7 @@ class Reloader:
             except (ConfigError, RuleError) as error:
                 logger.error("not reloaded, and nothing was changed: %s", error)
                 raise ConfigError(str(error)) from None
-            self.loaded = loaded
+            self.loaded, self._were_empty = loaded, self._empty_files(loaded.config)
             await asyncio.gather(*(commit() for commit in commits))
             try:
                 self.after(loaded.config)
@@ -70,7 +72,14 @@ class Reloader:
 
     def _read(self) -> tuple[Loaded, list[str]]:
         config, needs_restart = applicable(self.loaded.config, self._source.load())
+        # Valid, but more often caught in mid-write than meant to drop every rule or route.
+        if emptied := self._empty_files(config) - self._were_empty:
+            raise ConfigError(f"{min(emptied)} is empty; if that is meant, put a comment in it")
         return Loaded.of(config), needs_restart
+
+    def _empty_files(self, config: Config) -> set[Path]:
+        paths = [Path(each) for each in (self._source.file, *config.scanner.rules) if each]
+        return {path for path in paths if path.is_file() and not path.stat().st_size}
 
     @contextmanager
     def on_hangup(self) -> Iterator[None]:

@@ -76,6 +76,7 @@ class MessageInput:
 
     async def _welcome(self, count: int) -> None:
         member, room = self._member, self._room
+        count = count if room.history else 0
         past = await self._history.last(member.room, count, room.max_backlog_bytes // 2)
         self._registry.welcome(member, room.max_message_bytes, past)
 
@@ -109,7 +110,7 @@ class MessageInput:
         pointer = guard.pointer
         guard.end_reply()
         await store_cuts(self._cutovers, guard)
-        if not interrupted:
+        if self._room.history and not interrupted:
             # Before its end goes out, so that whoever joins has it from one place or the other.
             text = "".join(message.kept)
             await self._history.add(member.room, member.agent, message.id, text, guard.scanner)
