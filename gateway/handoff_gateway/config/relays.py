@@ -25,6 +25,7 @@ class Upstream(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
     restore: Literal["local", "none"] = "local"
     restore_tools: tuple[str, ...] = ()  # Globs, added to the built-in names of such tools.
     whole_messages: bool = False
+    join_ms: Annotated[int, Meta(ge=0, le=60_000)] = 250
     text_path: str | None = None
     key_path: str | None = None
     end_when: str | None = None

@@ -52,7 +52,12 @@ def _setting(flag: str, help: str, key: str = "", **options: Any) -> Callable[[F
     type=click.Choice(["local", "none"]),
 )
 @_setting("--restore-tool", "One more such tool, by name.", key="restore_tools", metavar="GLOB")
-@_setting("--whole-messages", "Scan each message of bare text by itself.", is_flag=True)
+@_setting("--whole-messages", "Scan each message by itself.", is_flag=True)
+@_setting(
+    "--join-ms",
+    "How long a message that ends in a possible secret waits for the next; 0 joins none.",
+    type=click.IntRange(0, 60_000),
+)
 @_setting("--text-path", "Where your own JSON protocol has its text.", metavar="PATH")
 @_setting("--key-path", "What tells its texts apart.", metavar="PATH")
 @_setting("--end-when", "What ends a text, such as `done` or `type=end`.", metavar="TEST")

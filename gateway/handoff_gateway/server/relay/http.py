@@ -1,5 +1,6 @@
 """One HTTP request and its response."""
 
+import asyncio
 import contextlib
 import io
 import zlib
@@ -88,7 +89,7 @@ async def _request_body(
             if request.content_length is not None:
                 sent_headers["Content-Length"] = str(request.content_length)
             return _pieces(first, request.content, watchdog)
-        call.body = await _read_all(relay, call, request, watchdog, first)
+        call.body = await read_body(relay, call, request, watchdog, first)
     except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):
         message = "the request's body is cut off or malformed"
         raise StreamAborted(Code.BAD_REQUEST, message, 400) from None
@@ -149,7 +150,7 @@ def _too_large(limit: int, status: int) -> StreamAborted:
     )
 
 
-async def _read_all(
+async def read_body(
     relay: UpstreamClient,
     call: Call,
     message: web.Request | aiohttp.ClientResponse,
@@ -168,6 +169,19 @@ async def _read_all(
         watchdog.waited = 0
         size = max(size, body.tell())
     raise _too_large(limit, 413 if message is call.request else 502)
+
+
+async def _next_chunk(content: aiohttp.StreamReader, wait_s: float | None) -> bytes | None:
+    """None if the wait runs out first."""
+    if wait_s is None:
+        return await content.readany()
+    try:
+        async with asyncio.timeout(wait_s) as timeout:
+            return await content.readany()
+    except TimeoutError:
+        if timeout.expired():
+            return None
+        raise
 
 
 def _drop_digests(message: CIMultiDict[str]) -> None:
@@ -213,7 +227,7 @@ class _Reply:
     async def _forward_whole(self) -> web.Response:
         relay, call = self._relay, self._call
         async with Watchdog(call, relay.config.read_timeout_s) as watchdog:
-            received = await _read_all(relay, call, self._upstream, watchdog)
+            received = await read_body(relay, call, self._upstream, watchdog)
             watchdog.waited = None
             body = await _scan_whole(relay, call, "responses", self._guard, received, self._media)
         await self._call.store_cuts(self._guard)
@@ -268,16 +282,19 @@ class _Reply:
         def scan(piece: bytes) -> bool:
             watchdog.waited = 0
             body.feed(piece, out)
-            return not cuts
+            return not cuts and body.wait_s is None
 
         while True:
+            wait_s = body.wait_s
             if (
                 client
-                and not unsent_bytes
+                and not (unsent_bytes or wait_s)
                 and (size := await fast_paths.forward_body(upstream, client, scan, out))
             ):
                 watchdog.waited, unsent_bytes = None, size
-            elif chunk := await upstream.content.readany():
+            elif (chunk := await _next_chunk(upstream.content, wait_s)) is None:
+                body.expire(out)
+            elif chunk:
                 watchdog.waited = None
                 if compressor and (inflated := inflated + len(chunk)) > limit:
                     raise _too_large(limit, 502)

@@ -9,10 +9,10 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from handoff_filters.messages import UNKNOWN, Message, Problem, StreamAborted
+from handoff_filters.messages import UNKNOWN, Problem, SocketFilter, StreamAborted
 from handoff_gateway.protocol.errors import Close, Code
 from handoff_gateway.server.filtering.call import Call, Closing
-from handoff_gateway.server.filtering.pump import Pump, closing_for
+from handoff_gateway.server.filtering.pump import Pump, Source, closing_for
 from handoff_gateway.server.relay import failures, headers
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.http import forward_response
@@ -109,15 +109,16 @@ def _offering(request: web.Request, protocol: str | None) -> web.Request:
     return request.clone(headers=kept)
 
 
-def _pump(relay: UpstreamClient, call: Call, direction: str, source: Socket, sink: Socket) -> Pump:
-    guard, scans = relay.guard(direction, call), relay.scans(direction)
+def _pump(relay: UpstreamClient, call: Call, direction: str, source: Source, sink: Socket) -> Pump:
+    is_socket_io = call.request.query.get("EIO") in ("3", "4")
+    frames = SocketFilter(relay.guard(direction, call), is_socket_io=is_socket_io)
     return Pump(
-        guard,
+        frames,
         call.cutovers,
         source,
         sink,
         scheduler=call.scheduler,
-        scans=scans,
+        scans=relay.scans(direction),
         enforces=relay.enforces(direction),
     )
 
@@ -128,6 +129,7 @@ class _Connection:
         self._client, self._upstream = client, upstream
         self.sending = _pump(relay, call, "requests", client, upstream)
         self.receiving = _pump(relay, call, "responses", upstream, client)
+        self.sending.opposite, self.receiving.opposite = self.receiving, self.sending
 
     async def run(self) -> None:
         pumps: dict[_Outcome, Pump] = {
@@ -183,7 +185,6 @@ class _Connection:
         problem = stop.problem
         with contextlib.suppress(ConnectionError):
             await pump.send(stop.released)
-            events = pump.events if pump.events.dialect is not UNKNOWN else self.receiving.events
-            if events.dialect is not UNKNOWN:
-                await self.receiving.send([Message(events.error(problem).data)])
+            if error := pump.frames.error(problem) or self.receiving.frames.error(problem):
+                await self.receiving.send([error])
         return closing_for(problem)
