@@ -10,7 +10,15 @@ from typing import Any, Protocol
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType
 
-from handoff_filters.messages import BINARY, Message, Problem, SocketFilter, StreamAborted, is_utf8
+from handoff_filters.messages import (
+    BINARY,
+    Guard,
+    Message,
+    Problem,
+    SocketFilter,
+    StreamAborted,
+    is_utf8,
+)
 from handoff_gateway.core.quotas import Charge
 from handoff_gateway.core.scheduler import SENDER, Scheduler
 from handoff_gateway.protocol.errors import Code
@@ -53,7 +61,7 @@ class Pump:
 
     def __init__(
         self,
-        frames: SocketFilter,
+        guard: Guard,
         cutovers: Cutovers | None,
         source: Source,
         sink: Sink,
@@ -61,8 +69,11 @@ class Pump:
         scheduler: Scheduler,
         scans: bool = True,
         enforces: bool = True,
+        frames: SocketFilter | None = None,
     ) -> None:
-        self.frames, self.guard, self.events = frames, frames.guard, frames.events
+        """`frames` is the guard's filter, if it has one already."""
+        self.guard, self.frames = guard, frames or SocketFilter(guard)
+        self.events = self.frames.events
         self.opposite: Pump | None = None  # The other direction of the same connection.
         self._cutovers, self._source, self._sink = cutovers, source, sink
         self._scans, self._enforces = scans, enforces

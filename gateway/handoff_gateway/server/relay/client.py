@@ -17,6 +17,7 @@ from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.filtering.call import Call, advice, log
 from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.passing import Passing
+from handoff_gateway.server.relay.poll_sessions import PollSessions
 from handoff_gateway.server.relay.target import Target
 from handoff_gateway.server.transport.responses import has_left
 
@@ -56,6 +57,7 @@ class UpstreamClient:
     ) -> None:
         self.name = name
         self.config = config
+        self.polls = PollSessions()
         self.scanned = ("requests", "responses") if config.scan == "both" else (config.scan,)
         observing = config.on_risk == "observe"
         # Metrics read these.
@@ -84,6 +86,7 @@ class UpstreamClient:
             low_findings=low_findings,
             block_binary=config.binary == "block",
             whole_messages=config.whole_messages,
+            join_ms=config.join_ms,
             dialect=dialect,
             max_event_bytes=config.max_event_bytes,
             max_body_bytes=config.max_body_bytes,
@@ -111,6 +114,7 @@ class UpstreamClient:
         self.session = self.new_session()
 
     async def close(self) -> None:
+        self.polls.close()
         await self.session.close()
         await self._connector.close()
 

@@ -34,7 +34,7 @@ def is_poll(relay: UpstreamClient, call: Call) -> bool:
         and "j" not in request.query  # JSONP, which is a script.
         and request.headers.get("Content-Type") != "application/octet-stream"
         and direction is not None
-        and relay.enforces(direction)
+        and relay.for_call(call).enforces(direction)
     )
 
 
@@ -185,7 +185,7 @@ class _Exchange:
         return await relay.session.request(
             call.request.method,
             relay.target.url(call.path, call.query),
-            headers=headers.for_upstream(call, scanned=relay.enforces("responses")),
+            headers=headers.for_upstream(call, relay.target, scanned=relay.enforces("responses")),
             data=None if packets is None else socket_io.join(packets, self._version),
             allow_redirects=False,
         )

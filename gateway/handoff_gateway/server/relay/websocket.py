@@ -16,6 +16,7 @@ from handoff_gateway.server.filtering.pump import Pump, Source, closing_for
 from handoff_gateway.server.relay import failures, headers
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.http import forward_response
+from handoff_gateway.server.relay.poll_sessions import UpgradingClient, UpgradingServer
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.transport.responses import has_left
 from handoff_gateway.server.transport.socket import subprotocols
@@ -109,26 +110,39 @@ def _offering(request: web.Request, protocol: str | None) -> web.Request:
     return request.clone(headers=kept)
 
 
-def _pump(relay: UpstreamClient, call: Call, direction: str, source: Source, sink: Socket) -> Pump:
-    is_socket_io = call.request.query.get("EIO") in ("3", "4")
-    frames = SocketFilter(relay.guard(direction, call), is_socket_io=is_socket_io)
-    return Pump(
-        frames,
-        call.cutovers,
-        source,
-        sink,
-        scheduler=call.scheduler,
-        scans=relay.scans(direction),
-        enforces=relay.enforces(direction),
-    )
+def _pumps(relay: UpstreamClient, call: Call, client: Socket, upstream: Socket) -> list[Pump]:
+    """The pumps of requests and of responses."""
+    query, directions = call.request.query, ("requests", "responses")
+    is_socket_io = query.get("EIO") in ("3", "4")
+    sources: tuple[Source, Source] = client, upstream
+    if is_socket_io and (session := relay.polls.get(query.get("sid", ""))):
+        filters = [session.sending, session.receiving]
+        sources = UpgradingClient(client, session), UpgradingServer(upstream, session)
+    else:
+        guards = (relay.guard(direction, call) for direction in directions)
+        filters = [SocketFilter(guard, is_socket_io=is_socket_io) for guard in guards]
+    return [
+        Pump(
+            frames.guard,
+            call.cutovers,
+            source,
+            sink,
+            scheduler=call.scheduler,
+            scans=relay.scans(direction),
+            enforces=relay.enforces(direction),
+            frames=frames,
+        )
+        for direction, frames, source, sink in zip(
+            directions, filters, sources, (upstream, client), strict=True
+        )
+    ]
 
 
 class _Connection:
     def __init__(self, relay: UpstreamClient, call: Call, client: Socket, upstream: Socket) -> None:
         self._relay, self._request, self._call = relay, call.request, call
         self._client, self._upstream = client, upstream
-        self.sending = _pump(relay, call, "requests", client, upstream)
-        self.receiving = _pump(relay, call, "responses", upstream, client)
+        self.sending, self.receiving = _pumps(relay, call, client, upstream)
         self.sending.opposite, self.receiving.opposite = self.receiving, self.sending
 
     async def run(self) -> None:

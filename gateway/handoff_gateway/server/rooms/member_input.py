@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import WSMsgType
 
 from handoff_filters import Redactor
-from handoff_filters.messages import UNKNOWN, Guard, Message, Policy, StreamAborted, custom
+from handoff_filters.messages import Guard, Policy, StreamAborted, custom
 from handoff_gateway.config import Config, ConfigError
 from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.failures import as_gateway_error
@@ -50,6 +50,7 @@ class RoomPolicy:
             low_findings=config.risk.low_findings,
             block_binary=room.binary == "block",
             whole_messages=room.whole_messages,
+            join_ms=room.join_ms,
             dialect=dialect,
             max_event_bytes=room.max_message_bytes,
             max_body_bytes=kept,
@@ -95,8 +96,8 @@ class MemberInput:
         except Exception as error:
             stop = error if isinstance(error, StreamAborted) else _unexpected(error)
             await pump.send(stop.released)
-            if pump.events.dialect is not UNKNOWN:  # Its readers wait for the reply to end.
-                await pump.send([Message(pump.events.error(stop.problem).data)])
+            if ending := pump.frames.error(stop.problem):  # Its readers wait for the reply to end.
+                await pump.send([ending])
             return closing_for(stop.problem)
 
     async def receive(self, timeout_s: float | None) -> tuple[WSMsgType, Any, Any]:
