@@ -301,8 +301,8 @@ async def test_observe_counts_and_changes_nothing(net, caplog):
     assert not leaks(TOKEN[4:], caplog.text)
 
 
-async def test_unknown_json_stays_json_and_the_log_says_so_once(net, caplog):
-    relay = await net.relay(streaming(sse([{"say": f'"{TOKEN}"'}, {"say": "b"}])))
+async def test_unjoined_json_stays_json_and_the_log_says_so_once(net, caplog):
+    relay = await net.relay(streaming(sse([{"say": f'"{TOKEN}"'}, {"say": "b"}])), join_ms=0)
     for _ in range(2):
         events = parse_sse((await fetch(net, relay))[1])
         assert events == [{"say": f'"{GITHUB_MARKER}"'}, {"say": "b"}]

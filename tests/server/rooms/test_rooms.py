@@ -97,8 +97,8 @@ async def test_text_path_joins_an_own_protocol(start_room):
     assert text == f"use {GITHUB_MARKER} or ghp_ab"
 
 
-async def test_unknown_json_stays_json_and_is_mentioned_once(start_room, caplog):
-    ann, bob = await pair(await start_room())
+async def test_unjoined_json_stays_json_and_is_mentioned_once(start_room, caplog):
+    ann, bob = await pair(await start_room(join_ms=0))
     for sender, reader in ((ann, bob), (bob, ann)):
         await sender.send(json.dumps({"note": KEY}))
         assert json.loads(await receive(reader)) == {"note": GITHUB_MARKER}
