@@ -8,6 +8,7 @@ from handoff_bench.results import Section
 from handoff_bench.suites import (
     conversations,
     filtering,
+    findings,
     growth,
     handoffs,
     interference,
@@ -43,6 +44,7 @@ _FURTHER = {
     "conversation": Suite("A later turn, and 100 watchers", conversations.conversation),
     "length": Suite("Ten times the stream length", growth.length),
     "storage": Suite("A hundred times as much stored", growth.storage),
+    "findings": Suite("The record of findings", findings.findings),
     "idle": Suite("Memory of idle connections", growth.idle),
 }
 SUITES = {**_DEFAULT, **_FURTHER, "soak": Suite("A reader that never reads", growth.soak)}
