@@ -47,7 +47,9 @@ class Call:
     query: str = field(repr=False)
     headers: CIMultiDict[str] = field(repr=False)
     prefix: str = ""
+    # Once a large body has gone upstream, only its size and its JSON-RPC id are kept.
     body: bytes = field(default=b"", repr=False)
+    body_size: int = 0
     # The vault's values for this upstream, one of which is in `headers` or `query`.
     guarded: tuple[str, ...] = field(default=(), repr=False)
     cutovers: Cutovers | None = None

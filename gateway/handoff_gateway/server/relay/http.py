@@ -34,6 +34,7 @@ from handoff_gateway.server.transport.responses import has_left
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _READABLE = ("identity", *headers.ENCODINGS)
 _COMPRESSED_AT_ONCE = 16 * 1024
+_KEPT_BYTES = 64 * 1024  # Of a request, which may be a login that its reply is judged by.
 _NO_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 
@@ -52,7 +53,7 @@ async def forward_http(relay: UpstreamClient, call: Call) -> web.StreamResponse:
             policy = relay.guard("requests", call).policy
             policy.observer.passed(policy.unscanned_as, request.content.total_bytes)
         # A reply can take minutes, and needs no more of the request than its JSON-RPC id.
-        if len(call.body) > INLINE_BYTES:
+        if call.body_size > _KEPT_BYTES:
             call.body = dumps(failures.json_rpc_request(call.body))
         del body
         request[CHARGE].set(0)
@@ -90,6 +91,7 @@ async def _request_body(
                 sent_headers["Content-Length"] = str(request.content_length)
             return _pieces(first, request.content, watchdog)
         call.body = await read_body(relay, call, request, watchdog, first)
+        call.body_size = len(call.body)
     except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, OSError):
         message = "the request's body is cut off or malformed"
         raise StreamAborted(Code.BAD_REQUEST, message, 400) from None

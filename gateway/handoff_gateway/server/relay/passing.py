@@ -38,7 +38,7 @@ class Passing:
         return any(url.match(unquote(call.path) or "/") for url in self._urls)
 
     def fit(self, policy: Policy, direction: str, call: Call) -> Policy:
-        may_log_in = call.request.method == "POST" and len(call.body) <= _MAX_LOGIN_BYTES
+        may_log_in = call.request.method == "POST" and call.body_size <= _MAX_LOGIN_BYTES
         is_login = may_log_in and bool(rows.LOGIN_URL.search(self._path(call)))
         if direction == "responses":
             is_login |= may_log_in and bool(_GRANT.search(call.body))
