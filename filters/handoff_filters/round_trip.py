@@ -51,7 +51,7 @@ class RoundTrip:
         return self._stream(EventFilter(self._guard("responses")), events)
 
     def _guard(self, direction: str) -> Guard:
-        return Guard(Policy(self._redactor, direction=direction, trip=self._trip))
+        return Guard(Policy(self._redactor, direction=direction, trip=self._trip, join_ms=0))
 
     def _whole(self, value: Any, direction: str) -> Any:
         guard, is_reply = self._guard(direction), direction == "responses"

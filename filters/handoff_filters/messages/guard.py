@@ -391,8 +391,7 @@ class Guard:
 
     def _found_in_call(self, finding: Finding, has_passed: bool) -> None:
         if has_passed:
-            self.observer.found(finding)
-            self.report(finding, "passed")
+            self.report(finding, "passed")  # The observer counts what was hidden.
         else:
             self._gate.weigh((finding,))
 

@@ -52,7 +52,8 @@ class Memory:
         self._clients: dict[str, _Client] = {}
 
     def put(self, owner: str, handle: str, entry: Entry) -> None:
-        client = self._clients[owner] = self._clients.pop(owner, None) or _Client()
+        client = self._clients.pop(owner, _Client())
+        self._clients[owner] = client
         client.forget(handle)
         client.entries[handle] = entry, self._clock(), entry.size
         client.size += entry.size

@@ -9,7 +9,7 @@ from typing import Any
 from handoff_filters.dialects import calls
 from handoff_filters.dialects.calls import Call, Form
 from handoff_filters.dialects.paths import Place, find, get, replace, steps
-from handoff_filters.dialects.spec import holds
+from handoff_filters.dialects.spec import StreamAborted, holds
 from handoff_filters.engine import checkpoint, value_of
 from handoff_filters.engine.findings import Finding
 from handoff_filters.engine.handles import HANDLE_LENGTH
@@ -19,6 +19,8 @@ from handoff_filters.messages.restoring import spelling
 from handoff_filters.messages.restoring.memory import Entry, Memory
 from handoff_filters.rules.checks import looks_random, worth_learning
 
+# On one socket, whose scanner cannot forget a value. Several times what the memory holds.
+MAX_DECLARED = 8192
 _KEY_BLOCKS = ("private-key", "private-key-body", "putty-key")
 _BETWEEN_LINES = re.compile(r"((?:\s|\\{1,16}+[nrt])++)")
 _WORD = re.compile("[A-Za-z][a-z]{,11}")
@@ -69,7 +71,9 @@ class Trip:
         """Have a scanner hide what was restored, wherever it stands. True if any is new to it."""
         entries = self._memory.restored(self._owner)
         fresh = {it for entry in entries for it in (entry.raw, entry.plain)} - self._declared
-        self._declared = self._declared | fresh
+        self._declared |= fresh
+        if len(self._declared) > MAX_DECLARED:
+            raise StreamAborted("stream_too_large", "too many values were restored; reconnect")
         # A password such as `postgres` would be hidden in every sentence and tool name.
         values = [value for value in fresh if looks_random(value) or not _WORD.fullmatch(value)]
         for value in values:
@@ -172,7 +176,7 @@ class Trip:
         for path, when, id_key in calls.RESULTS:
             for _, result in find(request, steps(path)):
                 if isinstance(result, dict) and holds(when, result):
-                    name = tool_name(result) or names.get(repr(result.get(id_key)))
+                    name = tool_name(result) or names.get(repr(result.get(id_key)), "")
                     if not name or self.is_local(name) or _matches(name, calls.READING_TOOLS):
                         yield from _stand_ins(result)
 

@@ -1,4 +1,8 @@
-from handoff_filters.messages.restoring import memory
+import pytest
+
+from handoff_filters import Redactor
+from handoff_filters.messages import StreamAborted
+from handoff_filters.messages.restoring import memory, trip
 from handoff_filters.messages.restoring.memory import Entry, Memory
 
 ENTRY = Entry("v" * 896, "v" * 896)
@@ -31,3 +35,14 @@ def test_one_client_too_many_displaces_the_longest_idle():
     for number in range(memory.MAX_CLIENTS + 1):
         kept.put(str(number), "h", ENTRY)
     assert [kept.get("0", "h"), kept.get("1", "h")] == [None, ENTRY]
+
+
+def test_a_socket_ends_before_its_known_values_grow_without_bound(monkeypatch):
+    monkeypatch.setattr(trip, "MAX_DECLARED", 2)
+    socket, scanner = trip.Trip(Memory(), "ann", str), Redactor().scanner()
+    for value in ("value-1", "value-2"):
+        socket.mark_restored(f"handle of {value}", Entry(value, value))
+        assert socket.declare_restored(scanner)
+    socket.mark_restored("one more", Entry("value-3", "value-3"))
+    with pytest.raises(StreamAborted, match="reconnect"):
+        socket.declare_restored(scanner)
