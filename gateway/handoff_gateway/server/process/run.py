@@ -22,6 +22,7 @@ from handoff_gateway.core.secret import Secret
 from handoff_gateway.protocol.errors import GatewayError
 from handoff_gateway.server import telemetry
 from handoff_gateway.server.api.reload import RELOAD, Reload
+from handoff_gateway.server.api import alerts
 from handoff_gateway.server.app import drain, make_app, prepare
 from handoff_gateway.server.auth.access import is_loopback
 from handoff_gateway.server.auth.installation import ensure_secret
@@ -59,6 +60,7 @@ class Running:
     async def prepare(self, loaded: Loaded) -> Commit:
         config, gateway = loaded.config, self.gateway
         model_router.check_keys(config)
+        alerts.check_keys(config)
         context = tls.load_context(config.server)
         redactor = await asyncio.to_thread(_ready, loaded.redactor, gateway.secret)
         commit_app = prepare(self.app, config, redactor)
