@@ -21,8 +21,8 @@ from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.secret import Secret
 from handoff_gateway.protocol.errors import GatewayError
 from handoff_gateway.server import telemetry
-from handoff_gateway.server.api.reload import RELOAD, Reload
 from handoff_gateway.server.api import alerts
+from handoff_gateway.server.api.reload import RELOAD, Reload
 from handoff_gateway.server.app import drain, make_app, prepare
 from handoff_gateway.server.auth.access import is_loopback
 from handoff_gateway.server.auth.installation import ensure_secret
