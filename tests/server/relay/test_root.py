@@ -11,6 +11,7 @@ from aiohttp import web
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.source import RelaySource
 from handoff_gateway.server.process.run import running
+from tests.support.browser import browser_page
 from tests.support.gateway import eventually
 from tests.support.process import COMMAND, GatewayProcess, environment, run_command
 from tests.support.secrets import GITHUB_MARKER, github_token
@@ -149,3 +150,16 @@ async def test_findings_are_for_the_operator(net):
         return [each["rule"] for each in json.loads(text)["findings"]]
 
     assert await eventually(listed) == ["github-token"]
+
+
+async def test_the_consoles_requests_stay_below_the_prefix(net):
+    url = await net.relay(leaking)
+    async with browser_page() as page:
+        answers = []
+        page.on("response", lambda response: answers.append((response.url, response.status)))
+        await page.goto(f"{url}/_handoff/console#token={net.started.operator_token}")
+        await page.get_by_role("heading", name="Overview").wait_for()
+        await page.get_by_role("link", name="Audit").click()
+        await page.get_by_role("heading", name="Audit").wait_for()
+    assert any("/v1/" in address for address, _ in answers)
+    assert [it for it in answers if not it[0].startswith(f"{url}/_handoff/") or it[1] >= 400] == []
