@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from handoff_filters.dialects import agents, anthropic, gemini, openai
+from handoff_filters.dialects import agents, anthropic, gemini, openai, positional
 from handoff_filters.dialects.paths import find, steps
 from handoff_filters.dialects.spec import Dialect, End, Text, When, holds, is_a
 
@@ -41,6 +41,7 @@ DIALECTS = (
     agents.A2A_0_3,
     agents.MCP,
     OLLAMA,
+    *positional.DIALECTS,
 )
 UNKNOWN = Dialect("unknown", recognise=())
 

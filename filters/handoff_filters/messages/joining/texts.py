@@ -81,10 +81,13 @@ class Text:
     def add(self, value: str, *, is_plain: bool) -> int | None:
         """Where the string starts in this text. None if it must start another."""
         offset, last, new = self.length, self.length - self._offset, value
-        may_extend = last >= _SURELY_CUMULATIVE or (last and not self._offset)
+        may_extend = len(value) > last >= _SURELY_CUMULATIVE if self._offset else last
         if may_extend and len(value) >= last and hash(value[:last]) == self._hash:
             offset, new = self._offset, value[last:]
             self._is_cumulative |= bool(new) and last >= _SURELY_CUMULATIVE
+        elif len(value) == self.length >= _SURELY_CUMULATIVE and value.endswith(self._tail):
+            offset, new = 0, ""  # The last event of many protocols gives the whole text again.
+            self._is_cumulative = True
         elif self._is_cumulative or (not is_plain and self._is_interrupted_by(value)):
             return None
         value_hash = hash(value)
