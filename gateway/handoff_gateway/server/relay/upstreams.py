@@ -25,6 +25,7 @@ from handoff_gateway.server.filtering.findings import watch
 from handoff_gateway.server.relay import failures, tickets
 from handoff_gateway.server.relay.handles import MEMORY, trip_for
 from handoff_gateway.server.relay.http import forward_http
+from handoff_gateway.server.relay.polling import forward_poll, is_poll
 from handoff_gateway.server.relay.registry import Upstreams
 from handoff_gateway.server.relay.vault import remove_parameter, remove_tokens
 from handoff_gateway.server.relay.vault_audit import VaultAudit
@@ -113,7 +114,7 @@ async def forward(
             app[_VAULT_AUDIT].record(caller.agent, vault_entry, call)
         carry = forward_websocket if call.is_websocket else forward_http
         with app[UPSTREAMS].using(name) as client:
-            return await carry(client, call)
+            return await (forward_poll if is_poll(client, call) else carry)(client, call)
 
 
 class _CallConnection:
