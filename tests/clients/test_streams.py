@@ -23,7 +23,9 @@ async def run(net, sandbox):  # noqa: F811
         async def run(client, **settings):
             # A busy machine must not make the wait run out within the key.
             url = await net.relay_to(f"http://127.0.0.1:{port}", join_ms=1500, **settings)
-            return json.loads((await sandbox.run("node", SCRIPT, client, url, env=ENV)).splitlines()[-1])
+            return json.loads(
+                (await sandbox.run("node", SCRIPT, client, url, env=ENV)).splitlines()[-1]
+            )
 
         yield run
 

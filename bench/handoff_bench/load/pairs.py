@@ -90,15 +90,26 @@ def piped(entrance: Endpoint, count: int) -> Iterator[list[SocketPair]]:
 
 
 @contextmanager
-def completions(entrance: Endpoint, count: int) -> Iterator[list[SocketPair]]:
+def completions(
+    entrance: Endpoint, count: int, *, is_described: bool = True
+) -> Iterator[list[SocketPair]]:
     """OpenAI Chat Completions over SSE, where the generator is both the client and the model."""
     with ExitStack() as stack:
-        pairs = [_completion(entrance, stack) for _ in range(count)]
+        pairs = [_completion(entrance, stack, is_described) for _ in range(count)]
         yield pairs
         for pair in pairs:
             pair.writer.sendall(_event({}, "stop") + _chunked(b"data: [DONE]\n\n") + _chunked(b""))
         for pair in pairs:
             wire.read_until(pair.reader, b"[DONE]")
+
+
+def undescribed(entrance: Endpoint, count: int) -> AbstractContextManager[list[SocketPair]]:
+    """The same, with the tokens in events that no dialect has."""
+    return completions(entrance, count, is_described=False)
+
+
+def undescribed_message(number: int, text: str) -> bytes:
+    return orjson.dumps({"kind": "piece", "run": "r-1", "n": number, "body": {"words": text}})
 
 
 _PROMPT = b'{"model":"bench","stream":true,"messages":[{"role":"user","content":"Go on."}]}'
@@ -108,10 +119,16 @@ _RESPONSE_HEAD = (
 )
 
 
-def _completion(entrance: Endpoint, stack: ExitStack) -> SocketPair:
+def _completion(entrance: Endpoint, stack: ExitStack, is_described: bool) -> SocketPair:
+    def encode(number: int, text: str) -> bytes:
+        if is_described:
+            return _event({"content": text})
+        return _chunked(b"data: %s\n\n" % undescribed_message(number, text))
+
     headers = "Content-Type: application/json", f"Content-Length: {len(_PROMPT)}"
     asking = wire.request(entrance, "POST", "/v1/chat/completions", *headers) + _PROMPT
-    answering = _RESPONSE_HEAD + _event({"role": "assistant", "content": "Certainly.\n"})
+    first = _event({"role": "assistant", "content": "Certainly.\n"})
+    answering = _RESPONSE_HEAD + (first if is_described else encode(0, "Certainly.\n"))
     events = _EventReader()
 
     began = time.perf_counter()
@@ -124,9 +141,7 @@ def _completion(entrance: Endpoint, stack: ExitStack) -> SocketPair:
     while not text.endswith("\n"):
         text += events.decode(wire.read(client))
     took = time.perf_counter() - began
-    return SocketPair(
-        model, client, lambda _, text: _event({"content": text}), events.decode, b"", took
-    )
+    return SocketPair(model, client, encode, events.decode, b"", took)
 
 
 def _event(delta: dict[str, str], finish: str | None = None) -> bytes:
@@ -157,5 +172,12 @@ class _EventReader:
             self._body += self._chunks[start:end]
             self._chunks = self._chunks[end + 2 :]
         *events, self._body = self._body.split(b"\n\n")
-        choices = [orjson.loads(event.removeprefix(b"data:"))["choices"][0] for event in events]
-        return "".join([choice["delta"].get("content", "") for choice in choices])
+        parsed = [orjson.loads(event.removeprefix(b"data:")) for event in events]
+        return "".join(
+            [
+                it["body"]["words"]
+                if "body" in it
+                else it["choices"][0]["delta"].get("content", "")
+                for it in parsed
+            ]
+        )

@@ -12,6 +12,7 @@ from handoff_bench.suites import (
     growth,
     handoffs,
     interference,
+    joining,
     neighbours,
     streaming,
 )
@@ -36,6 +37,7 @@ _DEFAULT = {
 }
 _FURTHER = {
     "half-rate": Suite("Latency at half of the highest rate", streaming.half_rate),
+    "joining": Suite("The relay on JSON that no dialect describes", joining.joining),
     "chunks": Suite("The scanner on small and large chunks", filtering.chunks),
     "startup": Suite("Start-up of `redact`", filtering.startup),
     "sealing": Suite("Latency while a large stream is sealed", interference.sealing),

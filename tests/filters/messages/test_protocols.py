@@ -130,10 +130,16 @@ def test_prefixed_lines_are_joined_however_they_arrive(scan):
 
 @pytest.mark.parametrize(
     ("ending", "code"),
-    [(b'0:"a\n', "bad_json"), (b'0:"a', "upstream_cut_off"), (b"0:" + b"a" * 99, "frame_too_large")],
+    [
+        (b'0:"a\n', "bad_json"),
+        (b'0:"a', "upstream_cut_off"),
+        (b"0:" + b"a" * 99, "frame_too_large"),
+    ],
 )
 def test_broken_prefixed_lines_end_in_an_error_part(scan, ending, code):
-    out = scan.chunks([b'0:"a "\n0:"%b"\n' % TOKEN[:9].encode(), ending], "text/plain", max_event_bytes=50)
+    out = scan.chunks(
+        [b'0:"a "\n0:"%b"\n' % TOKEN[:9].encode(), ending], "text/plain", max_event_bytes=50
+    )
     assert out.startswith(b'0:"a "\n3:"%b: ' % code.encode())
 
 
