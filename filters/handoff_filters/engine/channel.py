@@ -15,7 +15,7 @@ from itertools import chain, count
 from handoff_filters.engine.anchors import Table
 from handoff_filters.engine.candidate import Candidate
 from handoff_filters.engine.escapes import View
-from handoff_filters.engine.findings import Finding, Piece, Scanned
+from handoff_filters.engine.findings import Finding, Piece, Scanned, attach_value
 from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.engine.known import MAX_LEARNED_LENGTH, KnownValues, Label
 from handoff_filters.engine.pacing import checkpoint
@@ -48,7 +48,8 @@ class _Secret:
 
     def __init__(self, finding: Finding, start: int, label: Label, is_held: bool) -> None:
         self.finding = finding
-        self.value = finding._value = HiddenValue(label.prefix, label.known_as, label.decode)
+        self.value = HiddenValue(label.prefix, label.known_as, label.decode)
+        attach_value(finding, self.value)
         self.is_held = is_held  # The finding is yet to be handed out.
         self.may_pass = True  # No declared or guarded value is part of it.
         self.start = self.end = start

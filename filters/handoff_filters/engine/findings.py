@@ -43,6 +43,10 @@ class Finding(_ValueSlot):
         return type(self), (self.rule, self.confidence, self.channel, self.start, self.end)
 
 
+def attach_value(finding: _ValueSlot, value: HiddenValue) -> None:
+    finding._value = value
+
+
 def value_of(finding: Finding) -> HiddenValue | None:
     """The value behind a finding that a scanner made. A copy or a pickle has none."""
     return getattr(finding, "_value", None)

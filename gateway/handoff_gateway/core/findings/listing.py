@@ -51,7 +51,9 @@ class Listing(Generic[Item]):
 
     def plan(self, item_id: str, loaded: tuple[int, Item] | None, new: Item | None) -> list[Change]:
         version, old = loaded or (0, None)
-        key, was, now = self._key(item_id), self._entries(old), self._entries(new)
+        key = self._key(item_id)
+        was = self._entries(old)
+        now = self._entries(new)
         return [
             Expect(key, version),
             Put(key, msgspec.json.encode(new)) if new else Delete(key),
@@ -115,7 +117,7 @@ class Listing(Generic[Item]):
     def _key(self, item_id: str) -> str:
         return f"{self._name}/{item_id}"
 
-    def _entries(self, item: Item | None) -> set[tuple[str, str]]:
+    def _entries(self, item: FindingRecord | Credential | None) -> set[tuple[str, str]]:
         if item is None:
             return set()
         exposures = {False, item.exposed}
