@@ -98,10 +98,9 @@ class _Worker:
             raise ConfigError(f"cannot start a worker: {error.strerror}") from None
         self._answers, self._is_up = asyncio.Queue(), True
         self._spawn(self._listen(process, self._answers))
-        if error := await self._ask(
-            "start", (self._on_port(self._reloader.loaded), self._log_style)
-        ):
-            raise ConfigError(error)
+        start = (self._on_port(self._reloader.loaded), self._log_style)
+        if problem := await self._ask("start", start):
+            raise ConfigError(problem)
         logger.debug("worker %d is ready", process.pid)
 
     async def prepare(self, loaded: Loaded) -> Commit:
