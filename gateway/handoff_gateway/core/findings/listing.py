@@ -52,8 +52,8 @@ class Listing(Generic[Item]):
     def plan(self, item_id: str, loaded: tuple[int, Item] | None, new: Item | None) -> list[Change]:
         version, old = loaded or (0, None)
         key = self._key(item_id)
-        was = self._entries(old)
-        now = self._entries(new)
+        was: set[tuple[str, str]] = self._entries(old)
+        now: set[tuple[str, str]] = self._entries(new)
         return [
             Expect(key, version),
             Put(key, msgspec.json.encode(new)) if new else Delete(key),
@@ -121,9 +121,8 @@ class Listing(Generic[Item]):
         if item is None:
             return set()
         exposures = {False, item.exposed}
-        filters = [
-            Filter(*each) for each in product((None, *item.rules), (None, *item.agents), exposures)
-        ]
+        rules, agents = [None, *item.rules], [None, *item.agents]
+        filters = [Filter(*each) for each in product(rules, agents, exposures)]
         if isinstance(item, FindingRecord):
             filters += [Filter(exposed=it, fingerprint=item.fingerprint) for it in exposures]
             filters += [Filter(exposed=it, handoff=item.handoff) for it in exposures]
