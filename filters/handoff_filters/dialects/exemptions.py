@@ -15,7 +15,7 @@ from handoff_filters.dialects.spec import Opaque, When, holds, is_a
 
 @dataclass(frozen=True, eq=False)
 class Exemption:
-    """The value at a path or, with `names`, those of its fields whose name matches."""
+    """The value at a path or, with `names`, its one-line fields whose name matches."""
 
     kind: str  # What it is counted as.
     path: str = ""
@@ -30,7 +30,8 @@ class Exemption:
                 yield place
             elif isinstance(value, dict):
                 for name, child in value.items():
-                    if isinstance(child, str | int) and self.names.search(name):
+                    is_line = isinstance(child, str | int) and "\n" not in str(child)
+                    if is_line and self.names.search(name):
                         yield (*place, name)
 
 
@@ -60,7 +61,8 @@ ADDRESS = "address"
 
 CSRF_NAME = "csrf|xsrf|authenticity_token|requestverificationtoken"
 _LOGIN_FIELDS = re.compile(
-    f"pass|pwd?$|secret|token|key$|code|otp|assertion|credential|authorization|{CSRF_NAME}",
+    "(?:pass(?:w(?:or)?d|phrase|code)?|pwd?|secret|token|key|otp|assertion|credentials?"
+    rf"|authorization)\]?$|^code(?:_verifier)?$|{CSRF_NAME}",
     re.IGNORECASE,
 )
 _ISSUED_FIELDS = re.compile("token$|^jwt$|^session_?id$", re.IGNORECASE)

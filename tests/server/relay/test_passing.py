@@ -248,3 +248,16 @@ async def test_what_passes_unscanned_is_logged_once_and_counted(net, caplog):
     lines = [line for line in caplog.messages if "unscanned" in line]
     assert len(lines) == 4
     assert "relay: responses: in all, passed 120 bytes unscanned: 120 binary" in lines
+
+
+async def test_a_login_passes_only_its_credentials(net):
+    login = {"user": {"password": V}, "passage": OTHER, "code": f"import os\nkey = '{OTHER}'"}
+    sent = await arrives(net, "/api/session", json=login)
+    assert sent == json.dumps(login).replace(OTHER, GITHUB_MARKER)
+
+
+async def test_a_call_in_pass_urls_is_counted_under_a_vault_too(site, caplog):
+    caplog.set_level(logging.INFO, "handoff_gateway")
+    await site.start(answering({"key": TOKEN}), pass_urls=["*"])
+    assert TOKEN in (await site.get())[1].decode()
+    assert "model: responses: passed unscanned: a call that `pass_urls` names" in caplog.text

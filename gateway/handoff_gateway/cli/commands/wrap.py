@@ -4,6 +4,7 @@ import asyncio
 import logging
 import subprocess
 import sys
+from typing import Any
 
 import click
 
@@ -42,6 +43,13 @@ _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 )
 @click.option("--pass-path", multiple=True, metavar="PATH", help="Leave this JSON field unscanned.")
 @click.option(
+    "--join-ms",
+    type=click.IntRange(0, 60_000),
+    default=Policy.join_ms,
+    show_default=True,
+    help="How long a message may wait for the rest of a value.",
+)
+@click.option(
     "--max-event-bytes",
     type=click.IntRange(1),
     default=Policy.max_event_bytes,
@@ -55,8 +63,7 @@ def wrap(
     profile: str,
     rules: tuple[str, ...],
     pass_path: tuple[str, ...],
-    on_risk: str,
-    max_event_bytes: int,
+    **settings: Any,
 ) -> None:
     """Run an MCP or ACP server, and redact what passes between it and its client.
 
@@ -74,7 +81,7 @@ def wrap(
         redactor = Redactor(profile, rules)
     except RuleError as error:
         raise click.ClickException(str(error)) from None
-    policy = Policy(redactor, on_risk=on_risk, exemptions=passed, max_event_bytes=max_event_bytes)
+    policy = Policy(redactor, exemptions=passed, **settings)
     logging.basicConfig(format="handoff-gateway: %(message)s")
     logging.getLogger("handoff_gateway").setLevel(logging.INFO)
     code = asyncio.run(_run(command, policy, scan))
@@ -90,8 +97,7 @@ def _start(command: tuple[str, ...], redactor: Redactor) -> "subprocess.Popen[by
     try:
         return subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)
     except OSError as error:
-        failure = click.ClickException(
-            f"cannot run {redactor.redact(command[0])!r}: {error.strerror}"
-        )
-        failure.exit_code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-        raise failure from None
+        click.echo(f"Error: cannot run {redactor.redact(command[0])!r}: {error.strerror}", err=True)
+        raise SystemExit(
+            _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+        ) from None

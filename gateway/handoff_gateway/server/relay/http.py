@@ -70,6 +70,8 @@ async def forward_response(
     except Exception as error:
         return failures.response(relay.failed(call.request, error).problem, call.body)
     finally:
+        if call.guarded and relay.for_call(call) is not relay:  # Scanned for the vault's alone.
+            relay.observers["responses"].passed("pass_urls", upstream.content.total_bytes)
         # A response that was read to its end has gone back to the pool; any other is cancelled.
         upstream.close()
 

@@ -48,15 +48,17 @@ class Session:
                     number, self._server.send_signal, number
                 )
         errors = asyncio.create_task(_copy_errors(self._errors, self._policy.redactor))
-        requests = asyncio.create_task(self._carry_requests())
+        sending, receiving = self._pump(self._requests), self._pump(self._responses)
+        sending.opposite, receiving.opposite = receiving, sending
+        requests = asyncio.create_task(self._carry_requests(sending))
         try:
-            await self._carry(self._responses)
+            await self._carry(receiving)
             await asyncio.wait((self._exited,), timeout=_EXIT_WAIT_S)
             await self._requests.fail_all(Problem(Code.UPSTREAM_CUT_OFF, self._why_ended(), 502))
             self._requests.writer.close()
             self._responses.writer.close()
             code = await self._exited
-            await errors
+            await asyncio.wait((errors,), timeout=_EXIT_WAIT_S)
         finally:
             requests.cancel()
             self._server.kill()
@@ -72,20 +74,19 @@ class Session:
         changes = self._scan in ("both", direction) and self._policy.on_risk != "observe"
         return Lane(reader, writer, policy, observer, changes)
 
-    async def _carry_requests(self) -> None:
+    async def _carry_requests(self, pump: Pump) -> None:
         try:
-            await self._carry(self._requests)
+            await self._carry(pump)
         finally:
             self._requests.writer.close()
 
-    async def _carry(self, lane: Lane) -> None:
+    def _pump(self, lane: Lane) -> Pump:
         scans = self._scan in ("both", lane.policy.direction)
-        pump = Pump(
-            *(Guard(lane.policy), None, lane, lane),
-            scheduler=self._scheduler,
-            scans=scans,
-            enforces=scans and self._policy.on_risk != "observe",
-        )
+        enforces = scans and self._policy.on_risk != "observe"
+        guard, scheduler = Guard(lane.policy), self._scheduler
+        return Pump(guard, None, lane, lane, scheduler=scheduler, scans=scans, enforces=enforces)
+
+    async def _carry(self, pump: Pump) -> None:
         try:
             await pump.run()
         except StreamAborted as aborted:
