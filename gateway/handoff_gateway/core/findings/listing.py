@@ -118,17 +118,22 @@ class Listing(Generic[Item]):
         return f"{self._name}/{item_id}"
 
     def _entries(self, item: FindingRecord | Credential | None) -> set[tuple[str, str]]:
-        if item is None:
-            return set()
-        exposures = {False, item.exposed}
-        rules, agents = [None, *item.rules], [None, *item.agents]
-        filters = [Filter(*each) for each in product(rules, agents, exposures)]
-        if isinstance(item, FindingRecord):
-            filters += [Filter(exposed=it, fingerprint=item.fingerprint) for it in exposures]
-            filters += [Filter(exposed=it, handoff=item.handoff) for it in exposures]
-        # The first word is a page's cursor, and the last is the id.
-        member = f"{stamp(item.time)}{item.id[:15]}{SEPARATOR}{item.id}"
-        return {(self.index(each), member) for each in filters}
+        return {(self.index(wanted), member) for wanted, member in _listed(item)}
+
+
+def _listed(item: FindingRecord | Credential | None) -> list[tuple[Filter, str]]:
+    """Each filter whose index lists the item, with its member there."""
+    if item is None:
+        return []
+    exposures = {False, item.exposed}
+    combinations = product((None, *item.rules), (None, *item.agents), exposures)
+    filters = [Filter(*each) for each in combinations]
+    if isinstance(item, FindingRecord):
+        filters += [Filter(exposed=it, fingerprint=item.fingerprint) for it in exposures]
+        filters += [Filter(exposed=it, handoff=item.handoff) for it in exposures]
+    # The first word is a page's cursor, and the last is the id.
+    member = f"{stamp(item.time)}{item.id[:15]}{SEPARATOR}{item.id}"
+    return [(each, member) for each in filters]
 
 
 def _matches(item: Item, wanted: Filter) -> bool:
