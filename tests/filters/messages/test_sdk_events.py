@@ -27,10 +27,13 @@ UNIONS = [
     "anthropic.types.beta.sessions:BetaManagedAgentsStreamSessionEvents",
     "google.genai._gaos.types.interactions.interactionsseevent:InteractionSSEEvent",
 ]
-# By the last words of a field's name, or a part of its event's type.
+# By the last words of a field's path, or a part of its event's type.
 EXEMPT_FIELDS = {
     ("id", "type", "role", "model", "status", "reason", "tier", "fingerprint"): "a label",
     ("event", "method", "version", "kind", "at", "time", "created"): "a label",
+    ("stop_sequence", "offset"): "a label",
+    ("fallback_credit_token", "resumption_token"): "a ticket that the client must send back",
+    ("logprobs_token",): "a second spelling of the delta, emptied while any of that is hidden",
     ("obfuscation",): "padding, too short for a key",
     ("signature", "encrypted_content", "encrypted_index", "data"): "opaque to the client",
 }
@@ -65,7 +68,7 @@ def examples(kind, depth=0):
 
 
 def is_exempt(place, event):
-    name = next(step for step in reversed(place) if isinstance(step, str))
+    name = "_".join(step for step in place if isinstance(step, str))
     endings = (ending for endings in EXEMPT_FIELDS for ending in endings)
     is_media = name == "delta" and any(part in event.get("type", "") for part in EXEMPT_EVENTS)
     return is_media or any(name == it or name.endswith(f"_{it}") for it in endings)
@@ -78,7 +81,7 @@ def test_a_key_split_over_any_string_of_a_delta_event_is_hidden(union):
     found = examples(getattr(importlib.import_module(module), name))
     deltas = [(place, event) for place, event in found if "delta" in json.dumps(event).lower()]
     assert deltas
-    leaking = []
+    leaking = set()
     for place, event in deltas:
         messages = []
         for at in range(0, len(TOKEN), 5):
@@ -86,5 +89,5 @@ def test_a_key_split_over_any_string_of_a_delta_event_is_hidden(union):
             messages.append(json.dumps(event).encode())
         pieces = [get(json.loads(data), place) or "" for data in through_socket(messages)]
         if leaks(TOKEN[4:], "".join(pieces)) and not is_exempt(place, event):
-            leaking.append((event.get("type"), *place))
-    assert not leaking
+            leaking.add(".".join(map(str, (event.get("type", ""), *place))))
+    assert not leaking, sorted(leaking)

@@ -56,7 +56,7 @@ class Ids:
         return tuple([fields.get(path, self.fields.get(path)) for path in self.paths])
 
     def observe(self, fields: Fields, text: Text | None) -> bool:
-        """Take the fields of the string that follows `text`. True if the ids should be inferred again."""
+        """Take the fields of the string after `text`. True if the ids are to be inferred anew."""
         self._count += 1
         if self.doubt:
             self.doubt -= 1

@@ -38,8 +38,9 @@ _MAX_TEMPLATES = 8
 # A longer string may be media, which only the full scan tells from text.
 _MAX_HOLE_CHARS = 127
 _ADDRESSES = ("data:", "http://", "https://")
-# Whatever a string is called, a shorter one is no secret by itself.
-_LEAST_SECRET = 4
+# A shorter string is no secret by itself: under a name such as `password`, or one such as `token`.
+_LEAST_PASSWORD, _LEAST_KEY = 4, 8
+_SHORT_PASSWORD = "xK9q2Lm"
 _LEAST_SECRET_NUMBER = 100_000
 
 
@@ -95,8 +96,8 @@ class _Slot(NamedTuple):
     leaf: Leaf | None
     position: Position | None
     context: str
-    # Its name wakes a rule, so any value could be a secret.
-    is_named: bool
+    # If its name wakes a rule, the length from which any value could be a secret. Otherwise 0.
+    least_secret: int
 
 
 class _Known(NamedTuple):
@@ -198,7 +199,7 @@ class Joiner:
             is_call
             or is_constant
             or position.is_answering
-            or all(text.is_repeat and text.length == len(part.value) for text in texts)
+            or all(text.is_repeat for text in texts)
             or (not is_found and all(text.ends_in_port for text in texts))
         )
 
@@ -265,7 +266,9 @@ class Joiner:
         context = leaf.context if leaf else context_of(name)
         is_named = name in ("value", "Value") and not leaf
         is_named |= not self._locator.is_plain(context, long_words=True)
-        return _Slot(field, leaf, leaf and self._positions.at(leaf.position), context, is_named)
+        least = _LEAST_PASSWORD if self._locator.probe(_SHORT_PASSWORD, context) else _LEAST_KEY
+        position = self._positions.at(leaf.position) if leaf else None
+        return _Slot(field, leaf, position, context, least * is_named)
 
     def feed(self, data: bytes, name: bytes | None) -> Draft[Any] | bool:
         """Take a message that fits a template. True if it is clean, and False if none fits."""
@@ -289,29 +292,26 @@ class Joiner:
         return False
 
     def _feed_values(self, data: bytes, known: _Known, values: list[Any]) -> Draft[Any] | bool:
-        locator, is_plain = self._locator, self._locator.is_plain
+        is_plain = self._locator.is_plain
         changes: Fields = {}
         strings = []
-        for (field, leaf, position, context, is_named), value in zip(
-            known.slots, values, strict=True
-        ):
+        for at, (field, leaf, position, context, least_secret) in enumerate(known.slots):
+            value = values[at]
             if leaf and position:
                 if len(value) > _MAX_HOLE_CHARS or value.startswith(_ADDRESSES):
                     return False
-                plain = is_plain(value) or (
-                    position.is_stamp
-                    and STAMP.fullmatch(value)
-                    and is_plain(value, long_words=True)
-                )
-                may_be_secret = not plain or (is_named and len(value) >= _LEAST_SECRET)
-                if may_be_secret and locator.probe(value, context):
+                is_stamp = position.is_stamp and bool(STAMP.fullmatch(value))
+                plain = is_plain(value, long_words=is_stamp)
+                may_be_secret = not plain or 0 < least_secret <= len(value)
+                if may_be_secret and self._locator.probe(value, context):
                     return False
-                strings.append((leaf, position, value, bool(plain)))
-            elif type(value) is not int:
-                if not -(2.0**63) < value < 2.0**63:  # A long integer, which was read as a float.
+                if not is_stamp:
+                    strings.append((leaf, position, value, plain))
+            elif not -_LEAST_SECRET_NUMBER < value < _LEAST_SECRET_NUMBER:
+                # A long integer has been read as a float.
+                is_text = type(value) is int and (least_secret or not is_plain(str(value)))
+                if is_text or abs(value) >= 2**63:
                     return False
-            elif abs(value) >= _LEAST_SECRET_NUMBER and (is_named or not is_plain(str(value))):
-                return False
             if field and known.has_fields:
                 changes[field] = value
         self._guard.observer.scanned_chars += len(data)

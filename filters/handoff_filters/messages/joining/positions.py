@@ -63,43 +63,46 @@ class Positions:
             position.is_stamp = position.is_stamp and bool(STAMP.fullmatch(value))
             if position.is_label or position.is_stamp:
                 return True
-        position.answers = position.answers + 1 if position.turn != self.turn else 0
+        if position.turn == self.turn:
+            position.answers = 0
+        else:
+            self._answer(position, value)
+        if ids.observe(part.fields, position.all):
+            self._regroup(position, part)
+        if len(value) <= _MAX_KEPT_CHARS:
+            self._history.append((position, part))
+        is_clear = True
+        if ids.paths:
+            own = self._add_to_own(position, part, is_plain)
+            is_clear = own.is_clear
+            # A constant that shares the position, such as a heartbeat's, would break others up.
+            if ids.are_sure or (own.is_repeat and len(value) > 1):
+                position.count += not own.is_repeat
+                return is_clear
+        text = position.all
+        if text is None or (at := text.add(value, is_plain)) is None:
+            text, at = self._restart(position, None, text, value), 0
+        part.all, part.all_at = text, at
+        position.count += not text.is_repeat
+        return is_clear and text.is_clear
+
+    def _answer(self, position: Position, value: str) -> None:
+        position.answers += 1
         position.turn = self.turn
         if position.is_answering:
             for text in (position.all, *position.texts.values()):
                 if text and text.has_ended_before(value):
                     self._close(text)
-        if ids.observe(part.fields, position.all):
-            self._regroup(position, part)
-        if ids.paths:
-            self._add_to_own(position, part, is_plain)
-        own = part.own
-        # A constant that shares the position, such as a heartbeat's, would break the others up.
-        if not (own and (ids.are_sure or (own.is_repeat and own.length == len(value) > 1))):
-            text = position.all
-            at = text.add(value, is_plain=is_plain) if text else None
-            if text is None or at is None:
-                text, at = self._restart(position, None, text, value), 0
-            part.all, part.all_at = text, at
-        is_clear = True
-        for each, at in ((own, part.own_at), (part.all, part.all_at)):
-            if each and (each.decided < each.length or (each.spans and each.spans[-1].end > at)):
-                is_clear = False
-        last = own or part.all
-        if last and not (last.is_repeat and last.length == len(value)):
-            position.count += 1
-        if len(value) <= _MAX_KEPT_CHARS:
-            self._history.append((position, part))
-        return is_clear
 
-    def _add_to_own(self, position: Position, part: Part, is_plain: bool) -> None:
+    def _add_to_own(self, position: Position, part: Part, is_plain: bool) -> Text:
         key = position.ids.key(part.fields)
         text = position.texts.get(key)
-        at = text.add(part.value, is_plain=is_plain) if text else None
+        at = text.add(part.value, is_plain) if text else None
         if text is None or at is None:
             text, at = self._restart(position, key, text, part.value), 0
         part.own, part.own_at = text, at
         self._open[text] = self._open.pop(text)
+        return text
 
     def _restart(
         self, position: Position, key: tuple[object, ...] | None, old: Text | None, value: str
@@ -114,7 +117,7 @@ class Positions:
             position.all = text
         else:
             position.texts[key] = text
-        text.add(value, is_plain=True)
+        text.add(value, True)
         return text
 
     def _regroup(self, position: Position, latest: Part) -> None:

@@ -62,6 +62,7 @@ class Text:
         "_offset",
         "_tail",
         "decided",
+        "is_clear",
         "is_repeat",
         "length",
         "spans",
@@ -72,13 +73,14 @@ class Text:
         self.length = 0
         self.decided = 0  # The fate of every character before this place is known.
         self.spans: list[Span] = []
-        self.is_repeat = False  # The last string said nothing new.
+        self.is_repeat = False  # The last string was the whole text, unchanged.
+        self.is_clear = True  # Nothing in the last string is undecided or secret.
         self._offset = self._hash = 0  # Of the last string, which is not kept: it may be large.
         self._is_cumulative = False
         self._tail = ""
         self._judged = 0
 
-    def add(self, value: str, *, is_plain: bool) -> int | None:
+    def add(self, value: str, is_plain: bool) -> int | None:
         """Where the string starts in this text. None if it must start another."""
         offset, last, new = self.length, self.length - self._offset, value
         may_extend = len(value) > last >= _SURELY_CUMULATIVE if self._offset else last
@@ -90,9 +92,8 @@ class Text:
             self._is_cumulative = True
         elif self._is_cumulative or (not is_plain and self._is_interrupted_by(value)):
             return None
-        value_hash = hash(value)
-        self.is_repeat = value_hash == self._hash
-        self._offset, self._hash = offset, value_hash
+        self.is_repeat = not (offset or new)
+        self._offset, self._hash = offset, hash(value)
         if new:
             self.length += len(new)
             self._tail = tail = self._tail + new
@@ -103,6 +104,8 @@ class Text:
             else:
                 self._keep(self._locator.feed(new, self._channel))
                 self.decided = self.length - self._locator.held(self._channel)
+        spans = self.spans
+        self.is_clear = self.decided == self.length and not (spans and spans[-1].end > offset)
         return offset
 
     def _is_interrupted_by(self, value: str) -> bool:
