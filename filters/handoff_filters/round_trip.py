@@ -63,9 +63,10 @@ class RoundTrip:
     def _stream(self, scan: EventFilter, events: Iterable[Any]) -> Iterator[Any]:
         try:
             for data in map(codec.dumps, events):
-                before, data = scan.feed(data) or ((), data)
+                before, safe = scan.feed(data) or ((), data)
+                assert isinstance(safe, bytes)  # Only a filter that joins gives drafts.
                 yield from (codec.loads(message.data) for message in before)
-                yield codec.loads(data)
+                yield codec.loads(safe)
             yield from (codec.loads(message.data) for message in scan.close())
         except StreamAborted as aborted:
             raise ValueError(str(aborted)) from None

@@ -281,6 +281,17 @@ def test_an_answer_is_not_taken_for_the_rest_of_the_last_one(socket):
         assert socket.feed(data) in (None, [(data, None)])
 
 
+@pytest.mark.parametrize("field", ["result", "params"])
+def test_json_rpc_calls_with_other_ids_keep_their_first_words(field):
+    calls = enumerate([TOKEN, "more text"])
+    sent = joined({"jsonrpc": "2.0", "id": n, field: {"text": text}} for n, text in calls)
+    assert [message[field]["text"] for message in sent] == [GITHUB_MARKER, "more text"]
+
+
+def test_a_secret_that_spans_the_discovery_of_the_ids_has_one_marker():
+    check(13, 2)
+
+
 def test_with_no_wait_each_message_is_scanned_by_itself():
     messages = [{"p": TOKEN[at : at + 5]} for at in range(0, 40, 5)]
     assert joined(messages, join_ms=0) == messages

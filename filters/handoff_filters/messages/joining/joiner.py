@@ -120,7 +120,7 @@ class Joiner:
         self.templates: list[_Known] = []
         # For each outline of a message: the last one's values, and the places that have varied.
         self._outlines: dict[tuple[Place, ...], tuple[list[Any], set[Place]]] = {}
-        self._answered: Any = None  # The id of the last JSON-RPC answer.
+        self._call_id: Any = None  # Of the last JSON-RPC request or answer.
 
     def take_turn(self) -> None:
         """The other side has spoken."""
@@ -139,9 +139,8 @@ class Joiner:
     def _take(self, intake: Intake, message: Any) -> list[Place]:
         locator, learned = self._locator, self._locator.learned
         is_call = intake.dialect is MCP and "id" in message
-        if is_call and "method" not in message and message["id"] != self._answered:
-            self._answered = message["id"]
-            self.take_turn()
+        if is_new_call := is_call and message["id"] != self._call_id:
+            self._call_id = message["id"]
         leaves = leaves_of(message, intake.name)
         strings: list[tuple[Joined, bool]] = []
         last: dict[Position, Part] = {}
@@ -149,6 +148,8 @@ class Joiner:
             position, part = self._positions.at(leaf.position), Part(leaf.value, leaf.fields)
             if (before := last.get(position)) and _ends_in_secret(before):
                 self._positions.end_list_item(position)
+            elif is_new_call:
+                self._positions.end_answer(position, leaf.value)
             last[position] = part
             is_plain = locator.is_plain(leaf.value)
             if not (is_plain and locator.is_plain(leaf.context, long_words=True)):
@@ -204,11 +205,13 @@ class Joiner:
         )
 
     def draft(self, data: bytes, strings: list[Joined], dialect: Dialect) -> Draft[Any]:
+        self._positions.drafts += 1
         return Draft(data, strings, dialect, monotonic() + self._wait_s)
 
     def finish(self, draft: Draft[Any]) -> bytes:
         """The message to send. Text that is still undecided is judged as if it had ended."""
         guard = self._guard
+        self._positions.drafts -= 1
         with scanning():
             changed = {
                 place: safe

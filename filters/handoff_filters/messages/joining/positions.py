@@ -44,6 +44,7 @@ class Positions:
         self._positions: dict[Place, Position] = {}
         self._open: dict[Text, tuple[Position, tuple[object, ...] | None]] = {}
         self._history: deque[tuple[Position, Part]] = deque(maxlen=_HISTORY)
+        self.drafts = 0  # The messages that are not finished yet.
         self.turn = 0  # How often the other side has spoken.
 
     def at(self, path: Place) -> Position:
@@ -66,7 +67,11 @@ class Positions:
         if position.turn == self.turn:
             position.answers = 0
         else:
-            self._answer(position, value)
+            position.answers += 1
+            position.turn = self.turn
+            # While the last string waits, the other side cannot have been answering it.
+            if position.is_answering and not self.drafts:
+                self.end_answer(position, value)
         if ids.observe(part.fields, position.all):
             self._regroup(position, part)
         if len(value) <= _MAX_KEPT_CHARS:
@@ -86,13 +91,11 @@ class Positions:
         position.count += not text.is_repeat
         return is_clear and text.is_clear
 
-    def _answer(self, position: Position, value: str) -> None:
-        position.answers += 1
-        position.turn = self.turn
-        if position.is_answering:
-            for text in (position.all, *position.texts.values()):
-                if text and text.has_ended_before(value):
-                    self._close(text)
+    def end_answer(self, position: Position, value: str) -> None:
+        """The next string is a new answer, so its first word is no part of a whole secret."""
+        for text in (position.all, *position.texts.values()):
+            if text and text.has_ended_before(value):
+                self._close(text)
 
     def _add_to_own(self, position: Position, part: Part, is_plain: bool) -> Text:
         key = position.ids.key(part.fields)
@@ -130,6 +133,7 @@ class Positions:
                 part.own = None
                 if ids.paths:
                     self._add_to_own(position, part, False)
+                    part.note_stand_in()
         if ids.are_sure and position.all:
             self._close(position.all)
             for part in parts:

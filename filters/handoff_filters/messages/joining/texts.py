@@ -10,6 +10,8 @@ from handoff_filters.messages.joining.leaves import Fields
 
 # Enough to judge an undecided value again: the longest that is held, and what leads up to it.
 _TAIL = 2048
+# In a jumble, a key's public prefix may itself look like the start of a secret.
+_PREFIX = 16
 # A shorter piece may begin with the one before it by chance.
 _SURELY_CUMULATIVE = 8
 _WORD = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)(?![\w+/-])")
@@ -65,6 +67,7 @@ class Text:
         "is_clear",
         "is_repeat",
         "length",
+        "sent",
         "spans",
     )
 
@@ -73,6 +76,7 @@ class Text:
         self.length = 0
         self.decided = 0  # The fate of every character before this place is known.
         self.spans: list[Span] = []
+        self.sent = 0, ""  # A place inside a secret whose stand-in has gone out, and that stand-in.
         self.is_repeat = False  # The last string was the whole text, unchanged.
         self.is_clear = True  # Nothing in the last string is undecided or secret.
         self._offset = self._hash = 0  # Of the last string, which is not kept: it may be large.
@@ -122,10 +126,11 @@ class Text:
 
     def has_ended_before(self, answer: str) -> bool:
         """Whether the last answer ended in a whole secret, and this one starts with a word."""
-        last = self.spans[-1] if self.spans else None
-        if last is None or last.end < self.length or last.is_cut_off or last.stand_in is None:
+        if self.is_clear or not _WORD.match(answer) or not (spans := self._probe_tail()):
             return False
-        return not last.finding.rule.startswith(_KEY_BLOCKS) and bool(_WORD.match(answer))
+        last = spans[-1]
+        is_whole = last.end == self.length and not last.is_cut_off
+        return is_whole and not last.finding.rule.startswith(_KEY_BLOCKS)
 
     def _keep(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
@@ -176,7 +181,11 @@ class Text:
         spans = self.spans
         while len(spans) > 1 and spans[0].end <= start:
             del spans[0]
-        return (it for it in spans if it.start < end and it.end > start and not it.is_void)
+        for span in spans:
+            if span.start < end and span.end > start and not span.is_void:
+                if span.stand_in is None and span.start < self.sent[0] <= span.end:
+                    span.stand_in = self.sent[1]
+                yield span
 
 
 class Part:
@@ -189,6 +198,7 @@ class Part:
         "fields",
         "is_exempt",
         "is_suspect",
+        "last_stand_in",
         "own",
         "own_at",
         "value",
@@ -202,6 +212,7 @@ class Part:
         self.own_at = self.all_at = 0
         self.alone: list[Span] | tuple[()] = ()  # What is secret in the string by itself.
         self.is_suspect = False  # It ended in an undecided value or a secret, in some text.
+        self.last_stand_in: str | None = None
         self.is_exempt = False  # It is an ordinary end of an answer, which must not wait.
 
     def texts(self) -> Iterator[tuple[Text, int]]:
@@ -226,7 +237,8 @@ class Part:
                 found.append((span.start, span.end, span))
                 if not span.is_cut_off:
                     locator.learn(span.finding)
-        kept, done = [], 0
+        kept: list[str] = []
+        done = 0
         for start, end, spans in _merged(found):
             sent = next((it.stand_in for it in spans if it.stand_in is not None), None)
             marker = stand_in(spans[0].finding) if sent is None else sent
@@ -234,19 +246,31 @@ class Part:
                 span.stand_in = marker
             kept += value[done : max(start, 0)], marker if sent is None or start >= 0 else ""
             done = end
+            if end >= size:
+                self.last_stand_in = marker
+                self.note_stand_in()
         return "".join(kept) + value[done:]
 
+    def note_stand_in(self) -> None:
+        """Tell its texts, which may be new, that the secret at its end has had its stand-in."""
+        if self.last_stand_in is not None:
+            for text, at in self.texts():
+                text.sent = at + len(self.value), self.last_stand_in
+
     def _joined(self, locator: Locator, is_jumbled: bool) -> list[tuple[int, int, Span]]:
+        size = len(self.value)
         own, every = (
-            [(it.start - at, it.end - at, it) for it in text.spans_in(at, at + len(self.value))]
+            [(it.start - at, it.end - at, it) for it in text.spans_in(at, at + size)]
             if text
             else []
             for text, at in ((self.own, self.own_at), (self.all, self.all_at))
         )
         # The text of all strings is only a net, for ids that prove to be none. Where they are
         # likely, it is a jumble, in which only a vendor's format can be believed.
+        near = self.own.spans_in(self.own_at, self.own_at + size + _PREFIX) if self.own else ()
+        whole = [(it.start - self.own_at, it.end - self.own_at) for it in near if not it.is_cut_off]
         for start, end, span in every:
-            span.is_void = any(a < end and start < b and not it.is_cut_off for a, b, it in own)
+            span.is_void = any(a < end + _PREFIX and start < b for a, b in whole)
             if self.own and is_jumbled and span.stand_in is None:
                 span.is_void |= locator.is_general(span.finding.rule)
         return own + [each for each in every if not each[2].is_void]
