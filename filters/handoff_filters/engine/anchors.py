@@ -8,11 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from handoff_filters.rules.rule import OPENERS
-
-# Only an anchor's last characters are searched for, which keeps the table small. Callers compare
-# the whole anchor.
-KEY_LENGTH = 6
+from handoff_filters.rules.rule import KEY_LENGTH, OPENERS
 
 # The faster native automaton takes far longer to build, which a short run never wins back.
 _DENSE_AFTER = 1 << 18
@@ -25,6 +21,7 @@ def _encode(text: str) -> bytes:
 
 
 def key_of(anchor: str) -> bytes:
+    """What is searched for. Callers compare the whole anchor."""
     return _encode(anchor[-KEY_LENGTH:]).lower()
 
 

@@ -1,24 +1,42 @@
 """A place where an anchor was seen, on its way to a verdict."""
 
+from handoff_filters.engine.escapes import View
 from handoff_filters.engine.known import Label
 from handoff_filters.engine.ruleset import RuleSet
-from handoff_filters.rules.checks import looks_random
-from handoff_filters.rules.rule import HOLD_LIMIT, Confidence, Rule, Wait
+from handoff_filters.rules.randomness import looks_random
+from handoff_filters.rules.rule import HOLD_LIMIT, Check, Confidence, Rule, Wait
 
 
 class Candidate:
     """A possible secret, placed in the channel's view. `start` only grows, so it orders a heap."""
 
-    __slots__ = ("anchor_end", "end", "goes_on", "label", "located", "origin", "rule", "start")
+    __slots__ = (
+        "anchor_end",
+        "check",
+        "end",
+        "goes_on",
+        "label",
+        "located",
+        "origin",
+        "rule",
+        "start",
+    )
 
     def __init__(
-        self, rule: Rule, origin: int, anchor_end: int, start: int = 0, located: bool = False
+        self,
+        rule: Rule,
+        origin: int,
+        anchor_end: int,
+        start: int = 0,
+        located: bool = False,
+        check: Check | None = None,
     ) -> None:
         self.rule = rule
         self.origin = origin
         self.anchor_end = anchor_end
         self.start = self.end = max(start, anchor_end)
         self.located = located
+        self.check = check  # A scope's, besides the rule's own.
         self.goes_on = False
         self.label: Label | None = None  # Set once this is certain to be a secret.
 
@@ -39,9 +57,11 @@ class Candidate:
         self.start, self.located = max(place[0], self.start), place[1]
         return True
 
-    def decide(self, rules: RuleSet, text: str, final: bool) -> bool:
+    def decide(self, rules: RuleSet, view: View, final: bool) -> bool:
         """Set `label` if the text shows a secret by now. False if it shows that there is none."""
-        verdict = self.rule.judge(text, self.origin, self.start, final)
+        text = view.text
+        read = view.verbatim(self.start) if self.rule.verbatim else text
+        verdict = self.rule.judge(read, self.origin, self.start, final, self.check)
         if not isinstance(verdict, tuple):
             return verdict is Wait.MORE
         end, confidence = verdict
@@ -53,7 +73,7 @@ class Candidate:
             if not is_beside:
                 return is_beside is None
 
-        vendor = self._vendor_inside(rules, text, end, final) if self.rule.general else None
+        vendor = self._vendor_inside(rules, view, end, final) if self.rule.general else None
         if vendor and not vendor.label:
             return True
         self.end = end
@@ -90,17 +110,18 @@ class Candidate:
         return any(map(looks_random, (head, *rest)))
 
     def _vendor_inside(
-        self, rules: RuleSet, text: str, end: int, final: bool
+        self, rules: RuleSet, view: View, end: int, final: bool
     ) -> "Candidate | None":
         """The first vendor's candidate in this value that is, or may become, a secret."""
+        text = view.text
         inside = [
             Candidate(rule, self.start + origin, self.start + anchor_end)
             for rule, origin, anchor_end in rules.anchors(text[self.start : end])
-            if not rule.general and rule.admits(text, self.start + origin)
+            if not (rule.general or rule.scope) and rule.admits(text, self.start + origin)
         ]
         for vendor in sorted(inside, key=lambda it: (it.origin, it.rule.priority)):
             if vendor.locate(text, final) and (
-                not vendor.located or vendor.decide(rules, text, final)
+                not vendor.located or vendor.decide(rules, view, final)
             ):
                 return vendor
         return None

@@ -20,6 +20,7 @@ from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.engine.known import MAX_LEARNED_LENGTH, KnownValues, Label
 from handoff_filters.engine.pacing import checkpoint
 from handoff_filters.engine.ruleset import WORD_CHARACTERS, RuleSet
+from handoff_filters.engine.scopes import OpenScopes
 from handoff_filters.rules.rule import (
     CONTEXT,
     DECLARED,
@@ -80,6 +81,7 @@ class Channel:
         "_place",
         "_quick_state",
         "_rules",
+        "_scopes",
         "_searched",
         "_secret",
         "_sent",
@@ -98,6 +100,7 @@ class Channel:
         self._known = known
         self._strict = strict
         self._view = View(context)
+        self._scopes = OpenScopes(rules.prefixes)
         self._searched = 0  # Anchors that end by this place have been seen.
         self._place = self._floor = len(context)  # How far the walk has come, and where it began.
         self._candidates: list[tuple[tuple[int, ...], int, Candidate]] = []
@@ -120,12 +123,15 @@ class Channel:
         text = self._view.text
         if self._secret or self._view.mid_escape or self._unsent != text[self._place :]:
             return
+        if self._scopes.open:
+            return
+        has_leads = self._candidates or self._scopes.waiting
         if self._strict or self._known.initials:
             # Inside a long word, `_pass_words` would not know its length.
             in_word = self._strict and self._place and text[self._place - 1] in WORD_CHARACTERS
-            if not (in_word or self._candidates):
+            if not (in_word or has_leads):
                 self._quick_state = prefilter.state_after(text)
-        elif self._candidates:
+        elif has_leads:
             self._quick_state = None if self._unsent else prefilter.state_after(text)
         else:
             self.idle_state = prefilter.state_after(text)
@@ -140,7 +146,8 @@ class Channel:
         if prefilter.ends[state]:
             return None
         self._quick_state = state
-        return self._pass_leads(chunk) if self._candidates else self._pass_words(chunk)
+        has_leads = self._candidates or self._scopes.waiting
+        return self._pass_leads(chunk) if has_leads else self._pass_words(chunk)
 
     def _pass_leads(self, chunk: str) -> str | None:
         """Most anchors lead to no value, but take a few tokens to show it."""
@@ -153,10 +160,12 @@ class Channel:
                 waiting.append(entry)
             elif place:
                 return None
+        if not self._scopes.stay_shut(text):
+            return None
         self._candidates = sorted(waiting)
         self.passed = chunk
         self.absorb()
-        if not waiting:
+        if not (waiting or self._scopes.waiting):
             self.idle_state, self._quick_state = self._quick_state, None
         return chunk
 
@@ -220,8 +229,13 @@ class Channel:
             anchors = chain(anchors, self._rules.long_words(text, self._searched))
         for rule, origin, anchor_end in anchors:
             checkpoint()
-            if rule.admits(text, origin) and (place := rule.locate(text, anchor_end, final)):
+            if rule.scope:
+                self._scopes.notice(rule, text, origin, anchor_end)
+            elif rule.admits(text, origin) and (place := rule.locate(text, anchor_end, final)):
                 self._push(Candidate(rule, origin, anchor_end, *place))
+        if self._scopes.open or self._scopes.waiting:
+            for candidate in self._scopes.candidates(text):
+                self._push(candidate)
         self._searched = len(text)
 
     def _push(self, candidate: Candidate) -> None:
@@ -285,7 +299,7 @@ class Channel:
             ):
                 alive = False  # In the context, or in a value of the same rule.
             else:
-                alive = bool(candidate.label) or candidate.decide(self._rules, text, final)
+                alive = bool(candidate.label) or candidate.decide(self._rules, self._view, final)
             if alive and candidate.start == start:
                 return candidate
             heappop(heap)
@@ -368,6 +382,7 @@ class Channel:
         self._place -= count
         self._floor -= count
         self._searched -= count
+        self._scopes.shift(count)
         if secret:
             secret.shift(count)
         for _, _, candidate in self._candidates:

@@ -39,6 +39,7 @@ _LONGEST_ESCAPE = 56
 _LETTER_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "/": "/", "'": "'", "": "\\"}
 # Any other percent escape reads as `%`: an encoded `&` is part of a password, not its end.
 _PERCENT_DECODED = frozenset("\t\n\r \"'+-./:=@_~")
+_DELIMITERS = _PERCENT_DECODED - set("+-._~")
 
 
 def _meaning(escape: str) -> str:
@@ -82,7 +83,16 @@ def _escapes(source: str) -> Iterator[tuple[int, int]]:
 class View:
     """The recent input of one channel, with its escapes resolved."""
 
-    __slots__ = ("_inputs", "_invisible", "_places", "_unfinished", "received", "text")
+    __slots__ = (
+        "_encoded",
+        "_inputs",
+        "_invisible",
+        "_places",
+        "_unfinished",
+        "_verbatim",
+        "received",
+        "text",
+    )
 
     def __init__(self, context: str = "") -> None:
         self.text = context
@@ -93,6 +103,8 @@ class View:
         # next entry. Invisible input gives one place two entries.
         self._places = [len(context)]
         self._inputs = [0]
+        self._encoded: list[int] = []  # The places of percent-encoded delimiters.
+        self._verbatim = ""  # As much of `verbatim` as has been asked for.
 
     def append_plain(self, chunk: str) -> None:
         """Add input that is known to hold no escape."""
@@ -126,6 +138,8 @@ class View:
                 elif places[-1] != length:
                     places.append(length)
                     inputs.append(offset + start)
+            elif source[start] == "%" and meaning in _DELIMITERS:
+                self._encoded.append(length)
             parts += source[done:start], meaning
             length += len(meaning)
             places.append(length)
@@ -139,6 +153,23 @@ class View:
     @property
     def mid_escape(self) -> bool:
         return bool(self._unfinished)
+
+    def verbatim(self, start: int) -> str:
+        """The text for a value at `start`, in which an encoded delimiter reads as `%`.
+
+        After a plain `password=`, `%20` is part of the value. After `password%3D` it is the end.
+        """
+        encoded, done = self._encoded, len(self._verbatim)
+        entry = bisect_left(encoded, start - 1)
+        if entry == len(encoded) or encoded[entry] == start - 1:
+            return self.text
+        if done < len(self.text):
+            parts = [self._verbatim]
+            for place in encoded[bisect_left(encoded, done) :]:
+                parts += self.text[done:place], "%"
+                done = place + 1
+            self._verbatim = "".join(parts) + self.text[done:]
+        return self._verbatim
 
     def input_start(self, place: int) -> int:
         """Where `text[place]` starts in the input, after anything invisible."""
@@ -157,6 +188,8 @@ class View:
         first = max(bisect_left(self._places, count) - 1, 0)
         self._places = [place - count for place in self._places[first:]]
         self._inputs = self._inputs[first:]
+        self._encoded = [place - count for place in self._encoded if place >= count]
+        self._verbatim = ""
         self.text = self.text[count:]
 
 

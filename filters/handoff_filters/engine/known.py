@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from handoff_filters.engine.escapes import resolve
 from handoff_filters.engine.hidden import HiddenValue
-from handoff_filters.rules.checks import worth_learning
 from handoff_filters.rules.encoded import HEX, spellings
+from handoff_filters.rules.randomness import worth_learning
 from handoff_filters.rules.rule import DECLARED, GUARDED, Confidence, Rule, Value
 
 MIN_LENGTH = 6  # Anything shorter turns up in ordinary text.

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -18,6 +19,8 @@ from handoff_filters.text import read_toml
 WORD_CHARACTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_~-"
 _WORD = f"[{re.escape(WORD_CHARACTERS)}]"
 _LONG_WORD = re.compile(f"(?<!{_WORD}){_WORD}{{{LONG_WORD}}}")
+
+BUNDLE = "bundle"  # In place of a scope's name.
 
 _MAX_MARKER = len(MARKER_OPENING) + MAX_NAME + 1
 
@@ -36,6 +39,28 @@ class _Trigger:
         return rule if alignment is None else encoded_rule(rule, anchor, self.literal, alignment)
 
 
+def _bundled(rules: Sequence[Rule]) -> Iterator[Rule]:
+    """The rules, with one in the place of all the scopes that share an anchor.
+
+    Common words such as "key" may open half a dozen. A bundle rules them all out with one match.
+    """
+    sharing: dict[str, list[Rule]] = {}
+    for rule in rules:
+        if rule.scope and rule.ignore_case and rule.lead:
+            for anchor in rule.anchors:
+                sharing.setdefault(anchor, []).append(rule)
+        else:
+            yield rule
+    anchors_of: dict[tuple[Rule, ...], list[str]] = {}
+    for anchor, members in sharing.items():
+        anchors_of.setdefault(tuple(members), []).append(anchor)
+    for parts, anchors in anchors_of.items():
+        lead = "|".join(dict.fromkeys(part.lead for part in parts))
+        yield replace(
+            parts[0], anchors=tuple(anchors), lead=lead, parts=parts, behind="", scope=BUNDLE
+        )
+
+
 class RuleSet:
     """Rules, indexed by their anchors. Immutable, and shared by every scanner of a redactor."""
 
@@ -45,7 +70,9 @@ class RuleSet:
         names = {*(rule.name for rule in rules), DECLARED, GUARDED}
         self._markers = {f"{MARKER_OPENING}{name}]" for name in names}
         triggers: dict[bytes, list[_Trigger]] = {}
-        for rule in (*rules, *(rules_for(guarded) if guarded else ())):
+        self.prefixes = tuple(it for rule in rules if rule.encoded for it in rule.anchors)
+        parts = (part for rule in rules for part in rule.parts)
+        for rule in (*_bundled([*rules, *parts]), *(rules_for(guarded) if guarded else ())):
             for anchor in rule.anchors:
                 for literal, alignment in [
                     (anchor, None),

@@ -13,7 +13,7 @@ from handoff_filters.engine.findings import Piece, Scanned
 from handoff_filters.engine.known import MAX_LEARNED_LENGTH, KnownValues, Label
 from handoff_filters.engine.pacing import checkpoint
 from handoff_filters.engine.ruleset import RuleSet
-from handoff_filters.rules.checks import worth_learning
+from handoff_filters.rules.randomness import worth_learning
 
 _HEAD = 10  # No value that is worth learning is shorter.
 _MAX_LENGTHS = 64  # Of the values with one head. Each is looked up wherever that head stands.

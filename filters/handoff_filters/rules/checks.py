@@ -12,120 +12,26 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from math import log2
 
+from handoff_filters.rules import names, words
+from handoff_filters.rules.lookalikes import (
+    ABOUT_PASSWORDS,
+    DESCRIPTION,
+    EXPRESSION,
+    LOCATION,
+    PUBLISHED,
+    UUID,
+    stands_in,
+)
+from handoff_filters.rules.randomness import (
+    has_generated_part,
+    is_odd,
+    looks_random,
+    looks_scrambled,
+)
 from handoff_filters.rules.rule import HOLD_LIMIT, QUOTES, Check, Confidence, Value, compile_pattern
-
-# The letters that commonly follow each letter: 98% of the pairs in the words of Python's standard
-# library, and half of the pairs in random text.
-_FOLLOWERS = """
-    a:abcdefgiklmnprstuvwxy b:abcdefijlorsuy c:abcdefhiklorstuy d:abcdefilorstuy
-    e:abcdefghilmnopqrstuvwxy f:acdefilorstuy g:aeghilmnorsu h:aeiorstuy i:abcdefgklmnoprstvxz
-    j:eou k:aeils l:acdefilopstuvy m:abeilmopsu n:acdefghiklmnoprstuvy o:abcdefgiklmnoprstuvwx
-    p:adehiloprstuy q:u r:abcdefgiklmnoprstuvy s:acdefhiklmnopqstuwy t:acdefhilmnoprstuwy
-    u:abcdefgilmnoprst v:aeio w:aehinors x:aceipt y:eilmnpst z:aei
-"""
-_COMMON_PAIRS = frozenset(row[0] + letter for row in _FOLLOWERS.split() for letter in row[2:])
-
-# These are compiled on first use, through the cache of `re`.
-_WORDS = r"([^A-Za-z0-9]?)([A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+)"
-_TEMPLATE = (
-    r"\$[{(][\w{]|\{\{|<%|#\{\w|%\(\w+\)|^<[^>]*>?$|^\{[\w.\[\]'!:]*\}?$|\{[a-zA-Z_.]*\}|^%(\w+%|[sdrvq]$)"
-    r"|^\$([A-Z_][A-Z_0-9]*|[a-z_][A-Za-z_]*\d?|\d)($|[/:.@ $_-])|^\[[A-Za-z_ -]*\]?$|\.\.\.|…"
-)
-_FILLER = r"(?i)x{6}|\*{3}|•{3}|0{12}"
-_PLACEHOLDER = (
-    r"(?i)your|example|placeholder|redacted|change.?(me|this|it)|replace|insert|dummy|[_ -]here$"
-)
-_ABOUT_PASSWORDS = (
-    r"(?i)\(?(my|the|a|new|old|some|db|user|test|fake|wrong|no|current|confirm|enter|plain)?[_ -]?"
-    r"(pass(word|wd|phrase)?|pwd?|secret|token|key)s?\W?|none|null|nil|true|false|undefined|string"
-    r"|required|optional|hidden|masked|unset|empty|default|text|value|test|foo|bar|baz|error|ignore"
-    r"|function|object|number|boolean"
-)
-_EXPRESSION = (
-    r"[$@*&!(\[{]*[A-Za-z_][\w.:>?!-]*[(\[<]|[$@*&]*[A-Za-z_]\w*((\.|->|::)[A-Za-z_]\w*)+$"
-    r"|[\w$.!]+[,;)}&|?](?>.*?[a-z]{3}).*[(){}=:]|\w+\|\w+[|\[]"  # Minified code, or alternatives.
-)
-_LOCATION = (
-    r"[a-z][a-z0-9+]*://|(~|\.\.?|[A-Z]:)?[/\\]([a-z._-]+|Users)[/\\]|arn:|sha\d+[-:]|--?[a-z-]+(=|$)"
-    r"|.*\.(pem|key|json|txt|crt|pub|p12|gpg|asc|ya?ml|py|js|html?|png|jpg|gz|h)$"
-)
-_UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-# A key or token by one of these names is an identifier, or is public.
-_HARMLESS_NAME = (
-    r"(?i)(\b|_|(?-i:(?<=[a-z\d])(?=[A-Z])))"
-    r"(pub(lic|lishable)?|cache|primary|foreign|partition|sort|row|object|s3|idempotency|host"
-    r"|site|page|next|continuation|cursor|sync|websocket|gpg|dedup|routing|lookup|unique|commit)"
-    r"[_. -]?(key|token)|key[_ -]?(id|ring|word|board|serv|path|file|name|code|frame|hash|finger)"
-    r"|tokeniz|token[_-]?(id|address)|author(?!i[sz])|(mon|tur|hoc|don|hot)key|data-key|recv-key"
-    r"|[_-](cls|class|type|name|url|uri|path|file|header|field|method)$"
-)
-_STRONG_NAME = (
-    r"(?i)secret|token|cred|auth|bearer|(api|access|private|master|app|license).?key|API"
-    r"|jeton|secrète|トークン|シークレット"
-)
-
-
-def _oddity(text: str) -> tuple[int, int]:
-    """How many things in `text` are unlike words, and how many letters and digits it has.
-
-    Odd are a rare pair of letters, a long number, and a number or scrap glued to a word.
-    """
-    odd = size = 0
-    for gap, word in re.findall(_WORDS, " " + text[:96]):
-        length = len(word)
-        size += length
-        if word.isdigit():
-            odd += (not gap) + (length - 1) // 4
-            continue
-        odd += not gap and length < 3
-        word = word.lower()
-        for at in range(length - 1):
-            odd += word[at : at + 2] not in _COMMON_PAIRS
-    return odd, size
-
-
-def _is_odd(text: str, least: int, share: float) -> bool:
-    odd, size = _oddity(text)
-    return odd >= max(least, size * share)
-
-
-def _has_generated_part(text: str) -> bool:
-    """Whether a long stretch is no word, whatever prefix and separators stand around it."""
-    for part in re.findall(r"[A-Za-z0-9]{20,}", text[:160]):
-        digits = sum(map(str.isdigit, part))
-        if _is_odd(part, 6, 0.33) or (len(part) >= 24 and 6 <= digits <= len(part) - 4):
-            return True
-    return False
-
-
-def looks_random(text: str) -> bool:
-    """Whether `text` reads as generated, rather than as words and a number or two."""
-    if len(text) < 8 or len(set(text)) < 5:
-        return False
-    hexadecimal = re.fullmatch(r"[0-9a-f-]{24,}|(?=.*[a-f])[0-9a-f]{16,}", text)
-    return bool(hexadecimal) or _is_odd(text, 3, 0.2) or _has_generated_part(text)
-
-
-def worth_learning(text: str) -> bool:
-    """Whether a secret is so unlike ordinary text that it can be redacted anywhere."""
-    return len(text) >= 10 and len(set(text)) >= 7 and _is_odd(text, 3, 0.15)
-
-
-def _stands_in(text: str) -> bool:
-    """Whether `text` is a template, a mask or an instruction to fill in a value."""
-    text = text[:128]  # These show early, and hostile text can put a long value at every word.
-    template = re.search(_TEMPLATE, text)
-    if template and template[0] == text and text[0] == "$" and _has_generated_part(text):
-        template = None  # No variable has such a name.
-    if template or len(set(text)) < 3:
-        return True
-    if looks_random(text):
-        return bool(re.search(_FILLER, text)) and not looks_random(
-            re.sub("[xX]{3,}|0{3,}", "", text)
-        )
-    return bool(re.search(_FILLER, text) or re.search(_PLACEHOLDER, text))
 
 
 def _quoted(value: Value) -> bool:
@@ -135,14 +41,16 @@ def _quoted(value: Value) -> bool:
 def _is_code(value: Value) -> bool:
     """Whether the value is an expression, a path or an option."""
     entity = value.after == ";" and re.search(r"&[a-z]{2,6}$", value.text)
-    if entity or re.match(_LOCATION, value.text):
+    if entity or re.match(LOCATION, value.text) or re.match(DESCRIPTION, value.text):
         return True
     if _quoted(value) or re.search(r"--[\w-]+ $", value.before[-40:]):
         return False
-    code = re.match(_EXPRESSION, value.text + value.after * (value.after in "(["))
+    if re.match(r"[a-z_]{2,}\d?(\.[A-Za-z_]+\d?)+\(|\((\w+\.)+[A-Z_]{4}", value.text + value.after):
+        return True  # A module's function or constant, however odd its name.
+    code = re.match(EXPRESSION, value.text + value.after * (value.after in "(["))
     if code is None or "::" in code[0]:
         return code is not None
-    return not (_is_odd(value.text, 3, 0.33) or _has_generated_part(code[0]))
+    return not (is_odd(value.text, 3, 0.33) or has_generated_part(code[0]))
 
 
 def _name(value: Value) -> str:
@@ -150,24 +58,62 @@ def _name(value: Value) -> str:
     head, rest = value.before[: value.anchor_at][-32:], value.before[value.anchor_at :]
     return (
         re.split(r"[^\w .'-]", head)[-1]
-        + re.split(r"[^\w.-](?!API|api|id\b|ID\b|finger|secrète)", rest)[0]
+        + re.split(rf"(?i)[^\w.-](?!(?:d[e'] ?)?api|id\b|finger|{words.pattern('strong')})", rest)[
+            0
+        ]
     )
 
 
 def _assigned(value: Value) -> bool:
     """Whether the value follows an operator or a flag on its line, rather than stands in prose."""
-    return bool(re.search(r"([:=>：|│?]([^\w\n]|&quot;)*|--[\w-]+ \W?)\Z", value.before[-40:]))
+    return bool(re.search(r"([:=>：|│?→⇒]([^\w\n]|&quot;)*|--[\w-]+ \W?)\Z", value.before[-40:]))
 
 
 def _symbol(value: Value) -> bool:
     """Whether this is a program's own name, standing beside the anchor: `user_pwd *pwd_list`."""
-    declared = not (_quoted(value) or _assigned(value) or _has_generated_part(value.text))
+    declared = not (_quoted(value) or _assigned(value) or has_generated_part(value.text))
     return declared and bool(
         re.match(
             r"[*&]+([a-z_]{3}|[)#])|\(\w+$|\[.*\]\(|[A-Z]+(_[A-Z\d]+){2}|\w+_[a-z]{3,}(_|\b)",
             value.text,
         )
     )
+
+
+def _is_public_id(text: str, name: str) -> bool:
+    """An address on a chain, an account's number, or the commit after "Fix auth"."""
+    if text.isdigit() and re.search(r"(?i)auth\d?$", name):
+        return True
+    is_subject = re.search(r"(?i)[a-z] (auth[a-z]*|credentials)$", name)
+    return bool(re.fullmatch(r"0x[\dA-Fa-f]{40}" + ("|[0-9a-f]{40}" if is_subject else ""), text))
+
+
+def _is_resource(text: str) -> bool:
+    """Whether this is the name under which a secret is kept, such as `pg-auth-v2`."""
+    kinds = r"(^|[-/])(auth|secrets?|cred(s|entials)?|tls|certs?|tokens?|keys?|config|v\d+)(-|$)"
+    return bool(re.fullmatch(r"[a-z]+\d?([-/][a-z]+\d{,2})+", text) and re.search(kinds, text))
+
+
+def _is_memorable(text: str) -> bool:
+    """Whether a person might choose this as a password, and would not as a name in a program."""
+    if re.fullmatch(
+        r"(?i)[a-z_-]*(sha|md|utf|base|b|u?int|float|aes|[hre]s|x|pbkdf|char)[_-]?\d+\w*", text
+    ):
+        return False
+    has_number = re.fullmatch(r"[^\W\d]{3,}+([_.-][^\W\d]++)*+[_.-]?\d{2,}+[A-Za-z]*", text)
+    has_symbol = re.search(r"\w[!@#$%^&*+?]", text) and re.search(r"\d", text)
+    return len(text) >= 7 and bool(has_number or (has_symbol and re.search(r"[^\W\d]{2}", text)))
+
+
+def _is_passphrase(text: str) -> bool:
+    """Unrelated words with hyphens, as password managers make them."""
+    parts = text.lower().split("-")
+    is_long = len(parts) >= 3 and min(map(len, parts)) >= 3 and len(text) >= 16
+    about = (
+        r"pass|secret|cred|auth|key|token|login|user|input|field|form|reset|admin|config|required"
+        r"|\b(the|and|not|for|with|auto|time|use|new|only|case|must|too)\b|ed$"
+    )
+    return is_long and all(map(str.isalpha, parts)) and not re.search(about, text.lower())
 
 
 def anything(value: Value) -> Confidence | None:
@@ -177,7 +123,7 @@ def anything(value: Value) -> Confidence | None:
 def token(value: Value) -> Confidence | None:
     """After a vendor's prefix: anything but a mask or plain words."""
     text = value.text
-    if len(set(text)) < 5 or _stands_in(text):
+    if len(set(text)) < 5 or stands_in(text):
         return None
     wordy = re.fullmatch(
         r"([a-z]+\d*[_-]+)+[a-z]*\d*|([A-Z]+[_-])+[A-Z]*|[a-z]*([A-Z][a-z]{2,})+", text
@@ -187,15 +133,15 @@ def token(value: Value) -> Confidence | None:
 
 def random(value: Value) -> Confidence | None:
     """After a prefix that ordinary text has too."""
-    generated = looks_random(value.text) or re.search(_UUID, value.text)
-    return "high" if generated and not _stands_in(value.text) else None
+    generated = looks_random(value.text) or re.search(UUID, value.text)
+    return "high" if generated and not stands_in(value.text) else None
 
 
 def mixed(value: Value) -> Confidence | None:
     """With little or nothing to go by: random, and in both cases, unlike a hash."""
     text = value.text
     both_cases = text != text.lower() and text != text.upper()
-    return random(value) if both_cases and _is_odd(text, 4, 0.3) else None
+    return random(value) if both_cases and is_odd(text, 4, 0.3) else None
 
 
 def named(value: Value) -> Confidence | None:
@@ -203,27 +149,37 @@ def named(value: Value) -> Confidence | None:
     text, name = value.text, _name(value)
     if len(text) < 6 or not text.isascii() or " " in text:
         return None
+    if re.search(r"""["']\s+\| ["']$""", value.before[-16:]):
+        return None  # The next member of a union type.
+    if re.search(r"\.\w+\(\W*$", value.before[value.anchor_at :]) and not words.names_secret(
+        name.rpartition(".")[2]
+    ):
+        return None  # An argument of `auth.signIn`, say.
     first_word = _quoted(value) and value.after == " "
     if len(text) < 16 and (first_word or not _assigned(value)):
         return None
-    if _stands_in(text) or _is_code(value):
+    if stands_in(text) or _is_code(value):
         return None
-    if re.search(_HARMLESS_NAME, name) or re.search(r"\burn:[\w:-]*$", value.before):
+    if names.is_harmless(name) or re.search(r"\burn:[\w:-]*$", value.before):
         return None
-    if re.fullmatch(r"[a-z]*([A-Z]{1,2}[a-z]{2,}\d{0,3}){3,}", text) and not _is_odd(text, 3, 0.3):
+    if _is_public_id(text, name) or (len(text) < 20 and re.search(r"\{ ?\W$", value.before[-3:])):
+        return None  # After a brace, a short string is a field's name.
+    if re.fullmatch(r"[a-z]*([A-Z]{1,2}[a-z]{2,}\d{0,3}){3,}", text) and not is_odd(text, 3, 0.3):
         return None  # A name in camel case.
     if not _quoted(value) and re.fullmatch(r"[a-z]{3}\w{,16}(Key|Token|Secret)[A-Za-z]*", text):
         return None
-    strong = re.search(_STRONG_NAME, name)
+    strong = names.is_strong(name)
+    certain: Confidence = "low" if names.is_ambiguous(name) else "high"
     argument = len(text) >= 32 and re.search(r"""["'], ?["']$""", value.before)
     if strong and (_assigned(value) or argument):
         if looks_random(text) and (
             len(text) >= 16 or not re.fullmatch(r"[\d.:-]+|0x\w+|\w+_\w+", text)
         ):
-            return "high" if len(text) >= 16 else "low"
+            return certain if len(text) >= 16 else "low"
         if re.search(r"(?i)secret(.?key)?\W*$", name):
-            about = re.fullmatch(r"(?i)[a-z_-]*(secret|token)[a-z_-]*", text)
-            return None if about else password(value) and "low"
+            about = re.fullmatch(r"(?i)[a-z_-]*(secret|token)[a-z_-]*", text) or _is_resource(text)
+            is_variable = not _quoted(value) and re.fullmatch(r"\w+(key|Key)", text)
+            return None if about or is_variable else password(value) and "low"
         return (
             "low"
             if len(text) >= 16 and re.fullmatch(r"[A-Za-z]+\d\d+[A-Za-z\d]{3,}", text)
@@ -235,22 +191,43 @@ def named(value: Value) -> Confidence | None:
         or re.fullmatch(r"[\d.:-]+|0x[\dA-Fa-f]{,32}", text)
     ):
         return None
-    if re.fullmatch(_UUID, text) and not strong and not re.search(r"(?i)[a-z0-9][_ -]?key", name):
+    is_api_key = re.search(r"(?i)[a-z0-9][_ -]?key", name) or value.before.endswith(
+        ("?key=", "&key=")
+    )
+    if re.fullmatch(UUID, text) and not strong and not is_api_key:
         return None
-    if not strong and not _assigned(value) and re.fullmatch(r"[0-9A-F]{16}|[0-9A-F]{40}", text):
+    is_signing = not _assigned(value) or re.search(r"(?i)sign(ing)?.?key|default.key", name)
+    if not strong and is_signing and re.fullmatch(r"[0-9A-F]{16}|[0-9A-F]{40}", text):
         return None  # How OpenPGP keys are referred to.
-    if _symbol(value) or re.search(r"[^\w+/=.~:|-]", text):
+    if _symbol(value) or re.search(r"[^\w+/=.~:|%-]", text):
         return None
-    if _is_odd(text, 4, 0.25) or _has_generated_part(text) or re.fullmatch(r"[0-9a-f-]{32,}", text):
-        return "high" if strong else "low"
+    if is_odd(text, 4, 0.25) or has_generated_part(text) or re.fullmatch(r"[0-9a-f-]{32,}", text):
+        return certain if strong else "low"
     return None
 
 
 def password(value: Value) -> Confidence | None:
     """After the word "password". People choose these, so plain words count in a literal."""
     text = value.text
-    if len(text) < 4 or _stands_in(text) or _is_code(value) or re.fullmatch(_ABOUT_PASSWORDS, text):
+    if len(text) < 4 or stands_in(text) or re.fullmatch(ABOUT_PASSWORDS, text):
         return None
+    if not text.isascii() and re.fullmatch(r"\D+", text) and not re.search("[a-z][A-Z]", text):
+        return None  # Words of a language whose letters would pass for random.
+    if names.is_about_password(value.before) or value.before.endswith("- PASS: "):
+        return None
+    if re.fullmatch(words.pattern("vague"), _name(value).rpartition(" ")[2].lower()):
+        return "low" if named(value) or (_is_memorable(text) and not _is_code(value)) else None
+    if (_quoted(value) or "%" in text) and _assigned(value) and generated(value):
+        return "high"
+    if _is_code(value) or re.fullmatch(r"[&*]+[a-z_]+(\.[A-Za-z]+|[A-Z][a-z]+)*\d?", text):
+        return None
+    if re.search(
+        r"""(([,{[]|["']\s+\|)\s*[bru]?["'\u2033\u2034]|[,|│]\s*)\Z""", value.before[-40:]
+    ):
+        # Here stands the next name or item, or a template's filter, as often as a value.
+        is_set = re.search(r"(?i)(set|put|define|env|fill)\w*[.\w]*\(\W*[\w. -]*\W*$", value.before)
+        if not (is_set and _quoted(value)):
+            return None if _is_passphrase(text) else chosen(value)
     if " " in text:
         phrase = re.search(r"(?i)phrase\W*$|(password|passwd) ?= ?.$", value.before)
         plain = text.islower() and re.fullmatch(r"\w+( \w+)+", text) and "pass" not in text
@@ -271,11 +248,15 @@ def password(value: Value) -> Confidence | None:
         return "high" if _assigned(value) or not identifier or len(text) >= 12 else None
     if re.search(r"(?i)(password|passwd|pwd)[_.-]?[a-z]{2,}\W*$", value.before):
         return None  # About a password: `password_hint`.
-    if re.search(r"""["'],\s*["'][\w -]+["'],\s*["']$""", value.before):
-        return None  # The next item of a list.
     if re.search(r"(?i)pass(word|wd)|pwd", text) and (identifier or not _quoted(value)):
         return None if re.fullmatch(r"[\w.-]*[^\d]\d?", text) else "low"
-    spoken = re.search(r"(?i)(\b(is|was|est|to)|は)\W*$", value.before)
+    verb = rf"(?i)(\b{words.pattern('is')}|{words.pattern('glued_is')})\W*$"
+    spoken = re.search(verb, value.before[-32:])
+    if (spoken or _assigned(value)) and not weak_name:
+        # In code, `name_2024` may be a variable. After `NAME=` it is not.
+        is_setting = re.search(r"[A-Z]=$|: $", value.before) or "_" not in text
+        if _is_passphrase(text) or (is_setting and _is_memorable(text)):
+            return "low"
     if not identifier and re.search(r"[A-Za-z]", text) and re.search(r"\d|\w[!@#$%^&*+]", text):
         plausible = _assigned(value) or _quoted(value) or spoken or len(text) >= 8
         variable = not _quoted(value) and re.fullmatch(r"[a-z_]{,5}\d|(?>\w+?_)\w*|[\w-]+-\d", text)
@@ -291,13 +272,80 @@ def password(value: Value) -> Confidence | None:
     return "low" if (literal or setting) and value.after not in ("(", "[") else None
 
 
+def generated(value: Value) -> Confidence | None:
+    """A generator's password with symbols in it, though it may start like a template or code."""
+    text = value.text
+    if names.is_about_password(value.before) or re.match(DESCRIPTION, text):
+        return None
+    if re.match(r"(?:[A-Za-z]|[bf]r|r[bf])['\"]", text) and value.after in ("'", '"'):
+        return None  # A string with a prefix, whose inside is judged by itself.
+    call = re.match(r"[A-Za-z_.]{5,}(?=[(\[])", text)
+    if call and not is_odd(call[0], 2, 0.2):
+        return None
+    has_symbol = re.search(r"[^\w./-]", text[:-1])
+    return "high" if has_symbol and looks_scrambled(text) and not stands_in(text) else None
+
+
+def chosen(value: Value) -> Confidence | None:
+    """Where a password may stand, but so may a name: generated, or as people choose them."""
+    text = value.text
+    if " " in text or stands_in(text):
+        return None
+    if generated(value):
+        return "high"
+    is_dotted = re.fullmatch(r"[A-Za-z_]+\d?(\.[A-Za-z_]+\d?)+", text) and not is_odd(text, 4, 0.3)
+    if is_dotted or _is_code(value) or re.fullmatch(r"[\d.:-]+", text):
+        return None
+    if re.fullmatch(r"[a-z]++\d*+([_.-][a-z]*+\d*+)++|[a-z]{,19}", text):
+        return "low" if _is_passphrase(text) or _is_memorable(text) else None
+    if re.match(r"(?:pwd|password)[A-Z][a-z]", text):
+        return None
+    if looks_random(text) and (has_generated_part(text) or is_odd(text, 3, 0.25)):
+        return "high" if len(text) >= 12 else "low"
+    return "low" if _is_memorable(text) and not re.search(r"(?i)pass(word|wd)_", text) else None
+
+
+def under_name(name: str) -> Check:
+    """The check for a value that stands apart from its name, as a cell does from its heading."""
+    return partial(_under_name, re.sub(r"[ /]+", "_", name.strip()))
+
+
+def _under_name(name: str, value: Value) -> Confidence | None:
+    before = f"{name}: {value.before[-1] if _quoted(value) else ''}"
+    value = Value(value.text, before, value.after, 0)
+    if words.names_password(name):
+        return None if names.is_about_password(before) else chosen(value)
+    return named(value) if chosen(value) else None
+
+
+def groups(value: Value) -> Confidence | None:
+    """A password with spaces: four groups of four letters, or groups that are each generated."""
+    text = value.text.replace(" ", "")
+    is_words = text.isalpha() and not is_odd(value.text, 3, 0.15)
+    return None if is_words or stands_in(text) or not looks_random(text) else "low"
+
+
+def seed_phrase(value: Value) -> Confidence | None:
+    """A dozen words or more that hardly repeat."""
+    listed = re.findall("[a-z]+", value.text)
+    is_prose = re.search(r"\b(the|and|your|with|for|are|from|not)\b", value.text)
+    return "high" if len(listed) >= 12 and len(set(listed)) >= 9 and not is_prose else None
+
+
+def user_password(value: Value) -> Confidence | None:
+    """After `-u name:`, where `docker` and its like take a group."""
+    is_name = re.fullmatch(r"[a-z_][a-z_-]*\d?", value.text)
+    is_web = re.search(r"\b(curl|wget|https?)\b", value.before)
+    return None if is_name and not is_web else in_place(value)
+
+
 def in_place(value: Value) -> Confidence | None:
     """Where the syntax allows nothing but a password, as in a URL."""
     text = value.text
     if (
-        _stands_in(text)
-        or re.fullmatch(_ABOUT_PASSWORDS, text)
-        or re.match(r"--?[a-z]|\d+:\d+$", text)
+        stands_in(text)
+        or re.fullmatch(ABOUT_PASSWORDS, text)
+        or (re.match(r"--?[a-z]|\d+:\d+$", text) and not looks_scrambled(text))
     ):
         return None
     return "high" if len(text) >= 8 and not (text.isalpha() and text.islower()) else "low"
@@ -310,7 +358,7 @@ def url_password(value: Value) -> Confidence | None:
     return None if re.match(r"\d+[/?#,]", value.text) else in_place(value)
 
 
-def _from_base64(text: str) -> bytes:
+def from_base64(text: str) -> bytes:
     with suppress(ValueError):
         return a2b_base64(text.replace("-", "+").replace("_", "/")[: len(text) // 4 * 4])
     return b""
@@ -318,7 +366,9 @@ def _from_base64(text: str) -> bytes:
 
 def basic(value: Value) -> Confidence | None:
     """The base64 of `user:password`."""
-    return "high" if re.match(rb"[!-~]*:[ -~]{3}", _from_base64(value.text)) else mixed(value)
+    if value.text.rstrip("=") in PUBLISHED:
+        return None
+    return "high" if re.match(rb"[!-~]*:[ -~]{3}", from_base64(value.text)) else mixed(value)
 
 
 def jwt(value: Value) -> Confidence | None:
@@ -326,7 +376,7 @@ def jwt(value: Value) -> Confidence | None:
     if "." in value.text:
         return "high"
     whole = len(value.text) < HOLD_LIMIT and value.after
-    return "high" if not whole and b'"alg"' in _from_base64("eyJ" + value.text) else None
+    return "high" if not whole and b'"alg"' in from_base64("eyJ" + value.text) else None
 
 
 CHECKS: dict[str, Check] = {
@@ -338,6 +388,11 @@ CHECKS: dict[str, Check] = {
         mixed,
         named,
         password,
+        generated,
+        chosen,
+        groups,
+        seed_phrase,
+        user_password,
         in_place,
         url_password,
         basic,

@@ -26,6 +26,8 @@ Confidence = Literal["high", "low"]
 DECLARED, GUARDED = "declared", "vault"
 
 MAX_NAME = MAX_ANCHOR = 64
+# Only an anchor's last characters are searched for, which keeps the search's table small.
+KEY_LENGTH = 6
 CONTEXT = 128  # Characters before an anchor that a rule may look at.
 LEAD_LIMIT = 128  # Characters between an anchor and its value.
 HOLD_LIMIT = 512  # A value still undecided at this length is judged on what there is.
@@ -107,6 +109,11 @@ class Rule:
     # For a rule's encoded twin: the plain anchor, and what decodes the text after it.
     plain_anchor: str = ""
     decode: Callable[[str], str] | None = None
+    verbatim: bool = False  # A percent-encoded space, quote, `/` or `@` does not end the value.
+    scope: str = ""  # Names the reader that finds the values after the lead; see `scopes`.
+    letters: str = ""  # The alphabet, and the length that a whole key of this kind usually has.
+    usual_length: int = 0
+    parts: tuple["Rule", ...] = ()  # More ways to find the same thing, under the same name.
     examples: tuple[str, ...] = ()
     counter_examples: tuple[str, ...] = ()
 
@@ -146,14 +153,24 @@ class Rule:
             return (lead.end() if held else len(text)), False
         return (lead.end(), True) if lead else None
 
+    def opens(self, text: str, anchor_end: int) -> int | Wait | None:
+        """Where the scope opens. Its lead ends in a set character, so the first match is final."""
+        limit = anchor_end + LEAD_LIMIT
+        if lead := self._match_lead(text, anchor_end, limit):
+            return int(lead.end())
+        is_open = len(text) < limit and self._may_grow(self._lead, text, anchor_end, limit)
+        return Wait.MORE if is_open else None
+
     def _may_follow(self, text: str, start: int) -> bool:
         limit = start + HOLD_LIMIT
         return self._may_grow(self._value, text, start, limit) or bool(
             self._match(self._value, text, start, limit)
         )
 
-    def judge(self, text: str, origin: int, start: int, final: bool) -> Verdict:
-        """The end and confidence of the secret at `start`, or None if there is none."""
+    def judge(
+        self, text: str, origin: int, start: int, final: bool, check: Check | None = None
+    ) -> Verdict:
+        """The end and confidence of the secret at `start`, if it passes a scope's `check` too."""
         limit = start + HOLD_LIMIT
         unfinished = self._may_grow(self._value, text, start, limit)
         if unfinished and not final and len(text) <= limit:
@@ -174,6 +191,8 @@ class Rule:
         before = text[max(origin - CONTEXT, 0) : start]
         value = Value(text[start:end], before, text[end : end + 1], min(origin, CONTEXT))
         confidence = self.check(value)
+        if confidence and check:
+            confidence = check(value)
         return confidence and (end, "low" if self.confidence == "low" else confidence)
 
     def goes_on(self, start: int, end: int) -> bool:

@@ -28,6 +28,8 @@ def fill(template: str, seed: int = 0) -> tuple[str, str]:
 
 def failed_examples(redactor: Redactor, rule: Rule, seed: int = 0) -> Iterator[str]:
     """Say which examples the rule misses, and which counter-examples it fires on."""
+    for part in rule.parts:
+        yield from failed_examples(redactor, part, seed)
     for template in (*rule.examples, *rule.counter_examples):
         text, secret = fill(template, seed)
         scanner = redactor.scanner(strict=rule.profile == "strict")

@@ -36,6 +36,8 @@ def explain(redactor: Redactor, text: str) -> Iterator[str]:
     rules = redactor.rule_set
     for rule, origin, end in (*rules.anchors(view.text), *rules.long_words(view.text, 0)):
         position = view.input_start(origin)
+        if rule.scope:
+            continue  # Its values stand elsewhere, and are listed above.
         if any(it.start < position < it.end for it in findings):
             continue  # To name this anchor would show a piece of the value.
         fires, reason = _outcome(rule, view.text, origin, end)

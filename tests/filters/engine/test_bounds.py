@@ -8,6 +8,7 @@ import pytest
 
 from handoff_filters.rules.checks import CHECKS
 from handoff_filters.rules.rule import Value
+from handoff_filters.rules.scopes.base import MAX_UNIT
 from tests.filters.engine.streaming import LIVE, STRICT
 from tests.support.secrets import random_text
 
@@ -21,6 +22,10 @@ HOSTILE = [
     ("ghp_abc", "\u200b"),
     ("password=", "\\"),
     ("key=", "[REDACTED:"),
+    ("", "password,token\n"),
+    ("", "keys=["),
+    ("", "PRIVATE KEY----- a"),
+    ("password=a", "%20"),
 ]
 
 
@@ -58,6 +63,17 @@ def test_check_ends_on_repetitive_values(check):
     for first, second, last in product("aA1_-. ", "aA1_-. ", "1!"):
         value = Value("ab" + (first + second) * 100 + last + "!", "api_secret=", " ", 4)
         assert CHECKS[check](value) in ("high", "low", None)
+
+
+def test_scopes_are_bounded_in_number_and_in_what_they_keep():
+    scanner = LIVE.scanner()
+    scanner.feed("id,password\n" * 50)
+    scopes = scanner._channels[""]._scopes
+    assert sum(scope.rule.scope == "table" for scope in scopes.open) == 2
+    scanner.feed("1," + "a" * (MAX_UNIT - 3))
+    assert scopes.open
+    scanner.feed("a")
+    assert not scopes.open
 
 
 def test_long_snake_case_name_is_no_password():

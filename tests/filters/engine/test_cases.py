@@ -49,30 +49,20 @@ def test_escape_inside_a_token(inside):
     assert at_every_cut(f"a {TOKEN[:15]}{inside}{TOKEN[15:]} b") == f"a {GITHUB_MARKER} b"
 
 
-@pytest.mark.parametrize(
-    "line_break",
-    [
-        "\n",
-        "\r\n",
-        "\\n",
-        "\\\\n",
-        "\n    ",
-        " ",
-        "",
-        "\n+",
-        "\n-",
-        "\n> ",
-        "\n# ",
-        '\\n" +\n  "',
-        "\n  12\t",
-        "\n7: ",
-    ],
-)
+@pytest.mark.parametrize("line_break", ["\n", "\r\n", "\\n", "\\\\n", "\n    ", " ", ""])
 def test_private_key_however_its_lines_are_set(line_break):
     output = at_every_cut(line_break.join([BEGIN, *KEY_LINES, END]) + "\nThen restart.")
     assert not any(leaks(line, output) for line in KEY_LINES)
     assert output.count("[REDACTED:private-key]") == 1
     assert output.endswith(f"{END}\nThen restart.")
+
+
+@pytest.mark.parametrize(
+    "line_break", ["\n+", "\n-", "\n> ", "\n# ", '\\n" +\n  "', "\n  12\t", "\n7: ", '", "']
+)
+def test_private_key_keeps_what_stands_between_its_lines(line_break):
+    output = at_every_cut(line_break.join(["", BEGIN, *KEY_LINES, END]))
+    assert output == line_break.join(["", BEGIN, *["[REDACTED:private-key]"] * 25, END])
 
 
 def test_private_key_with_no_end_line():

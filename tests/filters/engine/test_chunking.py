@@ -2,6 +2,7 @@
 
 import base64
 import json
+from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
@@ -9,11 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handoff_filters import render
+from handoff_filters.engine.channel import Channel
+from handoff_filters.engine.known import KnownValues
+from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.tools.examples import fill
 from tests.filters.engine import reference
-from tests.filters.engine.streaming import LIVE, STRICT, cut, streamed
+from tests.filters.engine.streaming import LIVE, STRICT, cut
 
-RULES = LIVE.rule_set.rules
+RULES = [it for rule in LIVE.rule_set.rules for it in (rule, *rule.parts)]
+UNSCOPED = RuleSet([replace(rule, parts=()) for rule in RULES if not rule.scope])
 KNOWN = "plum-otter-7391"
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
@@ -83,10 +88,14 @@ def test_output_after_any_prefix_depends_on_that_prefix_alone(redactor, options,
     st.lists(TEMPLATES, max_size=5), st.sampled_from([" and ", ". ", "\n", ", "]), st.integers(1, 9)
 )
 def test_stream_equals_the_whole_text_reference(chosen, separator, size):
-    # Each value is drawn from its own seed: the reference learns none.
+    # Each value is drawn from its own seed: the reference learns none. Nor has it any scopes.
     samples = [fill(it, seed)[0] for seed, it in enumerate(chosen) if not set(it) & set("%\\")]
     text = separator.join(samples) + " \n"
-    assert streamed(cut(text, range(0, len(text), size))) == reference.redact(RULES, text)
+    channel = Channel("", UNSCOPED, KnownValues(), strict=False)
+    pieces = [it for chunk in cut(text, range(0, len(text), size)) for it in channel.feed(chunk)]
+    assert render([*pieces, *channel.feed("", final=True)]) == reference.redact(
+        UNSCOPED.rules, text
+    )
 
 
 @pytest.mark.parametrize("redactor", [LIVE, STRICT], ids=["live", "strict"])

@@ -36,7 +36,8 @@ def test_examples_and_counter_examples(rule):
 def test_coverage_page_lists_every_rule_under_its_profile():
     live, strict = COVERAGE.read_text().split("## Formats")[1].split("### Strict only")
     for profile, section in (("live", live), ("strict", strict)):
-        listed = set(re.findall(r"^\| `([\w-]+)`", section, re.MULTILINE)) - {"high-entropy"}
+        listed = set(re.findall(r"(?m)(?:^|^\| |, )`([\w-]+)`(?=[,.]| \|)", section))
+        listed -= {"high-entropy"}
         assert listed == {rule.name for rule in LIVE.rule_set.rules if rule.profile == profile}
 
 

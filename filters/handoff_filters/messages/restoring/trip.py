@@ -17,7 +17,7 @@ from handoff_filters.engine.scanner import Scanner
 from handoff_filters.messages import codec
 from handoff_filters.messages.restoring import spelling
 from handoff_filters.messages.restoring.memory import Entry, Memory
-from handoff_filters.rules.checks import looks_random, worth_learning
+from handoff_filters.rules.randomness import looks_random, worth_learning
 
 # On one socket, whose scanner cannot forget a value. Several times what the memory holds.
 MAX_DECLARED = 8192

@@ -1,0 +1,88 @@
+"""What stands where a secret could: templates, masks, references, code and published samples.
+
+A sender chooses the text, and `re` has no timeout: no repeat here may read a text in two ways.
+"""
+
+import re
+
+from handoff_filters.rules.randomness import (
+    has_generated_part,
+    is_odd,
+    looks_random,
+    looks_scrambled,
+)
+
+# These are compiled on first use, through the cache of `re`.
+_TEMPLATE = (
+    r"\$[{(][\w{]|\{\{|<%|#\{\w|%\(\w+\)|^<[^>]*>?$|^\{[\w.\[\]'!:]*\}?$"
+    r"|\{[a-zA-Z_.]*\}|^%(\w+%|[sdrvq]$)"
+    r"|^\$([A-Z_][A-Z_0-9]*|[a-z_][A-Za-z_]*\d?|\d)($|[/:.@ $_-])|^\[[A-Za-z_ -]*\]?$|\.\.\.|…"
+)
+_WHOLE_TEMPLATE = r"\$\{.*\}?|\$\(.*\)|\{\{.*|\$[A-Z_\d]+|<[\w -]+>|\{[\w.]+\}|%\w+%|.*….*"
+_FILLER = r"(?i)x{6}|\*{3}|•{3}|0{12}"
+_PLACEHOLDER = (
+    r"(?i)your|example|placeholder|redacted|change.?(me|this|it)|replace|insert|dummy"
+    r"|random[_ -](value|string)|[_ -]here$"
+)
+ABOUT_PASSWORDS = (
+    r"(?i)\(?(my|the|a|new|old|some|db|user|test|fake|wrong|no|current|confirm|enter|plain)?[_ -]?"
+    r"(pass(word|wd|phrase)?|pwd?|secret|token|key)s?\W?|none|null|nil|true|false|undefined|string"
+    r"|required|optional|hidden|masked|unset|empty|default|text|value|test|foo|bar|baz|error|ignore"
+    r"|function|object|number|boolean"
+)
+EXPRESSION = (
+    r"[$@*&!(\[{]*[A-Za-z_][\w.:>?!-]*[(\[<]|[$@*&]*[A-Za-z_]\w*((\.|->|::)[A-Za-z_]\w*)+$"
+    r"|[\w$.!]+[,;)}&|?](?>.*?[a-z]{3}).*[(){}=:]|\w+\|\w+[|\[]"
+    r"|\(*_[a-z]+\$[a-z]"  # Minified code, or alternatives.
+)
+LOCATION = (
+    r"//[a-z]+/|[a-z][a-z0-9+]*://"
+    r"|(~|\.\.?|[A-Z]:)?[/\\]([a-z._-]+|Users)[/\\]|arn:"
+    r"|sha\d+[-:]|--?[a-z-]+(=|$)"
+    r"|.*\.(pem|key|json|txt|crt|pub|p12|gpg|asc|ya?ml|py|js|html?|png|jpg|gz|h)$"
+)
+_REFERENCE = (
+    r"(?i:vault|env|file|ssm|(aws|gcp)?-?secrets?(manager)?|sm|kms|keyring|keychain|exec|ref\+\w+)"
+    r":[\w/$.]|projects/[\w-]+/|secrets?/[a-z]+[/_-]|ENC[\[(]|@Microsoft\.KeyVault"
+    r"|[a-z_]{2,}(/[a-z_]{2,})+$|(\.+[a-z_]+)+$"
+)
+_VERSION = r"[\^~<>=v]{1,2}\d+\.[\dx*]|\d+\.\d+\.\d+(-[\w.]+)?$"
+_VALIDATION = (
+    r"[a-z_]+(:[\w,]+)?(\|[a-z_]+(:[^|]+)?)+$|(min|max|size|between):\d+(,\d+)?$"
+    r"|(required|min|max|omitempty)[,=][a-z\d]"
+)
+_SELECTOR = r"[#.][a-z]+\d?([_-][a-z]+\d?)+$|//?(input|\*)\[|[a-z]*\[(name|type|id|data-[a-z-]+)="
+_TIME = r"\d+\.[a-z_]{3,}(\.[a-z_]+)*$|\d{4}-\d\d-\d\d([T ]\d\d:|$)|\d+/\d*[smhd](/|$)"
+# A regular expression, a field of a format string, a link, a type, or a standard's number.
+_NOTATION = r"/?\^[\[(]|\d\.[a-z_]+(![rs])?$|\(?\[#\d+\]\(|(Big)?(Ui|I)nt\d+Array$|RFC\d+$"
+DESCRIPTION = f"{_REFERENCE}|{_NOTATION}|{_VERSION}|{_VALIDATION}|{_SELECTOR}|{_TIME}"
+# The sample credentials in the OAuth and HTTP specifications, which libraries quote.
+_SAMPLES = """
+    2YotnFZFEjr1zCsicMWpAA tGzv3JOkF0XG5Qx2TlKWIA czZCaGRSa3F0MzpnWDFmQmF0M2JW SlAV32hkKG 8xLOxBtZp8
+    SplxlOBeZQQYbYS6WxSbIA mF_9.B5f-4.1JqM gX1fBat3bV h480djs93hd8 45ghiukldjahdnhzdauz A3ddj3w
+    QWxhZGRpbjpvcGVuIHNlc2FtZQ dpf43f3p2l4k3l03 hh5s93j4hdidpola hdhd0244k9j7ao03 hfdp7dh39dks9884
+    nnch734d00sl2jdk pfkkdhi9sl3r4s00 9djdj82h48djs9d2 kkk9d7dh3k39sjv7 0685bd9184jfhq22
+    ad180jjd733klru7
+"""
+PUBLISHED = frozenset(_SAMPLES.split())
+UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+
+def stands_in(text: str) -> bool:
+    """Whether `text` is a template, a mask or an instruction to fill in a value."""
+    text = text[:128]  # These show early, and hostile text can put a long value at every word.
+    if text.rstrip("=") in PUBLISHED:
+        return True
+    template = re.search(_TEMPLATE, text)
+    if template and template[0] == text and text[0] == "$" and has_generated_part(text):
+        template = None  # No variable has such a name.
+    if template and looks_scrambled(text) and "..." not in text:
+        is_mixed = text not in (text.lower(), text.upper()) and is_odd(text, 4, 0.3)
+        return bool(re.fullmatch(_WHOLE_TEMPLATE, text)) and not is_mixed
+    if template or len(set(text)) < 3:
+        return True
+    if looks_random(text):
+        return bool(re.search(_FILLER, text)) and not looks_random(
+            re.sub("[xX]{3,}|0{3,}", "", text)
+        )
+    return bool(re.search(_FILLER, text) or re.search(_PLACEHOLDER, text))

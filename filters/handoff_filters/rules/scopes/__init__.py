@@ -1,0 +1,42 @@
+"""Structure that puts a secret far from what announces it.
+
+A *scope* is the stretch of text that one anchor governs: the rows under a header, the lines of a
+key block. It reads that text as it comes, and points out each *spot* where a value may start. From
+there on the value is matched and judged like any other.
+"""
+
+from handoff_filters.rules.scopes.base import Opening, Scope, Spot
+from handoff_filters.rules.scopes.fields import (
+    Block,
+    CookieHeader,
+    CookieList,
+    Fields,
+    Items,
+    KubernetesSecret,
+    Successor,
+)
+from handoff_filters.rules.scopes.keys import HexDump, KeyBlock, WrappedJwt, WrappedKey
+from handoff_filters.rules.scopes.lines import CommandOutput, NextLine, Records
+from handoff_filters.rules.scopes.tables import Copy, Insert, Table
+
+SCOPES: dict[str, type[Scope]] = {
+    "block": Block,
+    "command-output": CommandOutput,
+    "cookie-header": CookieHeader,
+    "cookie-list": CookieList,
+    "copy": Copy,
+    "fields": Fields,
+    "hex-dump": HexDump,
+    "insert": Insert,
+    "items": Items,
+    "key-block": KeyBlock,
+    "kubernetes-secret": KubernetesSecret,
+    "next-line": NextLine,
+    "records": Records,
+    "successor": Successor,
+    "table": Table,
+    "wrapped-jwt": WrappedJwt,
+    "wrapped-key": WrappedKey,
+}
+
+__all__ = ["SCOPES", "Opening", "Scope", "Spot"]
