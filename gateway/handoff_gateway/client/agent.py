@@ -22,6 +22,7 @@ from handoff_gateway.client.stream_events import Source, StreamEvent
 from handoff_gateway.client.task import Task
 from handoff_gateway.client.transport.connection import Connection, socket_urls
 from handoff_gateway.client.transport.reconnecting import ReconnectingConnection
+from handoff_gateway.client.upstream import Upstream, upstream_at
 from handoff_gateway.client.watching import Watch
 from handoff_gateway.diagnostics import log_exception
 from handoff_gateway.protocol import events, requests
@@ -59,7 +60,11 @@ async def connect(
         return Connection.open(next(urls), token, ssl)
 
     transport = ReconnectingConnection(await dial(), dial, reconnect_s)
-    agent = Agent(transport, replay_bytes, partial(rooms.join, url, token, name, ssl))
+    join_room = partial(rooms.join, url, token, name, ssl)
+    upstream = partial(
+        upstream_at, url, token, transport.hello.agent if name or not token else None
+    )
+    agent = Agent(transport, replay_bytes, join_room, upstream)
     try:
         yield agent
         while agent._pumps:
@@ -72,8 +77,13 @@ class Agent(Delegator):
     """Made by `connect`."""
 
     def __init__(
-        self, transport: ReconnectingConnection, replay_bytes: int, join_room: JoinRoom
+        self,
+        transport: ReconnectingConnection,
+        replay_bytes: int,
+        join_room: JoinRoom,
+        upstream: Callable[[str], Upstream],
     ) -> None:
+        self._upstream = upstream
         self._join_room = join_room
         self.name = transport.hello.agent
         self.limits = transport.hello.limits
@@ -296,7 +306,7 @@ class Agent(Delegator):
         )
         participant = self._add_participant(accept, offer.mode)
         if mailbox := self._mailboxes.get(offer.queue):
-            mailbox.put(Task(self, participant, offer))
+            mailbox.put(Task(self, participant, offer, self._upstream))
 
     async def _bid(self, bidder: Bidder, call: events.BidRequest) -> None:
         try:

@@ -22,6 +22,7 @@ from handoff_gateway.client.delegation import Options, Subtask, SubtaskResult
 from handoff_gateway.client.errors import Unreachable
 from handoff_gateway.client.stream_events import Cutover, Source, StreamEvent
 from handoff_gateway.client.threads import CallQueue, LoopThread, from_thread, helper_thread
+from handoff_gateway.client.upstream import Upstream
 from handoff_gateway.client.wrapping import Wrapper, iterates, waits
 from handoff_gateway.protocol import envelope, events
 from handoff_gateway.protocol.envelope import Contract, Mode, OnRisk
@@ -185,6 +186,7 @@ class Task(_Delegator[client.Task], _Speaker[client.Task]):
     params: dict[str, Any]
     keys: list[str]
     watchers: list[str]
+    lend: list[str]
     parent: str | None
     thread: str | None
     timeout_s: float
@@ -202,6 +204,10 @@ class Task(_Delegator[client.Task], _Speaker[client.Task]):
     complete = waits(client.Task.complete)
     refuse = waits(client.Task.refuse)
     fail = waits(client.Task.fail)
+
+    def upstream(self, name: str) -> Upstream:
+        """The base URL and headers for calls with a lent key, which work from `accept` on."""
+        return self._inner.upstream(name)
 
     def reply(
         self, stream: str | Iterable[str | StreamEvent], *, channel: str | None = None

@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     secrets: Sequence[str]
     conversation: bool
     watchers: Sequence[str]
+    lend: Sequence[str]
 
 
 class Subtask:

@@ -1,7 +1,7 @@
 """A handoff as its callee sees it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ from handoff_gateway.client.handoff import Handoff
 from handoff_gateway.client.participant import Participant
 from handoff_gateway.client.stream_events import End, Source, StreamEvent, Text
 from handoff_gateway.client.transport.buffers import data_text
+from handoff_gateway.client.upstream import Upstream
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.envelope import Disposition, Refusal, RefusalKind, Turn
 from handoff_gateway.protocol.errors import GatewayError
@@ -22,7 +23,13 @@ class Task(Delegator, Speaker):
     What it hands off becomes its child: bounded by its deadline, and cancelled with it.
     """
 
-    def __init__(self, agent: Delegator, participant: Participant, offer: events.Offer) -> None:
+    def __init__(
+        self,
+        agent: Delegator,
+        participant: Participant,
+        offer: events.Offer,
+        upstream: Callable[[str], Upstream],
+    ) -> None:
         Speaker.__init__(self, participant)
         self.watchers = offer.watchers
         self.id = offer.id
@@ -36,6 +43,7 @@ class Task(Delegator, Speaker):
         self.facts = offer.facts
         self.params = offer.params
         self.keys = offer.keys
+        self.lend = offer.lend
         self.parent = offer.parent
         self.thread = offer.thread
         self.timeout_s = offer.timeout_s
@@ -45,6 +53,7 @@ class Task(Delegator, Speaker):
         self._data: Any = None
         self._history: list[Turn] = []
         self._agent = agent
+        self._upstream = upstream
         self._transport = agent._transport
         self._lease_s = offer.lease_s
         self._loaded = False
@@ -66,6 +75,12 @@ class Task(Delegator, Speaker):
         if self.thread and not self._loaded:
             raise AttributeError("`history` is there after `await task.accept()`")
         return self._history
+
+    def upstream(self, name: str) -> Upstream:
+        """The base URL and headers for calls with a lent key, which work from `accept` on."""
+        if name not in self.lend:
+            raise ValueError(f"this task was lent no key for {name!r}; its `lend` is {self.lend}")
+        return self._upstream(name)
 
     async def accept(self, *, secrets: Sequence[str] = ()) -> None:
         """Take the task on. `secrets` are values that must not get into the reply or result."""

@@ -18,6 +18,7 @@ class Upstream(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
     url: str
     # Who may call it with no credential. A vault entry names its own agents. "*" is every agent.
     agents: tuple[str, ...] = ()
+    borrow: tuple[str, ...] = ()  # The rules whose findings a handoff may lend for this upstream.
     scan: Literal["both", "requests", "responses"] = "both"
     on_risk: Literal["redact", "cutover", "block", "observe"] = "redact"
     binary: Literal["pass", "block"] = "pass"

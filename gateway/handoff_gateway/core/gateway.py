@@ -16,6 +16,7 @@ from handoff_gateway.core.board.permissions import Permissions
 from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.findings.service import Findings
+from handoff_gateway.core.handoffs.loans import Loans
 from handoff_gateway.core.handoffs.repository import HandoffRepository
 from handoff_gateway.core.health import WatchedStore
 from handoff_gateway.core.observer import Observer
@@ -98,6 +99,7 @@ class Gateway:
         self.watch_board = partial(Watcher, bus, tasks, scanner, permissions)
         self.repository = repo = HandoffRepository(store, bus, tasks, board, audit, logs)
         permissions.giver_of = repo.giver_of
+        self.loans = loans = Loans(config, repo, self.secret)
 
         schemas = Schemas(tasks)
         self.directory = directory = Directory(store, scanner, tasks, node)
@@ -110,13 +112,13 @@ class Gateway:
         )
 
         self.streams = streams = Streams(
-            config, tasks, repo, board, scanner, quotas, observer, clock
+            config, tasks, repo, board, loans, scanner, quotas, observer, clock
         )
         self.handoffs = Handoffs(
             config, store, tasks, repo, board, logs, scanner, schemas, directory, streams, clock
         )
         self.opener = Opener(
-            config, repo, board, permissions, scanner, routing, streams, self.handoffs, clock
+            config, repo, board, permissions, loans, scanner, routing, streams, self.handoffs, clock
         )
         self.operator = Operator(store, repo, board, audit, findings, routing, self.opener, clock)
         self.maintenance = Maintenance(

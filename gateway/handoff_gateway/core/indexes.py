@@ -64,5 +64,14 @@ def children(parent: str) -> str:
     return f"children/{parent}"
 
 
+def loan(handle: str) -> str:
+    return f"loan/{handle}"
+
+
+def borrowers(lender_id: str, agent: str) -> str:
+    """The sub-tasks through which an agent may use a handoff's loans."""
+    return f"borrowers/{lender_id}/{agent}"
+
+
 def grants(agent: str) -> str:
     return f"grants/{agent}"

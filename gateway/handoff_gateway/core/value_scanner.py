@@ -12,8 +12,9 @@ from handoff_filters import Finding, Redactor, Scanner
 from handoff_filters.engine import RiskGate, checkpoint, explain_failure
 from handoff_gateway.config import Config
 from handoff_gateway.core.background import Background
-from handoff_gateway.core.findings.records import RISK_ACTIONS, Origin, Sighting
+from handoff_gateway.core.findings.records import RISK_ACTIONS, Action, Origin, Sighting
 from handoff_gateway.core.findings.service import Findings
+from handoff_gateway.core.lender import Lender
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.rule_archive import RuleArchive
 from handoff_gateway.diagnostics import log_exception
@@ -34,6 +35,7 @@ class ScannedValue(NamedTuple):
     findings: Sequence[Finding]
     scanner: Scanner  # Knows the values that it found.
     unlisted: int = 0  # How many more findings there were than a scanner keeps.
+    lender: Lender | None = None
 
     @property
     def value(self) -> Any:
@@ -91,22 +93,30 @@ class ValueScanner:
         except ValueError as error:
             raise GatewayError(Code.BAD_REQUEST, f"`secrets`: {error}") from None
 
-    def gate(self, action: str, on_finding: Callable[[Finding], None] | None = None) -> RiskGate:
-        return RiskGate(action, self._config.risk.low_findings, on_finding)
+    def gate(
+        self,
+        action: str,
+        on_finding: Callable[[Finding], None] | None = None,
+        lender: Lender | None = None,
+    ) -> RiskGate:
+        handle_for = lender.handle_for if lender else None
+        return RiskGate(action, self._config.risk.low_findings, on_finding, handle_for)
 
     def is_risky(self, findings: Sequence[Finding]) -> bool:
         return self.gate("block").weigh(findings)
 
-    async def scan(self, value: Any, knowing: Scanner | None = None) -> ScannedValue:
+    async def scan(
+        self, value: Any, knowing: Scanner | None = None, lender: Lender | None = None
+    ) -> ScannedValue:
         raw = encode(value)
         scanner = knowing.fork() if knowing else self.scanner()
         depth = self._config.limits.json_depth
         if (size := len(raw)) <= _INLINE_BYTES:
-            screened = _scan(raw, scanner, depth)
+            screened = _scan(raw, scanner, depth, lender)
         else:
             del raw  # A value that waits for its turn is not held twice.
             screened = await self._background.scheduler.run(
-                lambda: _scan(encode(value), scanner, depth), size=size, droppable=True
+                lambda: _scan(encode(value), scanner, depth, lender), size=size, droppable=True
             )
         self._observer.scanned_chars += size
         for finding in screened.findings:
@@ -116,8 +126,23 @@ class ValueScanner:
     async def record(self, origin: Origin, scanned: ScannedValue, on_risk: str = "redact") -> None:
         """Record a value's findings, once it is known who gets it and which risk action applies."""
         if scanned.findings:
-            sightings = [Sighting(finding, RISK_ACTIONS[on_risk]) for finding in scanned.findings]
+            sightings = [
+                Sighting(finding, action_for(finding, on_risk, scanned.lender))
+                for finding in scanned.findings
+            ]
             await self.findings.recorder.record_all(origin, sightings, scanned.unlisted)
+
+
+def lending_gate(lender: Lender | None) -> RiskGate:
+    """A gate that only replaces values: by their handles, if they are lent."""
+    return RiskGate(handle_for=lender.handle_for if lender else None)
+
+
+def action_for(finding: Finding, on_risk: str, lender: Lender | None) -> Action:
+    """What to record of a finding, given the risk action that was due."""
+    if lender and on_risk != "block" and lender.handle_for(finding):
+        return "handle"
+    return RISK_ACTIONS[on_risk]
 
 
 def scan_failure(error: Exception) -> GatewayError:
@@ -125,16 +150,16 @@ def scan_failure(error: Exception) -> GatewayError:
     return GatewayError(*explain_failure(error))
 
 
-def _scan(raw: bytes, scanner: Scanner, max_depth: int) -> ScannedValue:
+def _scan(raw: bytes, scanner: Scanner, max_depth: int, lender: Lender | None) -> ScannedValue:
     value = msgspec.json.decode(raw)
     if _is_deeper(value, max_depth):
         raise GatewayError(Code.TOO_DEEP, f"the JSON is nested deeper than {max_depth} levels")
     try:
-        clean = ScannedJson(encode(scanner.redact_json(value)))
+        clean = ScannedJson(encode(scanner.redact_json(value, gate=lending_gate(lender))))
     except (TimeoutError, ValueError) as error:
         raise scan_failure(error) from None
     unlisted = scanner.finding_count - len(scanner.findings)
-    return ScannedValue(clean, list(scanner.findings), scanner.fork(), unlisted)
+    return ScannedValue(clean, list(scanner.findings), scanner.fork(), unlisted, lender)
 
 
 def _is_deeper(value: Any, levels: int) -> bool:

@@ -48,6 +48,7 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     traceparent: str | None = None
     conversation: bool = False
     watchers: list[str] = []
+    lend: Annotated[list[str], Meta(max_length=16)] = []
 
 
 class Refusal(Struct, frozen=True):

@@ -47,6 +47,12 @@ _CANCEL_S = 2.0
 @click.option(
     "--key", "keys", metavar="KEY", multiple=True, help="Let TO read this entry. Repeatable."
 )
+@click.option(
+    "--lend",
+    metavar="UPSTREAM",
+    multiple=True,
+    help="Let TO use the keys in this text there, without seeing them. Repeatable.",
+)
 @click.option("--thread", metavar="NAME", help="Give TO the earlier handoffs of this thread.")
 @click.option(
     "--on-risk",

@@ -4,7 +4,7 @@ Nothing here waits, and the time is an argument. `MOVES` has no row for a final 
 handoff gets at most one outcome; its deadline is always due, so it gets at least one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -102,6 +102,7 @@ def finish(
         ended_at=now,
         escalation=handoff.escalation if stays_listed else None,
         parked=None,
+        loans={},
     )
 
 
@@ -320,6 +321,12 @@ def seal(handoff: Handoff, direction: Direction, length: int, version: int, size
 def revise(handoff: Handoff, direction: Direction) -> Handoff:
     """Note that the log was rewritten, to hide a value that was only recognised later."""
     return _with_stream(handoff, direction, revised=True)
+
+
+def lend(handoff: Handoff, loans: Mapping[str, bytes]) -> Handoff:
+    if handoff.verdict or not loans:
+        return handoff
+    return replace(handoff, loans={**loans, **handoff.loans})
 
 
 def caller_is_writing(handoff: Handoff) -> bool:

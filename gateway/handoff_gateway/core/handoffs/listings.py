@@ -69,6 +69,9 @@ def _listed_by_age(handoff: Handoff) -> list[str]:
         found.append(indexes.WAITING)
     if envelope.parent:
         found.append(indexes.children(envelope.parent))
+    found += map(indexes.loan, handoff.loans)
+    if handoff.subleases and (borrower := handoff.borrower):
+        found += [indexes.borrowers(each.handoff, borrower) for each in handoff.subleases]
     if envelope.thread and handoff.state is State.COMPLETED:
         found.append(thread(handoff))
     return found

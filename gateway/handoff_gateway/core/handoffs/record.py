@@ -83,6 +83,14 @@ class Plan(_Value, frozen=True, kw_only=True):
     watchers: tuple[str, ...] = ()  # Globs, beside the names in the envelope.
 
 
+class Sublease(Struct, frozen=True):
+    """An ancestor whose loans were passed on: by which of its parties, and in which attempt."""
+
+    handoff: str
+    agent: str
+    attempt: int
+
+
 class Verdict(_Value, frozen=True, kw_only=True):
     """A handoff's outcome."""
 
@@ -118,6 +126,9 @@ class Handoff(_Value, frozen=True, kw_only=True):
     reply_is_awaited: bool = False  # As `Stream.awaited`, until there is a reply.
     watched_by: tuple[str, ...] = ()  # Who has begun to watch it, and so may have had its text.
     answers_only: bool = False  # The caller speaks again only if asked, so any callee will do.
+    lendable: tuple[str, ...] = ()  # The rules whose findings are lent, fixed at `open`.
+    loans: dict[str, bytes] = {}  # Encrypted values by their handles, until the outcome.
+    subleases: tuple[Sublease, ...] = ()  # Oldest first.
     escalation: Literal["escalation", "dead_letter"] | None = None
     parked: Verdict | None = None  # A completion that waits for the review of its reply.
     verdict: Verdict | None = None
@@ -150,6 +161,11 @@ class Handoff(_Value, frozen=True, kw_only=True):
         if held_to_the_end or last.ending in (None, "completed"):
             return last.owner.agent
         return None
+
+    @property
+    def borrower(self) -> str | None:
+        """The callee, for as long as its attempt lasts."""
+        return self.callee if self.attempt else None
 
     @property
     def waiting_for(self) -> str | None:

@@ -165,6 +165,19 @@ class HandoffRepository:
         await self.refresh(active)
         return active
 
+    async def find_current(self, handoff_id: str) -> ActiveHandoff | None:
+        try:
+            return await self.current(handoff_id)
+        except GatewayError:  # There is none, or it has just been purged.
+            return None
+
+    async def each(self, index: str) -> AsyncIterator[ActiveHandoff]:
+        """The handoffs in an index, oldest first and up to date."""
+        async for ids in self.pages(index):
+            for handoff_id in ids:
+                if active := await self.find_current(handoff_id):
+                    yield active
+
     async def load(self, members: Sequence[str]) -> list[Handoff]:
         """The records that some members of an index name."""
         records = await self._store.get(*(_key(indexes.id_of(member)) for member in members))

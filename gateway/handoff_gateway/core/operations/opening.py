@@ -17,6 +17,7 @@ from handoff_gateway.core.board.permissions import Permissions, matches_any
 from handoff_gateway.core.direction import REQUEST
 from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.handoffs import lifecycle, origins
+from handoff_gateway.core.handoffs.loans import Loans
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.operations.actions import Handoffs
@@ -53,6 +54,7 @@ class _ScannedOpen(NamedTuple):
     findings: list[Finding]
     scanner: Scanner
     fingerprint: str
+    lendable: tuple[str, ...]
 
 
 @dataclass(eq=False)
@@ -63,6 +65,7 @@ class Opener:
     _repository: HandoffRepository
     _board: Board
     _permissions: Permissions
+    _loans: Loans
     _value_scanner: ValueScanner
     _routing: Routing
     _streams: Streams
@@ -77,14 +80,14 @@ class Opener:
     ) -> Opening:
         # Queues are ordered by this, so it is taken before any wait and never repeats.
         created_at = self._last_created_at = max(self._clock(), self._last_created_at + 2e-6)
-        scanned = await self._scan(request)
+        scanned = await self._scan(request, self._loans.rules_for(request.lend))
 
         async def attempt() -> Opening:
             if active := await self._repository.find(request.id):
                 # Other rules could redact the same envelope differently, and it would not match.
-                ruleset = active.handoff.request.ruleset
-                is_same = ruleset in ("", scanned.scanner.version)
-                again = scanned if is_same else await self._scan(request, ruleset)
+                ruleset, lendable = active.handoff.request.ruleset, active.handoff.lendable
+                is_same = ruleset in ("", scanned.scanner.version) and lendable == scanned.lendable
+                again = scanned if is_same else await self._scan(request, lendable, ruleset)
                 return await self._reopen(active, peer, again)
             active = await self._create(peer, scanned, created_at, answers_only)
             return _opening(active, Place(turn=active.handoff.turn(REQUEST)), True)
@@ -130,8 +133,10 @@ class Opener:
             raise lifecycle.too_many_watchers(limit)
         for watcher in request.watchers:
             value_scanner.check("each of `watchers`", watcher)
+        for upstream in request.lend:
+            value_scanner.check("each of `lend`", upstream)
         labels = [request.id, request.to, request.parent or "", request.thread or "", *request.keys]
-        labels += request.watchers
+        labels += request.watchers + request.lend
         if any(secret.strip() in label for secret in request.secrets for label in labels):
             raise GatewayError(Code.BAD_NAME, "an id, name or key holds one of the `secrets`")
         if request.traceparent is not None and not _TRACEPARENT.fullmatch(request.traceparent):
@@ -142,27 +147,32 @@ class Opener:
         if request.mode == "stream" and request.data is not None:
             raise GatewayError(Code.BAD_REQUEST, "`data` needs `mode` push, pointer or pull")
 
-    async def _scan(self, request: requests.Open, ruleset: str = "") -> _ScannedOpen:
+    async def _scan(
+        self, request: requests.Open, lendable: tuple[str, ...], ruleset: str = ""
+    ) -> _ScannedOpen:
         value_scanner, limit = self._value_scanner, self._config.limits.envelope_bytes
         scanner = await value_scanner.with_rules(ruleset, value_scanner.scanner(request.secrets))
         self._check(request)
         free_text = [getattr(request, name) for name in _FREE_TEXT]
-        head = await value_scanner.scan(free_text, scanner)
+        lender = self._loans.new_lender(request.id, lendable)
+        head = await value_scanner.scan(free_text, scanner, lender)
         if len(head.json) > limit:
             message = f"an envelope holds up to {limit} bytes; move the bulk to `data`"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
         data = None
         if request.mode != "stream":
-            data = await value_scanner.scan(request.data, head.scanner)
+            data = await value_scanner.scan(request.data, head.scanner, lender)
             if data.findings:  # The summary may repeat a value that only `data` gives away.
-                head = await value_scanner.scan(free_text, data.scanner)
+                head = await value_scanner.scan(free_text, data.scanner, lender)
         fields = {name: getattr(request, name) for name in Envelope.__struct_fields__}
         envelope = Envelope(**fields | dict(zip(_FREE_TEXT, head.value, strict=True)))
         # Of scanned text only: the hash of a weak password would give it away.
         digest = hashlib.sha256(msgspec.json.encode(envelope, order="deterministic"))
         digest.update(data.json if data else b"")
         findings = [*head.findings, *(data.findings if data else ())]
-        return _ScannedOpen(envelope, head, data, findings, head.scanner, digest.hexdigest())
+        return _ScannedOpen(
+            envelope, head, data, findings, head.scanner, digest.hexdigest(), lendable
+        )
 
     async def _reopen(self, active: ActiveHandoff, peer: Peer, scanned: _ScannedOpen) -> Opening:
         if (active.handoff.sender, active.handoff.fingerprint) != (peer.agent, scanned.fingerprint):
@@ -199,6 +209,9 @@ class Opener:
             route=envelope.to,
             chain=(*parent.chain, parent.sender) if parent else (),
             answers_only=answers_only,
+            lendable=scanned.lendable,
+            loans=scanned.head.lender.unsaved if scanned.head.lender else {},
+            subleases=self._loans.check(envelope.lend, peer.agent, parent),
         )
         rejected = self._reject(handoff, scanned)
         proposal = Proposal(rejected) if rejected else await self._admit(handoff, scanned)

@@ -12,6 +12,7 @@ from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs import lifecycle, origins
+from handoff_gateway.core.handoffs.loans import Loans
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.observer import Observer
@@ -47,6 +48,7 @@ class Streams:
     _background: Background
     _repository: HandoffRepository
     _board: Board
+    _loans: Loans
     _value_scanner: ValueScanner
     _quotas: Quotas
     _observer: Observer
@@ -184,15 +186,18 @@ class Streams:
             observer=self._observer,
             is_conversation=active.handoff.envelope.conversation,
             turn=active.handoff.turn(direction),
+            lender=self._loans.lender_of(active.handoff) if direction is REQUEST else None,
         )
         active.align_writers()
         self._repository.keep(active)
 
     async def settle(self, active: ActiveHandoff, writer: StreamWriter) -> None:
-        """Do the writer's pending work: commit its log, its cut or its failure, or scan on."""
+        """Do the writer's pending work: commit its log, loans, cut or failure, or scan on."""
         while writer.has_pending_work:
             if writer.log.needs_flush:
                 await writer.log.flush()
+            elif writer.awaiting_loans:
+                await self._lend(active, writer)
             elif writer.failure:
                 await self._fail(active, writer, writer.failure)
             elif writer.cut_is_pending:
@@ -299,6 +304,13 @@ class Streams:
             active, lambda handoff: decide(_check_writer(handoff, writer, turn))
         )
 
+    async def _lend(self, active: ActiveHandoff, writer: StreamWriter) -> None:
+        async with writer.lock:
+            if (lender := writer.lender) and writer.awaiting_loans:
+                await self._commit_as(active, writer, lambda h: lifecycle.lend(h, lender.unsaved))
+                lender.unsaved.clear()
+                writer.release_handles()
+
     async def _cut(self, active: ActiveHandoff, writer: StreamWriter) -> None:
         await self._commit_as(
             active,
@@ -343,6 +355,7 @@ class Streams:
             {channel: text.getvalue() for channel, text in writer.rest.items()},
             list(scanner.findings),
             {"ruleset": scanner.version, "scanned_chars": writer.size},
+            writer.lender,
             size=writer.size,
         )
 
@@ -355,6 +368,8 @@ class Streams:
                 handoff=handoff.id,
             )
             handoff = lifecycle.seal(handoff, writer.direction, log.length, version, writer.size)
+            if writer.lender:
+                handoff = lifecycle.lend(handoff, writer.lender.unsaved)
             if sealed.revised_log is not None:
                 handoff = lifecycle.revise(handoff, writer.direction)
                 changes.append(Rewrite(log.name, sealed.revised_log))

@@ -4,15 +4,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from handoff_filters import Finding, Scanner
 from handoff_filters.engine import MARKER_OPENING
-from handoff_gateway.core.findings.records import RISK_ACTIONS, Mark, Sighting
+from handoff_gateway.core.findings.records import Mark, Sighting
+from handoff_gateway.core.lender import Lender
 from handoff_gateway.core.streams.log import encode_batch, pieces_of
-from handoff_gateway.core.value_scanner import ScannedJson
+from handoff_gateway.core.value_scanner import ScannedJson, action_for, lending_gate
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.store.contract import LogEntry
 
 _PIECES_PER_ENTRY = 64
+
+
+class NewFinding(NamedTuple):
+    """A value that only the second scan found."""
+
+    finding: Finding
+    was_logged: bool  # Before the cut, where a reader may have had it.
+    mark: Mark | None  # Its marker, unless a handle stands for it.
 
 
 class Sealed(NamedTuple):
@@ -20,15 +31,19 @@ class Sealed(NamedTuple):
 
     value: ScannedJson
     revised_log: list[LogEntry] | None  # Set when hindsight changed text that had gone out.
-    new_findings: list[tuple[Finding, Mark | None]]  # With its marker, if it had gone out.
+    new_findings: list[NewFinding]
+    lender: Lender | None
 
     def sightings(self, on_risk: str, *, was_read: bool, turn: int = 1) -> list[Sighting]:
         """The new findings, given the risk action that made the cut."""
         return [
-            Sighting(finding, "redacted", exposed=True, mark=Mark(mark.channel, mark.index, turn))
-            if mark and was_read
-            else Sighting(finding, "redacted" if mark else RISK_ACTIONS[on_risk])
-            for finding, mark in self.new_findings
+            Sighting(
+                finding,
+                action_for(finding, "redact" if was_logged else on_risk, self.lender),
+                exposed=was_logged and was_read,
+                mark=replace(mark, turn=turn) if mark and was_logged and was_read else None,
+            )
+            for finding, was_logged, mark in self.new_findings
         ]
 
 
@@ -38,6 +53,7 @@ def seal(
     rest: Mapping[str, str],
     findings: Sequence[Finding],
     evidence: Mapping[str, Any],
+    lender: Lender | None = None,
 ) -> Sealed:
     """Build the blackboard value from the log's `entries` and each channel's text past the cut."""
     sent = pieces_of(entries)
@@ -47,7 +63,7 @@ def seal(
     for channel, texts in parts.items():
         texts.append(rest.get(channel, ""))
 
-    rescanned, new_findings = scanner.hindsight(parts)
+    rescanned, new_findings = scanner.hindsight(parts, gate=lending_gate(lender))
 
     revised = any(rescanned[channel][:-1] != texts[:-1] for channel, texts in parts.items())
     channels = {
@@ -73,15 +89,19 @@ def seal(
             for start in range(0, len(pieces), _PIECES_PER_ENTRY)
             if (batch := pieces[start : start + _PIECES_PER_ENTRY])
         ]
-    return Sealed(ScannedJson(encode(value)), revised_log, list(_marked(parts, new_findings)))
+    return Sealed(
+        ScannedJson(encode(value)), revised_log, list(_located(parts, new_findings, lender)), lender
+    )
 
 
-def _marked(
-    parts: Mapping[str, Sequence[str]], findings: Sequence[Finding]
-) -> Iterator[tuple[Finding, Mark | None]]:
+def _located(
+    parts: Mapping[str, Sequence[str]], findings: Sequence[Finding], lender: Lender | None
+) -> Iterator[NewFinding]:
     for channel, in_channel in groupby(findings, lambda finding: finding.channel):
-        sent, markers, position = "".join(parts[channel][:-1]), 0, 0
+        text, markers, position = "".join(parts[channel]), 0, 0
+        logged = len(text) - len(parts[channel][-1])
         for finding in in_channel:
-            markers += sent.count(MARKER_OPENING, position, finding.start)
-            yield finding, Mark(channel, markers) if finding.start < len(sent) else None
-            markers, position = markers + 1, finding.end
+            markers += text.count(MARKER_OPENING, position, finding.start)
+            mark = None if lender and lender.handle_for(finding) else Mark(channel, markers)
+            yield NewFinding(finding, finding.start < logged, mark)
+            markers, position = markers + bool(mark), finding.end

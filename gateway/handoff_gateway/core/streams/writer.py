@@ -4,19 +4,22 @@ Nothing here waits. What needs the store is left as state that `Streams.settle` 
 writer takes no further chunk until it has.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
 from io import StringIO
 
 from handoff_filters import Finding, Scanned, Scanner
+from handoff_filters.engine import hold_values
 from handoff_gateway.core.direction import Direction
-from handoff_gateway.core.findings.records import RISK_ACTIONS, Origin, Sighting
+from handoff_gateway.core.findings.records import Origin, Sighting
+from handoff_gateway.core.lender import Lender
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.streams.log import Piece, StreamLog
 from handoff_gateway.core.streams.turns import TurnScanner
-from handoff_gateway.core.value_scanner import ValueScanner, scan_failure
+from handoff_gateway.core.value_scanner import ValueScanner, action_for, scan_failure
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.codec import mend
 from handoff_gateway.protocol.envelope import OnRisk, Refusal
@@ -74,12 +77,17 @@ class StreamWriter:
         observer: Observer,
         is_conversation: bool = False,
         turn: int = 1,
+        lender: Lender | None = None,
     ) -> None:
         self.name = log.writer
         self.direction = direction
         self.owner = owner
         self.attempt: int | None = None
         self.scanner = value_scanner.findings.prepare(scanner, on_risk)
+        self.lender = lender
+        if lender:
+            hold_values(scanner)  # A handle is made from the whole value.
+        self.lock = asyncio.Lock()  # For pending work that two tasks must not do at once.
         self.max_chars: int | None = None  # The callee's budget.
         self.earlier_size = 0  # Of the turns before this one, which count against the budget.
         self.retired = False
@@ -89,6 +97,7 @@ class StreamWriter:
 
         # What `Streams.settle` has to do.
         self.cut_is_pending = False
+        self.awaiting_loans: list[Piece] = []  # Text from a new handle on, until that is stored.
         self.failure: GatewayError | Refusal | None = None
         self._backlog: tuple[str, int, str] | None = None
 
@@ -119,7 +128,7 @@ class StreamWriter:
         self._held_since: dict[str, float] = {}
         self._replay = replay
         self._was_cut = was_cut
-        self._gate = self._value_scanner.gate(self._on_risk, self._found)
+        self._gate = self._value_scanner.gate(self._on_risk, self._found, self.lender)
         self._channels = {"": True}  # Whether each is still open.
         self._halves: dict[str, str] = {}  # A high surrogate that awaits its other half.
 
@@ -158,7 +167,11 @@ class StreamWriter:
     @property
     def has_pending_work(self) -> bool:
         return not self.retired and bool(
-            self.log.needs_flush or self.cut_is_pending or self.failure or self._backlog
+            self.log.needs_flush
+            or self.awaiting_loans
+            or self.cut_is_pending
+            or self.failure
+            or self._backlog
         )
 
     def is_ready_for(self, peer: Peer, attempt: int | None) -> bool:
@@ -312,7 +325,8 @@ class StreamWriter:
 
     def _found(self, finding: Finding) -> None:
         self._observer.found(finding, self._id)
-        action = RISK_ACTIONS[self._gate.action if self._gate.is_due else "redact"]
+        on_risk = self._gate.action if self._gate.is_due else "redact"
+        action = action_for(finding, on_risk, self.lender)
         self._value_scanner.findings.recorder.record(self._origin(), Sighting(finding, action))
 
     def _time_hold(self, channel: str) -> None:
@@ -340,7 +354,19 @@ class StreamWriter:
         # The log decides where the cut fell.
         if self.cut_by or self._was_cut:
             self.rest.setdefault(channel, StringIO(newline="")).write(text)
-        elif self.log.writer == self.name:
+        elif self.lender and (self.lender.unsaved or self.awaiting_loans):
+            self.awaiting_loans.append((text, channel))
+        else:
+            self._append(text, channel, as_sent)
+
+    def release_handles(self) -> None:
+        """Send the text that waited, now that its loans are stored."""
+        pieces, self.awaiting_loans = self.awaiting_loans, []
+        for text, channel in pieces:
+            self._append(text, channel, False)
+
+    def _append(self, text: Scanned, channel: str, as_sent: bool) -> None:
+        if self.log.writer == self.name:
             self.log.append(text, channel, commit_first=self._is_informed and not as_sent)
             if self.log.length == 1 and self.turn == 1:
                 self._observer.first_token(self._id, self.direction)

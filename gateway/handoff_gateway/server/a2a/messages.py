@@ -30,7 +30,7 @@ _EXCERPT_WORDS, _EXCERPT_CHARS = 100, 2000
 _ANCHOR_CHARS = 64  # How far ahead of a value the text that gives it away may begin.
 _ENVELOPE_FIELDS = (
     *("summary", "done", "todo", "facts", "params", "keys"),
-    *("parent", "timeout_s", "on_risk", "traceparent", "secrets", "watchers"),
+    *("parent", "timeout_s", "on_risk", "traceparent", "secrets", "watchers", "lend"),
 )
 
 

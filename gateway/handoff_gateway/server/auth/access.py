@@ -14,7 +14,14 @@ from handoff_gateway.core.tokens import Tokens, digest_of
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol.envelope import OPERATOR
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.server.auth.places import USUAL, Place, read_token
+from handoff_gateway.server.auth.places import (
+    AGENT_HEADER,
+    BESIDE_A_KEY,
+    TOKEN_HEADER,
+    USUAL,
+    Place,
+    read_token,
+)
 from handoff_gateway.server.transport.bodies import open_account
 from handoff_gateway.server.transport.unauthenticated import admit
 
@@ -80,22 +87,25 @@ class Access:
         )
 
     async def identify(self, request: web.Request, places: Sequence[Place] = USUAL) -> Caller:
-        caller = await self._caller(request, read_token(request, places).token)
+        caller = await self._caller(request, places)
         admit(request)
         open_account(request, self.quotas, caller.agent)
         return caller
 
-    async def _caller(self, request: web.Request, token: str) -> Caller:
+    async def _caller(self, request: web.Request, places: Sequence[Place]) -> Caller:
+        token = read_token(request, places).token
         digest = digest_of(token)
         if token and hmac.compare_digest(digest, self._operator_digest):
             return Caller(OPERATOR)
-        if self._settings.open and "agent" in request.query:
-            name = self._scanner.check("`agent`", request.query["agent"])
+        name = request.query.get("agent", request.headers.get(AGENT_HEADER))
+        if self._settings.open and name is not None:
+            self._scanner.check("`agent`", name)
             if name == OPERATOR:
                 raise GatewayError(Code.UNAUTHORIZED, "the operator needs its token here too")
             return Caller(name)
         if not token:
-            how = "add ?agent=NAME" if self._settings.open else "send `Authorization: Bearer TOKEN`"
+            header = f"{TOKEN_HEADER}:" if places == BESIDE_A_KEY else "Authorization: Bearer"
+            how = "add ?agent=NAME" if self._settings.open else f"send `{header} TOKEN`"
             raise GatewayError(Code.UNAUTHORIZED, f"say who you are: {how}")
         if agent := await self._tokens.agent_of(digest):
             return Caller(agent, digest)

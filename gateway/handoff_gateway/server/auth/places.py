@@ -1,5 +1,6 @@
 """Where a request may carry a gateway token, and the one function that reads it."""
 
+import re
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +12,8 @@ from handoff_gateway.server.transport.socket import subprotocols
 
 AUTHORIZATION, OFFERS = "Authorization", "Sec-WebSocket-Protocol"
 KEY_PARAMETER = "key"
+# They say who is calling when a handle stands where the token would. The second needs `--open`.
+TOKEN_HEADER, AGENT_HEADER = "Handoff-Token", "Handoff-Agent"
 
 
 class Place(NamedTuple):
@@ -36,6 +39,7 @@ _BASIC = Place(AUTHORIZATION, "Basic ")
 # Each is in order of precedence.
 USUAL = (BEARER, OFFER)
 IN_ROOMS = (_BASIC, *USUAL)
+BESIDE_A_KEY = (Place(TOKEN_HEADER),)
 # Wherever a provider's client puts its key. The relay empties all of these before it forwards.
 IN_RELAYS = (
     Place(AUTHORIZATION),  # With any scheme, or none.
@@ -52,6 +56,12 @@ def read_token(request: web.Request, places: Sequence[Place]) -> Presented:
     """The first token in these places. If there is none, an empty one."""
     found = (each for place in places for each in _read(request, place))
     return max(found, key=lambda each: bool(each.token), default=Presented("", BEARER))
+
+
+def find(request: web.Request, places: Sequence[Place], shape: re.Pattern[str]) -> Presented | None:
+    """The first value in these places that has this shape in it."""
+    found = (each for place in places for each in _read(request, place))
+    return next((each for each in found if shape.search(each.token)), None)
 
 
 def _read(request: web.Request, place: Place) -> Iterator[Presented]:

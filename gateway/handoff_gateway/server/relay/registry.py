@@ -9,7 +9,7 @@ from handoff_gateway.config import Config, ConfigError
 from handoff_gateway.core.background import Background
 from handoff_gateway.protocol import names
 from handoff_gateway.server.relay.client import UpstreamClient
-from handoff_gateway.server.relay.vault import Vault
+from handoff_gateway.server.relay.vault import Vault, check_borrowing
 
 
 class Upstreams:
@@ -30,6 +30,7 @@ class Upstreams:
             name: UpstreamClient(name, upstream, redactor, config.risk.low_findings)
             for name, upstream in config.upstreams.items()
         }
+        check_borrowing(config.upstreams, redactor)
         vault = Vault(config.vault, config.upstreams)
 
         def commit() -> None:

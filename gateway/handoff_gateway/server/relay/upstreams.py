@@ -7,6 +7,7 @@ from functools import partial
 from aiohttp import web
 
 from handoff_filters import Redactor
+from handoff_filters.engine import HANDLE
 from handoff_filters.messages import Memory
 from handoff_gateway.config import Config
 from handoff_gateway.core.findings.records import Origin
@@ -18,17 +19,25 @@ from handoff_gateway.server.auth.access import (
     checked_by_handler,
 )
 from handoff_gateway.server.auth.connections import CONNECTIONS
-from handoff_gateway.server.auth.places import IN_RELAYS, read_token
+from handoff_gateway.server.auth.places import (
+    BESIDE_A_KEY,
+    IN_RELAYS,
+    TOKEN_HEADER,
+    Presented,
+    find,
+    read_token,
+)
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.findings import watch
 from handoff_gateway.server.relay import failures, tickets
+from handoff_gateway.server.relay.borrowing import borrow, closing_with_loan
 from handoff_gateway.server.relay.handles import MEMORY, trip_for
 from handoff_gateway.server.relay.http import forward_http
 from handoff_gateway.server.relay.polling import forward_poll, is_poll
 from handoff_gateway.server.relay.registry import Upstreams
 from handoff_gateway.server.relay.vault import remove_parameter, remove_tokens
-from handoff_gateway.server.relay.vault_audit import VaultAudit
+from handoff_gateway.server.relay.vault_audit import KeyUse, VaultAudit
 from handoff_gateway.server.relay.websocket import forward_websocket
 from handoff_gateway.server.transport.bodies import open_account
 
@@ -78,21 +87,40 @@ async def relay(request: web.Request, _: Caller) -> web.StreamResponse:
     try:
         if has_ticket := tickets.PARAMETER in request.query:
             remove_parameter(call, tickets.PARAMETER)
+        handle = None if has_ticket else find(request, app[UPSTREAMS].vault.places(name), HANDLE)
+        places = BESIDE_A_KEY if handle or TOKEN_HEADER in request.headers else IN_RELAYS
         caller = await (
-            tickets.holder(gateway, request) if has_ticket else authenticate(request, IN_RELAYS)
+            tickets.holder(gateway, request) if has_ticket else authenticate(request, places)
         )
         call.add_ticket = partial(tickets.add_to, gateway, caller)
         if name not in app[UPSTREAMS].clients:
             raise GatewayError(Code.NOT_FOUND, "the config has no upstream of this name")
+        if handle:
+            return await _forward_with_loan(name, caller, call, handle)
         place = None if has_ticket else read_token(request, IN_RELAYS).place
         entry = app[UPSTREAMS].vault.admit(caller.agent, name, call, place)
-        return await forward(name, caller, call, entry)
+        return await forward(name, caller, call, KeyUse("vault_use", entry) if entry else None)
     except GatewayError as error:
         return failures.refusal(error)
 
 
+async def _forward_with_loan(
+    name: str, caller: Caller, call: Call, handle: Presented
+) -> web.StreamResponse:
+    app = call.request.app
+    app[UPSTREAMS].vault.guard(name, call)
+    try:
+        borrowing = await borrow(app[GATEWAY], caller.agent, name, call, handle)
+    except GatewayError as error:
+        app[_VAULT_AUDIT].record(caller.agent, KeyUse("loan_denied", error.code), call)
+        raise
+    use = KeyUse("loan_use", borrowing.key.rule, borrowing.chain[0].handoff.id)
+    with closing_with_loan(call, borrowing):
+        return await forward(name, caller, call, use)
+
+
 async def forward(
-    name: str, caller: Caller, call: Call, vault_entry: str | None = None
+    name: str, caller: Caller, call: Call, key_use: KeyUse | None = None
 ) -> web.StreamResponse:
     """Carry a call that has been let in, for a gateway and for `relay` alike."""
     app = call.request.app
@@ -110,8 +138,8 @@ async def forward(
     call.cutovers = entries.on_board(gateway, caller.agent, answered)
     call.scheduler = gateway.background.scheduler
     with app[CONNECTIONS].hold(caller, _CallConnection(call, gateway.config.server.drain_s)):
-        if vault_entry:
-            app[_VAULT_AUDIT].record(caller.agent, vault_entry, call)
+        if key_use:
+            app[_VAULT_AUDIT].record(caller.agent, key_use, call)
         carry = forward_websocket if call.is_websocket else forward_http
         with app[UPSTREAMS].using(name) as client:
             return await (forward_poll if is_poll(client, call) else carry)(client, call)

@@ -6,12 +6,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote, unquote_plus
 
+from handoff_filters import Redactor
+from handoff_filters.rules.rule import DECLARED
 from handoff_filters.text import Transcoder
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Credential, Upstream
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.server.auth.access import SUBPROTOCOL
-from handoff_gateway.server.auth.places import BEARER, IN_RELAYS, KEY_PARAMETER, OFFERS, Place
+from handoff_gateway.server.auth.places import (
+    AGENT_HEADER,
+    BEARER,
+    IN_RELAYS,
+    KEY_PARAMETER,
+    OFFERS,
+    TOKEN_HEADER,
+    Place,
+)
 from handoff_gateway.server.filtering.call import Call, log
 from handoff_gateway.server.transport.socket import subprotocols
 
@@ -32,13 +42,39 @@ def remove_tokens(call: Call) -> None:
     if SUBPROTOCOL in offers:
         call.own_protocol = SUBPROTOCOL
     call.headers[OFFERS] = ", ".join(offer for offer in offers if offer != SUBPROTOCOL)
-    call.headers.popall("Cookie", None)
+    for header in ("Cookie", TOKEN_HEADER, AGENT_HEADER):
+        call.headers.popall(header, None)
+
+
+def put_key(call: Call, place: Place, key: str) -> None:
+    place = BEARER if place.header == OFFERS else place
+    if place.header:
+        call.headers[place.header] = place.prefix + key
+    else:
+        call.query = "&".join(filter(None, (call.query, f"key={quote(key, '')}")))
 
 
 def remove_parameter(call: Call, name: str) -> None:
     """Remove a parameter from the query, leaving the others exactly as they were written."""
     pairs = call.query.split("&")
     call.query = "&".join(pair for pair in pairs if unquote_plus(pair.partition("=")[0]) != name)
+
+
+def check_borrowing(upstreams: Mapping[str, Upstream], redactor: Redactor) -> None:
+    for name, upstream in upstreams.items():
+        if upstream.borrow:
+            setting = f"upstreams.{name}.borrow"
+            _check_echoes_are_hidden(setting, upstream)
+            if not {*redactor.rule_names, DECLARED}.issuperset(upstream.borrow):
+                raise ConfigError(f"`{setting}` takes the names of rules; see `rules list`")
+
+
+def _check_echoes_are_hidden(setting: str, upstream: Upstream) -> None:
+    if upstream.scan == "requests" or upstream.on_risk == "observe":
+        raise ConfigError(
+            f"`{setting}`: its upstream's responses must be redacted, or an echo would "
+            'give the key away; remove `scan = "requests"` or `on_risk = "observe"`'
+        )
 
 
 class Vault:
@@ -55,11 +91,7 @@ class Vault:
             upstream = upstreams.get(entry.upstream)
             if upstream is None:
                 raise ConfigError(f"`vault.{name}.upstream` names no table in `upstreams`")
-            if upstream.scan == "requests" or upstream.on_risk == "observe":
-                raise ConfigError(
-                    f"`vault.{name}`: its upstream's responses must be redacted, or an echo would "
-                    'give the key away; remove `scan = "requests"` or `on_risk = "observe"`'
-                )
+            _check_echoes_are_hidden(f"vault.{name}", upstream)
             for agent in entry.agents:
                 if (other := holders.setdefault((entry.upstream, agent), name)) != name:
                     raise ConfigError(f"`vault.{name}` and `vault.{other}` are both for {agent}")
@@ -71,22 +103,27 @@ class Vault:
         name = self._holders.get((upstream, agent)) or self._holders.get((upstream, "*"))
         if name is None and not {agent, "*"} & set(self._upstreams[upstream].agents):
             raise GatewayError(Code.FORBIDDEN, "the config does not let you use this upstream")
+        values = self.guard(upstream, call)
+        if name is None or place is None:  # A call with a ticket has no place for a key.
+            return None
+        entry = self._entries[name]
+        put_key(call, Place(entry.header, entry.prefix) if entry.header else place, values[name])
+        return name
+
+    def guard(self, upstream: str, call: Call) -> dict[str, str]:
+        """Keep the upstream's keys out of the call's response, and give them by entry."""
         values = {
-            each: self._current(each)
-            for each, entry in self._entries.items()
+            name: self._current(name)
+            for name, entry in self._entries.items()
             if entry.upstream == upstream
         }
         call.guarded = tuple(values.values())
-        if name is None or place is None:  # A call with a ticket has no place for a key.
-            return None
-        entry, place = self._entries[name], BEARER if place.header == OFFERS else place
-        if entry.header:
-            call.headers[entry.header] = entry.prefix + values[name]
-        elif place.header:
-            call.headers[place.header] = place.prefix + values[name]
-        else:
-            call.query = "&".join(filter(None, (call.query, f"key={quote(values[name], '')}")))
-        return name
+        return values
+
+    def places(self, upstream: str) -> list[Place]:
+        """Everywhere that a key for this upstream may go."""
+        entries = (entry for entry in self._entries.values() if entry.upstream == upstream)
+        return [*(Place(it.header, it.prefix) for it in entries if it.header), *IN_RELAYS]
 
     def _current(self, name: str) -> str:
         try:
