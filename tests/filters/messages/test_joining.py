@@ -196,9 +196,10 @@ def test_a_key_is_found_whatever_the_last_message_ended_in(earlier):
     assert joined([{"p": earlier}, {"p": TOKEN}])[1] == {"p": GITHUB_MARKER}
 
 
-def test_a_split_key_is_found_after_a_message_that_ended_in_a_word():
-    sent = joined({"p": piece} for piece in ["done", TOKEN[:7], TOKEN[7:]])
-    assert [message["p"] for message in sent] == ["done", GITHUB_MARKER, ""]
+@pytest.mark.parametrize("key", [TOKEN, f"AKIA{random_text(16, alphabet='ABCDEFGH234567')}"])
+def test_a_split_key_is_found_after_a_message_that_ended_in_a_word(key):
+    sent = joined({"p": piece} for piece in ["done", key[:7], key[7:]])
+    assert [message["p"] for message in sent] == ["done", REDACTOR.redact(key), ""]
 
 
 def test_a_whole_secret_in_a_list_leaves_its_neighbour_alone():

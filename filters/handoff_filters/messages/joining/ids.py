@@ -68,7 +68,7 @@ class Ids:
             if last == value:
                 if path not in self._repeated:
                     self._repeated.add(path)
-                    is_news |= path in self._seen and role_of(path) == "id"
+                    is_news |= path in self._seen and _may_name(path, value)
             elif path == self._own:
                 continue
             elif last is not None:
@@ -100,7 +100,7 @@ class Ids:
         seen[value] = None
         if len(seen) > _MAX_VALUES:
             del seen[next(iter(seen))]
-        return path in self._repeated and role_of(path) == "id"
+        return path in self._repeated and _may_name(path, value)
 
     def infer(self, history: Sequence[Fields]) -> bool:
         """Choose the ids that fit the recent strings' fields. True if they are others than were."""
@@ -119,7 +119,11 @@ class Ids:
             groups = _groups(history, chosen, path)
             comes_back = any(map(_comes_back, groups))
             was_id = path in self.paths and (isinstance(each[0], str) or len(set(each)) == 1)
-            if comes_back or was_id or (is_named and any(map(_holds_then_changes, groups))):
+            if (
+                comes_back
+                or was_id
+                or (_may_name(path, each[0]) and any(map(_holds_then_changes, groups)))
+            ):
                 chosen.append(path)
                 self._interruptions.pop(path, None)
                 is_proven = comes_back or (was_id and self.are_sure)
@@ -137,6 +141,12 @@ class Ids:
 
 def _rank(path: Place, values: list[str | int]) -> tuple[bool, bool, int]:
     return role_of(path) != "id", not isinstance(values[0], str), len(set(values))
+
+
+def _may_name(path: Place, value: str | int) -> bool:
+    """Whether a field that holds still and then changes is more likely an id than a slow clock."""
+    role = role_of(path)
+    return role == "id" or (role is None and _is_name(value))
 
 
 def _is_name(value: str | int) -> bool:

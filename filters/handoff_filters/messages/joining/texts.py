@@ -119,7 +119,8 @@ class Text:
         if not rule:
             return False
         if not (self.is_suspect or (self.spans and self.spans[-1].end == self.length)):
-            return rule.word_start and not self._locator.spans_anchor(self._tail, value)
+            is_missed = not rule.admits(self._tail + value, len(self._tail))
+            return is_missed and not self._locator.spans_anchor(self._tail, value)
         # The inside of a key may spell a prefix by chance, but not a second key after the first.
         first, second = self._probe_tail(), probe(self._locator, value, strict=False)
         return bool(first and second) and not (first[-1].is_cut_off or second[0].is_cut_off)
