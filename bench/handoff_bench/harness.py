@@ -89,6 +89,12 @@ class Harness:
             gateways["gateway on Redis"] = Route(pairs.handoffs, started.agent, setup)
         return gateways
 
+    @cached_property
+    def baseline(self) -> Route:
+        starting = servers.gateway(self.processes, checkout=self.settings.baseline)
+        started = self._stack.enter_context(starting)
+        return Route(pairs.handoffs, started.agent, "the gateway of `--baseline`, set up alike")
+
     @property
     def stores(self) -> list[str]:
         has_redis = servers.redis_program() and not self.settings.url

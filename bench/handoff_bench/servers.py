@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from handoff_bench.errors import BenchError
 from handoff_bench.load.wire import Endpoint
 from handoff_bench.processes import Child, ProcessGroup, python_module
 
@@ -48,6 +49,14 @@ class Gateway(NamedTuple):
     operator: Endpoint
 
 
+def python_of(checkout: str, command: Sequence[str]) -> list[str]:
+    """A Python command that imports the packages of another checkout."""
+    folders = [Path(checkout, package).absolute() for package in ("filters", "gateway")]
+    if not (folders[1] / "handoff_gateway").is_dir():
+        raise BenchError("--baseline must be the top folder of a checkout of handoff-gateway")
+    return ["env", f"PYTHONPATH={os.pathsep.join(map(str, folders))}", *command]
+
+
 def redis_program() -> str | None:
     """None unless both the server and the gateway's client for it are installed."""
     program = shutil.which("redis-server") or shutil.which("valkey-server")
@@ -56,9 +65,10 @@ def redis_program() -> str | None:
 
 @contextmanager
 def gateway(
-    processes: ProcessGroup, *, store: str = "sqlite", config: str = ""
+    processes: ProcessGroup, *, store: str = "sqlite", config: str = "", checkout: str | None = None
 ) -> Iterator[Gateway]:
     """`handoff-gateway serve` as it comes, plus any `config`, with one agent."""
+    command = python_of(checkout, COMMAND) if checkout else COMMAND
     with ExitStack() as stack:
         folder = stack.enter_context(processes.folder())
         place: list[str | Path] = ["--data", folder / "data"]
@@ -66,9 +76,9 @@ def gateway(
         if store == "redis":
             redis = stack.enter_context(_redis(processes))
             place, helpers = [*place, "--store", redis.url], redis.pids
-        token = processes.output("agents add", [*COMMAND, "agents", "add", "bench", *place]).strip()
+        token = processes.output("agents add", [*command, "agents", "add", "bench", *place]).strip()
         (folder / "gateway.toml").write_text(config, encoding="utf-8")
-        serve = [*COMMAND, "serve", "--port", "0", "--config", folder / "gateway.toml", *place]
+        serve = [*command, "serve", "--port", "0", "--config", folder / "gateway.toml", *place]
         url, _, pids = stack.enter_context(_announced(processes, "the gateway", serve))
         operator_token = (folder / "data" / "operator.token").read_text().strip()
         yield Gateway(Endpoint(url, token, pids + helpers), Endpoint(url, operator_token))

@@ -16,6 +16,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     thorough: bool = False  # With the contenders and the steps that a quick look leaves out.
     corpus: str | None = None
     url: str | None = None
+    baseline: str | None = None  # A checkout of another version.
     subject: str | None = None  # Somebody else's endpoint or proxy.
     prompt_kb: tuple[float, ...] = ()
 

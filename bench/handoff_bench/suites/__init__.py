@@ -15,6 +15,7 @@ from handoff_bench.suites import (
     joining,
     neighbours,
     streaming,
+    throughput,
 )
 
 
@@ -37,6 +38,8 @@ _DEFAULT = {
 }
 _FURTHER = {
     "half-rate": Suite("Latency at half of the highest rate", streaming.half_rate),
+    "small-handoffs": Suite("Many small handoffs", throughput.small_handoffs),
+    "short-streams": Suite("Short streams, opened and sealed", throughput.short_streams),
     "joining": Suite("The relay on JSON that no dialect describes", joining.joining),
     "chunks": Suite("The scanner on small and large chunks", filtering.chunks),
     "startup": Suite("Start-up of `redact`", filtering.startup),

@@ -58,6 +58,7 @@ def _checked_url(ctx: click.Context, param: click.Parameter, url: str | None) ->
 @_setting("--streams", "streams", "N", "Streams at once.")
 @_setting("--rate", "rate", "R", "Tokens a second, in each stream.")
 @click.option("--corpus", metavar="FILE", help="Your own text to stream: plain, or JSON Lines.")
+@click.option("--baseline", metavar="DIR", help="A checkout of another version, to compare with.")
 @_setting("--seconds", "seconds", "S", "The length of a round.")
 @_setting("--repeats", "repeats", "N", "Rounds for each contender.")
 @_setting("--p99-bound", "p99_bound_ms", "MS", "The p99 that the highest rate must keep.")
