@@ -195,7 +195,7 @@ def test_a_value_is_escaped_for_json_inside_the_arguments():
     assert json.loads(agent.write(json.dumps({"password": handle}))) == {"password": password}
 
 
-@pytest.mark.parametrize("prefix", ["", "  "])
+@pytest.mark.parametrize("prefix", ["", "{:>6}\t", "{}: ", "{:05}| ", "+"])
 def test_a_key_block_gets_a_handle_for_each_line(prefix):
     agent, lines = Agent(), PEM.splitlines()
     seen = agent.send(read("\n".join(prefix.format(n) + it for n, it in enumerate(lines, 7))))
