@@ -211,6 +211,7 @@ def test_kernel_frames_are_joined_and_keep_their_buffers(frame):
     for piece in ("a ", TOKEN[:9], f"{TOKEN[9:]}\n"):
         frames = socket.feed(data := frame(piece, b"\xff\0"), BINARY)
         sent += [(data, BINARY)] if frames is None else frames
+    sent += socket.close()
     assert sent == [(frame(it, b"\xff\0"), BINARY) for it in ("a ", GITHUB_MARKER, "\n")]
     assert socket.guard.observer.unscanned_bytes == 6
 
