@@ -118,7 +118,7 @@ class Task(Delegator, Speaker):
 
     def _data_events(self, *, more: bool = False) -> list[StreamEvent]:
         text = [] if self.data is None else [Text(data_text(self.data), live=False)]
-        return [*text, End(f"output/{self.sender}/{self.id}", more)]
+        return [*text, End(self.pointer or f"output/{self.sender}/{self.id}", more)]
 
     async def _join_conversation(self) -> None:
         await super()._join_conversation()

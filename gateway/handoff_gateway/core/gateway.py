@@ -16,6 +16,7 @@ from handoff_gateway.core.board.permissions import Permissions
 from handoff_gateway.core.board.watcher import Watcher
 from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.findings.service import Findings
+from handoff_gateway.core.handoffs.grants import Grants
 from handoff_gateway.core.handoffs.loans import Loans
 from handoff_gateway.core.handoffs.repository import HandoffRepository
 from handoff_gateway.core.health import WatchedStore
@@ -93,12 +94,12 @@ class Gateway:
             redactor, archive, config, tasks, observer, findings
         )
         self.tokens = tokens = Tokens(store)
-        self.permissions = permissions = Permissions(config, store)
+        self.permissions = permissions = Permissions(config)
         self.logs = logs = Logs(store, bus, tasks)
         self.board = board = Board(store, scanner, permissions, audit, config.retention, clock)
         self.watch_board = partial(Watcher, bus, tasks, scanner, permissions)
         self.repository = repo = HandoffRepository(store, bus, tasks, board, audit, logs)
-        permissions.giver_of = repo.giver_of
+        permissions.handed = Grants(repo).find
         self.loans = loans = Loans(config, repo, self.secret)
 
         schemas = Schemas(tasks)

@@ -2,20 +2,22 @@
 
 A key has a *head* record, which lists its versions and is what compare-and-set swaps, and one
 record per version. A deleted key keeps its head for a while, so that a version is not reused.
+A handoff names its entries by version, so their heads stay for as long as it does.
 """
 
 import re
+import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from handoff_gateway.config import Retention
 from handoff_gateway.core import indexes
 from handoff_gateway.core.audit import Audit
-from handoff_gateway.core.board.permissions import Permissions, literal_prefix, matches_any
+from handoff_gateway.core.board.permissions import Grant, Permissions, literal_prefix, matches_any
 from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.indexes import PAST_SEPARATOR, SEPARATOR, stamp
 from handoff_gateway.core.quotas import Charge
@@ -37,6 +39,15 @@ class Head(msgspec.Struct, frozen=True, omit_defaults=True):
     last: int = 0
     versions: list[events.Version] = []  # Oldest first; empty once the key is deleted.
     expires_at: float | None = None
+    is_pinned: bool = False  # A handoff names one of its versions.
+
+
+class PlannedEntry(NamedTuple):
+    """A handoff's new entry, and the changes that write it."""
+
+    suffix: str  # Added to the key that was asked for, if that is taken.
+    version: int
+    changes: list[Change]
 
 
 @dataclass(eq=False)
@@ -66,15 +77,15 @@ class Board:
     async def get(self, agent: str, request: requests.Get) -> events.Entry:
         """The entry's `value` is `msgspec.Raw` JSON, unless fields were selected."""
         key = request.key
-        handoff = await self._check_read(agent, key)
-        entry = await self.read(key, request.version, SENDER.get().charge)
-        if entry is None:
+        grant = await self._check_read(agent, key)
+        entry = await self.read(key, request.version or grant.version, SENDER.get().charge)
+        if entry is None or not grant.covers(entry.version):
             raise _not_found()
         if request.field is not None:
             value = _select(msgspec.json.decode(entry.value), request.field)
             entry = msgspec.structs.replace(entry, value=value)
         await self._store.commit(
-            self._audit.note(agent, "read", key=key, version=entry.version, handoff=handoff)
+            self._audit.note(agent, "read", key=key, version=entry.version, handoff=grant.handoff)
         )
         return entry
 
@@ -146,22 +157,68 @@ class Board:
         """A new version's number, and the changes that write it, to commit with others."""
         stored, head = await self._head(key)
         self._check_version(head, if_version)
+        return self._plan_version(key, stored, head, value, author, handoff, ttl_s)
+
+    async def plan_entry(
+        self, key: str, value: ScannedJson, author: str, handoff: str, suffix: str = ""
+    ) -> PlannedEntry:
+        """Plan an entry of a handoff's own, beside the key if another entry has it."""
+        stored, head = await self._head(key + suffix)
+        while self._current(head):
+            suffix = _new_suffix()
+            stored, head = await self._head(key + suffix)
+        planned = self._plan_version(key + suffix, stored, head, value, author, handoff, None)
+        return PlannedEntry(suffix, *planned)
+
+    async def free_suffix(self, key: str) -> str:
+        return _new_suffix() if await self.versions(key) else ""
+
+    async def versions(self, key: str) -> list[events.Version]:
+        return self._current((await self._head(key))[1])
+
+    async def plan_pin(self, key: str) -> tuple[events.Version | None, list[Change]]:
+        """The latest version, and the changes that keep its number from being used again."""
+        stored, head = await self._head(key)
+        if not (versions := self._current(head)):
+            return None, []
+        pinned = encode(msgspec.structs.replace(head, is_pinned=True))
+        return versions[-1], [Expect(_head_key(key), stored), Put(_head_key(key), pinned)]
+
+    def _plan_version(
+        self,
+        key: str,
+        stored: int,
+        head: Head,
+        value: ScannedJson,
+        author: str,
+        handoff: str | None,
+        ttl_s: float | None,
+    ) -> tuple[int, list[Change]]:
         now = self._clock()
         about = events.Version(
             key=key, version=head.last + 1, author=author, time=now, size=len(value)
         )
         kept = [*self._current(head), about][-self._retention.versions :]
-        new = Head(about.version, kept, None if ttl_s is None else now + ttl_s)
+        expires_at = None if ttl_s is None else now + ttl_s
+        new = Head(about.version, kept, expires_at, head.is_pinned or handoff is not None)
         return about.version, [
             *_replace_head(key, stored, head, new),
             Put(_value_key(key, about.version), value),
             *self._audit.note(author, "write", key=key, version=about.version, handoff=handoff),
         ]
 
-    async def plan_purge(self, key: str) -> list[Change]:
-        """The changes that leave nothing of a key."""
+    async def plan_purge(
+        self, key: str, version: int | None = None, author: str | None = None
+    ) -> list[Change]:
+        """The changes that unpin a key, and remove one version or all of one author's."""
         stored, head = await self._head(key)
-        return _replace_head(key, stored, head, None) if stored else []
+        if not stored:
+            return []
+        kept = [it for it in head.versions if it.version != version and it.author != author]
+        if not kept:
+            return _replace_head(key, stored, head, None)
+        changes = _replace_head(key, stored, head, Head(head.last, kept, head.expires_at))
+        return [change for change in changes if not isinstance(change, Notify)]
 
     async def delete(self, agent: str, request: requests.Delete) -> events.Deleted:
         key = request.key
@@ -182,11 +239,10 @@ class Board:
 
     async def history(self, agent: str, request: requests.History) -> events.Versions:
         key = request.key
-        handoff = await self._check_read(agent, key)
-        _, head = await self._head(key)
-        if not (versions := self._current(head)):
+        grant = await self._check_read(agent, key)
+        if not (versions := [it for it in await self.versions(key) if grant.covers(it.version)]):
             raise _not_found()
-        await self._store.commit(self._audit.note(agent, "history", key=key, handoff=handoff))
+        await self._store.commit(self._audit.note(agent, "history", key=key, handoff=grant.handoff))
         return events.Versions(key=key, versions=versions)
 
     async def list_keys(self, agent: str, request: requests.ListKeys) -> events.Page:
@@ -205,10 +261,14 @@ class Board:
             found |= own
         keys = sorted(found)[: request.limit]
         records = await self._store.get(*map(_head_key, keys)) if keys else []
-        heads = [_decode_head(record.data) for record in records if record]
+        entries = []
+        for key, record in zip(keys, records, strict=True):
+            if record and (grant := await self._permissions.to_read(agent, key)):
+                versions = self._current(_decode_head(record.data))
+                entries += [each for each in versions if grant.covers(each.version)][-1:]
         await self._store.commit(self._audit.note(agent, "list", detail=prefix))
         return events.Page(
-            entries=[versions[-1] for head in heads if (versions := self._current(head))],
+            entries=entries,
             next=keys[-1] if len(found) > len(keys) else None,
         )
 
@@ -255,21 +315,20 @@ class Board:
         return [] if expired else head.versions
 
     def _tombstone(self, head: Head) -> Head:
+        if head.is_pinned:
+            return Head(head.last, is_pinned=True)
         return Head(head.last, [], self._clock() + self._retention.handoffs_s)
 
     def _check_version(self, head: Head, expected: int | None) -> None:
-        current = head.last if self._current(head) else 0
+        current = head.versions[-1].version if self._current(head) else 0
         if expected not in (None, current):
             found = f"is at version {current}" if current else "does not exist"
             raise GatewayError(Code.VERSION_CONFLICT, f"the key {found}; read it and try again")
 
-    async def _check_read(self, agent: str, key: str) -> str | None:
-        """The handoff through which the agent may read the key, if it needs one."""
+    async def _check_read(self, agent: str, key: str) -> Grant:
         self._value_scanner.check("the key", key, names.KEY)
-        if matches_any(key, self._permissions.globs(agent)):
-            return None
-        if handoff := await self._permissions.handed_by(agent, key):
-            return handoff
+        if grant := await self._permissions.to_read(agent, key):
+            return grant
         await self._store.commit(self._audit.note(agent, "read_denied", key=key))
         raise GatewayError(Code.FORBIDDEN, "this key is not yours, and was not handed to you")
 
@@ -290,6 +349,10 @@ def _head_key(key: str) -> str:
 
 def _value_key(key: str, version: int) -> str:
     return f"value/{key}{SEPARATOR}{version}"
+
+
+def _new_suffix() -> str:
+    return f"/~{secrets.token_hex(4)}"
 
 
 def _not_found() -> GatewayError:

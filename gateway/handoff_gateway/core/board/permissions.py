@@ -4,12 +4,10 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from handoff_gateway.config import Config
-from handoff_gateway.core import indexes
-from handoff_gateway.core.indexes import PAST_SEPARATOR, SEPARATOR
 from handoff_gateway.protocol.envelope import OPERATOR
-from handoff_gateway.store.contract import Store
 
 
 def matches_any(name: str, globs: Iterable[str]) -> bool:
@@ -20,14 +18,24 @@ def literal_prefix(glob: str) -> str:
     return re.split(r"[*?\[]", glob, maxsplit=1)[0]
 
 
+class Grant(NamedTuple):
+    """What an agent may read of a key."""
+
+    handoff: str | None = None  # Through which, if it needs one.
+    version: int | None = None  # The only one, if a handoff wrote it; 0 until it has.
+    writer_created_at: float = 0.0  # Of that handoff.
+
+    def covers(self, version: int) -> bool:
+        return self.version in (None, version)
+
+
 @dataclass(eq=False)
 class Permissions:
     """Answers whether an agent may read or write a key."""
 
     _config: Config
-    _store: Store
-    # For the grants that no index lists: the id of the handoff that gives an agent a key.
-    giver_of: Callable[[str, str], Awaitable[str | None]] | None = None
+    # What handoffs give an agent of a key.
+    handed: Callable[[str, str], Awaitable[Grant | None]] | None = None
 
     def globs(self, agent: str, *, write: bool = False) -> list[str]:
         if agent == OPERATOR:
@@ -47,14 +55,7 @@ class Permissions:
     def may_write(self, agent: str, key: str) -> bool:
         return matches_any(key, self.globs(agent, write=True))
 
-    async def handed_by(self, agent: str, key: str) -> str | None:
-        """The id of a handoff that gave `agent` this key."""
-        members = await self._store.members(
-            indexes.grants(agent), after=key + SEPARATOR, before=key + PAST_SEPARATOR, limit=1
-        )
-        if members:
-            return indexes.id_of(members[0])
-        return await self.giver_of(agent, key) if self.giver_of else None
-
-    async def may_read(self, agent: str, key: str) -> bool:
-        return matches_any(key, self.globs(agent)) or bool(await self.handed_by(agent, key))
+    async def to_read(self, agent: str, key: str) -> Grant | None:
+        if matches_any(key, self.globs(agent)):
+            return Grant()
+        return await self.handed(agent, key) if self.handed else None

@@ -68,7 +68,10 @@ class Watcher:
         try:
             while self._pending:
                 change = self._pending.pop(next(iter(self._pending)))
-                allowed = await self._permissions.may_read(self._agent, change.key)
+                grant = await self._permissions.to_read(self._agent, change.key)
+                allowed = grant and (
+                    grant.covers(change.version) or (change.deleted and grant.version)
+                )
                 if allowed and not self._outlet.send(change):
                     await self._outlet.drained()
         except Unavailable:

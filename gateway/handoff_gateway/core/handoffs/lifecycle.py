@@ -318,6 +318,16 @@ def seal(handoff: Handoff, direction: Direction, length: int, version: int, size
     return _with_stream(handoff, direction, length=length, version=version, size=size, order=order)
 
 
+def place(handoff: Handoff, direction: Direction, suffix: str) -> Handoff:
+    """Move the present turn's entry, before it is written, to a key that no other entry has."""
+    return _with_stream(handoff, direction, suffix=suffix) if suffix else handoff
+
+
+def adopt(handoff: Handoff) -> Handoff:
+    """Note that the request's entry is one that the caller wrote, and keeps."""
+    return _with_stream(handoff, REQUEST, is_callers_entry=True)
+
+
 def revise(handoff: Handoff, direction: Direction) -> Handoff:
     """Note that the log was rewritten, to hide a value that was only recognised later."""
     return _with_stream(handoff, direction, revised=True)

@@ -46,7 +46,7 @@ def entries(handoff: Handoff | None) -> set[tuple[str, str]]:
         found.add((indexes.ENDED, at(handoff.ended_at)))
     if handoff.envelope.mode == "pull" and not handoff.verdict:
         found.add((indexes.QUEUED, f"{handoff.route}{indexes.SEPARATOR}{handoff.id}"))
-    for agent, key in _granted(handoff):
+    for agent, key in named_keys(handoff) + _first_turns(handoff):
         found.add((indexes.grants(agent), f"{key}{indexes.SEPARATOR}{handoff.id}"))
     return found
 
@@ -77,24 +77,31 @@ def _listed_by_age(handoff: Handoff) -> list[str]:
     return found
 
 
-def _granted(handoff: Handoff) -> list[tuple[str, str]]:
+def _first_turns(handoff: Handoff) -> list[tuple[str, str]]:
     found = []
-    if (callee := handoff.callee) and handoff.state is not State.REFUSED:
-        if handoff.state in (State.ACCEPTED, State.COMPLETED):
-            found += [(callee, key) for key in handoff.envelope.keys]
-        if not handoff.request.in_review:
-            found.append((callee, handoff.pointer()))
+    if (callee := _reader_of_request(handoff)) and not handoff.request.in_review:
+        found.append((callee, handoff.pointer()))
     if handoff.reply and not handoff.reply.in_review:
         found.append((handoff.sender, handoff.pointer(REPLY)))
     return found
 
 
+def named_keys(handoff: Handoff) -> list[tuple[str, str]]:
+    """Each (agent, key) that the envelope's `keys` grant at present."""
+    if (callee := handoff.callee) and handoff.state in (State.ACCEPTED, State.COMPLETED):
+        return [(callee, key) for key in handoff.envelope.keys]
+    return []
+
+
 def shows(handoff: Handoff, agent: str, key: str) -> bool:
-    """Whether `key` is a released turn that `agent` may read. Too many to list each as a grant."""
-    callee = None if handoff.state is State.REFUSED else handoff.callee
-    return any(
+    """Whether `key` is a turn that `agent` may read. Only first turns are listed as grants."""
+    return (agent, key) in _first_turns(handoff) or any(
         turn.sealed and not turn.in_review and key == handoff.pointer(direction, number)
-        for direction, reader in ((REQUEST, callee), (REPLY, handoff.sender))
+        for direction, reader in ((REQUEST, _reader_of_request(handoff)), (REPLY, handoff.sender))
         if agent == reader or handoff.is_watched_by(agent)
         for number, turn in enumerate(handoff.turns(direction), 1)
     )
+
+
+def _reader_of_request(handoff: Handoff) -> str | None:
+    return None if handoff.state is State.REFUSED else handoff.callee

@@ -59,7 +59,9 @@ class Loans:
                 raise GatewayError(Code.GRANT_DENIED, f"the parent handoff was not lent {name}")
         if not lend or not parent:
             return ()
-        return *parent.subleases, Sublease(parent.id, sender, len(parent.attempts))
+        return *parent.subleases, Sublease(
+            parent.id, parent.created_at, sender, len(parent.attempts)
+        )
 
     async def borrow(self, agent: str, upstream: str, handle: str) -> Borrowing:
         """Raises `forbidden` with one message, so that nobody learns which handles exist."""
@@ -99,7 +101,7 @@ def _reaches(chain: list[Handoff], agent: str) -> bool:
     subleases = own.subleases[len(own.subleases) - len(ancestors) :]
     return own.borrower == agent and all(
         not parent.verdict
-        and parent.created_at <= own.created_at  # Not a later handoff with the same id.
+        and parent.created_at == sublease.created_at
         and (
             sublease.agent == parent.sender
             or (sublease.agent, sublease.attempt) == (parent.borrower, len(parent.attempts))

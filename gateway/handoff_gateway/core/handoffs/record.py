@@ -41,6 +41,8 @@ class Stream(_Value, frozen=True, kw_only=True):
     cut_by: tuple[str, ...] = ()
     closed: dict[str, int] = {}  # Ended channels, each with the log's length at its end.
     version: int = 0  # Of the sealed entry; 0 until there is one.
+    suffix: str = ""  # Ends the entry's key, if another entry had the usual one.
+    is_callers_entry: bool = False  # The caller wrote it beforehand, in place of `data`.
     size: int = 0
     revised: bool = False
     in_review: bool = False
@@ -87,6 +89,7 @@ class Sublease(Struct, frozen=True):
     """An ancestor whose loans were passed on: by which of its parties, and in which attempt."""
 
     handoff: str
+    created_at: float  # Tells it from a later handoff with the same id.
     agent: str
     attempt: int
 
@@ -126,6 +129,8 @@ class Handoff(_Value, frozen=True, kw_only=True):
     reply_is_awaited: bool = False  # As `Stream.awaited`, until there is a reply.
     watched_by: tuple[str, ...] = ()  # Who has begun to watch it, and so may have had its text.
     answers_only: bool = False  # The caller speaks again only if asked, so any callee will do.
+    # Those of `keys` that give only the version which a handoff wrote, with its `created_at`.
+    limited_keys: dict[str, float] = {}
     lendable: tuple[str, ...] = ()  # The rules whose findings are lent, fixed at `open`.
     loans: dict[str, bytes] = {}  # Encrypted values by their handles, until the outcome.
     subleases: tuple[Sublease, ...] = ()  # Oldest first.
@@ -225,6 +230,10 @@ class Handoff(_Value, frozen=True, kw_only=True):
         return owner.agent
 
     def pointer(self, direction: Direction = REQUEST, turn: int = 1) -> str:
+        stream = self.stream(direction, turn)
+        return self.usual_key(direction, turn) + (stream.suffix if stream else "")
+
+    def usual_key(self, direction: Direction = REQUEST, turn: int = 1) -> str:
         key = f"output/{self.author(direction)}/{self.id}{'/reply' if direction is REPLY else ''}"
         return key if turn == 1 else f"{key}/{turn}"
 
@@ -233,5 +242,7 @@ class Handoff(_Value, frozen=True, kw_only=True):
         return agent in self.envelope.watchers or any(fnmatchcase(agent, glob) for glob in globs)
 
     @property
-    def failure_pointer(self) -> str:
-        return f"{self.pointer()}/failure"
+    def failure_keys(self) -> tuple[str, str]:
+        """Where failures are recorded, and where instead if another entry is there."""
+        key = f"{self.usual_key()}/failure"
+        return key, f"{key}/~{round(self.created_at * 1e6):x}"

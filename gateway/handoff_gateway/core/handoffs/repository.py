@@ -171,9 +171,11 @@ class HandoffRepository:
         except GatewayError:  # There is none, or it has just been purged.
             return None
 
-    async def each(self, index: str) -> AsyncIterator[ActiveHandoff]:
+    async def each(
+        self, index: str, after: str | None = None, before: str | None = None
+    ) -> AsyncIterator[ActiveHandoff]:
         """The handoffs in an index, oldest first and up to date."""
-        async for ids in self.pages(index):
+        async for ids in self.pages(index, before, after):
             for handoff_id in ids:
                 if active := await self.find_current(handoff_id):
                     yield active
@@ -183,20 +185,10 @@ class HandoffRepository:
         records = await self._store.get(*(_key(indexes.id_of(member)) for member in members))
         return [_decode(record.data) for record in records if record]
 
-    async def giver_of(self, agent: str, key: str) -> str | None:
-        """The id of the handoff whose turn is sealed at `key`, if `agent` reads or watches it."""
-        parts = key.split("/")
-        if len(parts) < 3 or parts[0] != "output" or not (active := await self.find(parts[2])):
-            return None
-        try:
-            await self.refresh(active)
-        except GatewayError:  # It has just been purged.
-            return None
-        return parts[2] if listings.shows(active.handoff, agent, key) else None
-
-    async def pages(self, index: str, before: str | None = None) -> AsyncIterator[list[str]]:
+    async def pages(
+        self, index: str, before: str | None = None, after: str | None = None
+    ) -> AsyncIterator[list[str]]:
         """The ids in an index, oldest first."""
-        after = None
         while members := await self._store.members(index, after=after, before=before, limit=_PAGE):
             yield [indexes.id_of(member) for member in members]
             after = members[-1]
@@ -273,14 +265,14 @@ class HandoffRepository:
         handoff = _decode(record.data)
         changes: list[Change] = [Expect(_key(handoff_id), record.version), Delete(_key(handoff_id))]
         changes += [Remove(*listing) for listing in listings.entries(handoff)]
-        keys = [handoff.failure_pointer] if handoff.failures_recorded else []
+        for key in handoff.failure_keys if handoff.failures_recorded else ():
+            changes += await self._board.plan_purge(key, author=GATEWAY)
         for direction in Direction:
             for turn in range(1, handoff.turn(direction) + 1):
                 changes.append(Rewrite(log_name(handoff_id, direction, turn)))
                 if (stream := handoff.stream(direction, turn)) and stream.sealed:
-                    keys.append(handoff.pointer(direction, turn))
-        for key in keys:
-            changes += await self._board.plan_purge(key)
+                    own = None if stream.is_callers_entry else stream.version
+                    changes += await self._board.plan_purge(handoff.pointer(direction, turn), own)
         await self._store.commit([*changes, Notify(f"handoff/{handoff_id}", b"0")])
 
     def _activate(self, handoff: Handoff, version: int) -> ActiveHandoff:
@@ -349,8 +341,10 @@ class HandoffRepository:
         ]
         if new.failures_recorded > (old.failures_recorded if old else 0):
             report = {"id": new.id, "summary": new.envelope.summary, "attempts": new.history()}
+            usual, spare = new.failure_keys
+            is_taken = any(it.author != GATEWAY for it in await self._board.versions(usual))
             _, writes = await self._board.plan_write(
-                new.failure_pointer, ScannedJson(encode(report)), GATEWAY, handoff=new.id
+                spare if is_taken else usual, ScannedJson(encode(report)), GATEWAY, handoff=new.id
             )
             changes += writes
         if waits_in := listings.offered_in(new):

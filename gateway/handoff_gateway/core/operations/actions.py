@@ -290,7 +290,7 @@ class Handoffs:
             delivery = {"pointer": handoff.pointer(), "version": request.version}
         inline = envelope.mode == "push" and not request.cut_by
         if inline and (entry := await self._board.read(handoff.pointer(), request.version)):
-            delivery = {"data": entry.value}
+            delivery = {"data": entry.value, **(delivery if request.suffix else {})}
         history = await self._history(handoff) if envelope.thread else []
         return events.Accepted(id=handoff.id, **place._asdict(), history=history, **delivery)
 

@@ -13,7 +13,7 @@ from handoff_filters import Finding, Scanner
 from handoff_gateway.config import Config
 from handoff_gateway.core import indexes
 from handoff_gateway.core.board.blackboard import Board
-from handoff_gateway.core.board.permissions import Permissions, matches_any
+from handoff_gateway.core.board.permissions import Grant, Permissions
 from handoff_gateway.core.direction import REQUEST
 from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.handoffs import lifecycle, origins
@@ -194,7 +194,7 @@ class Opener:
         envelope = scanned.envelope
         await self._routing.check_destination(envelope.to, envelope.mode == "pull")
         parent = await self._parent(peer, envelope)
-        await self._check_grants(peer, envelope, parent)
+        limited_keys = await self._check_keys(peer, envelope, parent)
         deadline = created_at + envelope.timeout_s
         if parent and not parent.verdict:
             deadline = min(deadline, parent.deadline)
@@ -209,6 +209,7 @@ class Opener:
             route=envelope.to,
             chain=(*parent.chain, parent.sender) if parent else (),
             answers_only=answers_only,
+            limited_keys=limited_keys,
             lendable=scanned.lendable,
             loans=scanned.head.lender.unsaved if scanned.head.lender else {},
             subleases=self._loans.check(envelope.lend, peer.agent, parent),
@@ -249,7 +250,7 @@ class Opener:
             handoff = lifecycle.assign_scanner(handoff, REQUEST, name, scanned.scanner.version)
         else:
             # `data` is a request that arrives whole: stored, and sealed, from the start.
-            version, size, changes = await self._plan_data_entry(handoff, data)
+            handoff, version, size, changes = await self._plan_data_entry(handoff, data)
             handoff = lifecycle.assign_scanner(handoff, REQUEST, "", data.scanner.version)
             if handoff.on_risk != "redact" and self._value_scanner.is_risky(data.findings):
                 rules = tuple(dict.fromkeys(each.rule for each in data.findings))
@@ -263,15 +264,17 @@ class Opener:
 
     async def _plan_data_entry(
         self, handoff: Handoff, data: ScannedValue
-    ) -> tuple[int, int, list[Change]]:
-        """The version and size of the data's entry, and the changes that write it."""
+    ) -> tuple[Handoff, int, int, list[Change]]:
+        """The handoff with its entry placed, that entry's version and size, and its changes."""
         board, key = self._board, handoff.pointer()
-        if data.json == b"null" and (entry := await board.read(key)):
-            return entry.version, len(entry.value), []  # The caller has put it there itself.
-        version, changes = await board.plan_write(
-            key, data.json, handoff.sender, handoff=handoff.id
+        if data.json == b"null":
+            written, changes = await board.plan_pin(key)
+            if written:
+                return lifecycle.adopt(handoff), written.version, written.size, changes
+        suffix, version, changes = await board.plan_entry(
+            key, data.json, handoff.sender, handoff.id
         )
-        return version, len(data.json), changes
+        return lifecycle.place(handoff, REQUEST, suffix), version, len(data.json), changes
 
     async def _commit(self, proposal: Proposal) -> ActiveHandoff:
         handoff = proposal.handoff
@@ -302,23 +305,26 @@ class Opener:
             raise GatewayError(Code.WRONG_STATE, f"the parent is {active.handoff.state}")
         return active.handoff
 
-    async def _check_grants(self, peer: Peer, envelope: Envelope, parent: Handoff | None) -> None:
-        permissions = self._permissions
+    async def _check_keys(
+        self, peer: Peer, envelope: Envelope, parent: Handoff | None
+    ) -> dict[str, float]:
+        """Refuse `keys` that the caller cannot grant, and give the record's `limited_keys`."""
+        limited = {}
         for key in envelope.keys:
-            if not await permissions.may_read(peer.agent, key):
+            if not (grant := await self._permissions.to_read(peer.agent, key)):
                 raise GatewayError(Code.GRANT_DENIED, f"you cannot read {key}, so cannot grant it")
-            if parent and not await self._holds(parent, peer.agent, key):
+            if parent and not await self._holds(parent, key, grant):
                 raise GatewayError(Code.GRANT_DENIED, f"the parent handoff does not hold {key}")
+            if grant.version is not None:
+                limited[key] = grant.writer_created_at
+        return limited
 
-    async def _holds(self, parent: Handoff, agent: str, key: str) -> bool:
+    async def _holds(self, parent: Handoff, key: str, grant: Grant) -> bool:
         """What an agent was given for one task is not for the children of another."""
-        permissions = self._permissions
-        if key in (*parent.envelope.keys, parent.pointer()):
-            return True
-        if matches_any(key, permissions.globs(agent)):
+        if grant.handoff is None or key in (*parent.envelope.keys, parent.pointer()):
             return True
         # One child's reply may be passed to the next.
-        giver = await self._repository.find(await permissions.handed_by(agent, key) or "")
+        giver = await self._repository.find(grant.handoff)
         return giver is not None and giver.handoff.envelope.parent == parent.id
 
 

@@ -312,11 +312,15 @@ class Streams:
                 writer.release_handles()
 
     async def _cut(self, active: ActiveHandoff, writer: StreamWriter) -> None:
-        await self._commit_as(
-            active,
-            writer,
-            lambda h: lifecycle.cut(h, writer.direction, writer.log.length, writer.cut_by),
-        )
+        direction = writer.direction
+        # The cutover names the entry ahead of its seal.
+        suffix = await self._board.free_suffix(active.handoff.pointer(direction, writer.turn))
+
+        def cut(handoff: Handoff) -> Handoff:
+            handoff = lifecycle.cut(handoff, direction, writer.log.length, writer.cut_by)
+            return lifecycle.place(handoff, direction, suffix)
+
+        await self._commit_as(active, writer, cut)
         writer.cut_is_pending = False
 
     async def _fail(
@@ -361,12 +365,11 @@ class Streams:
 
         async def propose(handoff: Handoff) -> Proposal:
             handoff = _check_writer(handoff, writer, turn)
-            version, changes = await self._board.plan_write(
-                handoff.pointer(direction, turn),
-                sealed.value,
-                writer.owner.agent,
-                handoff=handoff.id,
+            key, chosen = handoff.usual_key(direction, turn), handoff.turns(direction)[-1].suffix
+            suffix, version, changes = await self._board.plan_entry(
+                key, sealed.value, writer.owner.agent, handoff.id, chosen
             )
+            handoff = lifecycle.place(handoff, direction, suffix)
             handoff = lifecycle.seal(handoff, writer.direction, log.length, version, writer.size)
             if writer.lender:
                 handoff = lifecycle.lend(handoff, writer.lender.unsaved)
