@@ -80,6 +80,15 @@ def _symbol(value: Value) -> bool:
     )
 
 
+def _is_other_argument(value: Value) -> bool:
+    """Whether a call takes no secret in this place: `auth.signIn`, `get_password`."""
+    if re.search(r"((get|delete)_password|keyring\.\w+)\(\W*$", value.before[-48:]):
+        return True
+    method = re.fullmatch(r"[\w.]*\.(\w+)\(\W*", value.before[value.anchor_at :])
+    takes_one = r"(?i)^(set|fill|type|send|press|equals|update|put|add)"
+    return bool(method and not (words.names_secret(method[1]) or re.match(takes_one, method[1])))
+
+
 def _is_public_id(text: str, name: str) -> bool:
     """An address on a chain, an account's number, or the commit after "Fix auth"."""
     if text.isdigit() and re.search(r"(?i)auth\d?$", name):
@@ -151,10 +160,8 @@ def named(value: Value) -> Confidence | None:
         return None
     if re.search(r"""["']\s+\| ["']$""", value.before[-16:]):
         return None  # The next member of a union type.
-    if re.search(r"\.\w+\(\W*$", value.before[value.anchor_at :]) and not words.names_secret(
-        name.rpartition(".")[2]
-    ):
-        return None  # An argument of `auth.signIn`, say.
+    if _is_other_argument(value):
+        return None
     first_word = _quoted(value) and value.after == " "
     if len(text) < 16 and (first_word or not _assigned(value)):
         return None
@@ -166,7 +173,9 @@ def named(value: Value) -> Confidence | None:
         return None  # After a brace, a short string is a field's name.
     if re.fullmatch(r"[a-z]*([A-Z]{1,2}[a-z]{2,}\d{0,3}){3,}", text) and not is_odd(text, 3, 0.3):
         return None  # A name in camel case.
-    if not _quoted(value) and re.fullmatch(r"[a-z]{3}\w{,16}(Key|Token|Secret)[A-Za-z]*", text):
+    if not _quoted(value) and re.fullmatch(
+        r"[A-Za-z][a-z]\w{,17}(Key|Token|Secret)[A-Za-z]*", text
+    ):
         return None
     strong = names.is_strong(name)
     certain: Confidence = "low" if names.is_ambiguous(name) else "high"
@@ -213,6 +222,8 @@ def password(value: Value) -> Confidence | None:
         return None
     if not text.isascii() and re.fullmatch(r"\D+", text) and not re.search("[a-z][A-Z]", text):
         return None  # Words of a language whose letters would pass for random.
+    if _is_other_argument(value) or re.match(r"[\w-]+\]\(http", text):
+        return None
     if names.is_about_password(value.before) or value.before.endswith("- PASS: "):
         return None
     if re.fullmatch(words.pattern("vague"), _name(value).rpartition(" ")[2].lower()):
@@ -294,12 +305,13 @@ def chosen(value: Value) -> Confidence | None:
     if generated(value):
         return "high"
     is_dotted = re.fullmatch(r"[A-Za-z_]+\d?(\.[A-Za-z_]+\d?)+", text) and not is_odd(text, 4, 0.3)
+    is_dotted = is_dotted or re.fullmatch(r"[A-Za-z_]{3,}\.[A-Z][A-Z\d_]+", text)
     if is_dotted or _is_code(value) or re.fullmatch(r"[\d.:-]+", text):
         return None
     if re.fullmatch(r"[a-z]++\d*+([_.-][a-z]*+\d*+)++|[a-z]{,19}", text):
         return "low" if _is_passphrase(text) or _is_memorable(text) else None
     if re.match(r"(?:pwd|password)[A-Z][a-z]", text):
-        return None
+        return None  # A sibling of the name.
     if looks_random(text) and (has_generated_part(text) or is_odd(text, 3, 0.25)):
         return "high" if len(text) >= 12 else "low"
     return "low" if _is_memorable(text) and not re.search(r"(?i)pass(word|wd)_", text) else None

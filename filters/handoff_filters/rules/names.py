@@ -34,7 +34,7 @@ _CAMEL = r"(?-i:(?<=[a-z\d])(?=[A-Z]))"
 _HARMLESS = (
     rf"(?i)(\b|_|{_CAMEL})"
     rf"(({_PUBLIC}|{_PAGING}|{_REQUESTS}|{_RECORDS})[_. -]?(key|token)|({_RESOURCES})[_. -]?token)"
-    r"|(?-i:[cC]lientToken|client-token)|existing.?secret|cache\b.*\bkeys?$"
+    r"|(?-i:[cC]lientToken|client-token)|existing.?secret|cache\b.*\bkeys?$|\.(sub|iss|aud|jti)$"
     rf"|({_OTHER_WORDS})\S*$|([_ -]|{_CAMEL})({_PROPERTIES})$"
 )
 _ABOUT_PASSWORD = (

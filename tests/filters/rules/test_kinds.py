@@ -115,6 +115,11 @@ def test_key_block_behind_a_prefix(line):
     assert blanked(block(body)) == block("█" * 7)
 
 
+def test_key_in_one_line_governs_no_other():
+    rest = f'",\n"publicKey": "{random_text(200, 1)}",\n"roles": ["password"]'
+    assert blanked(f'"MIICXAIBAAKBgQ{random_text(600)}{rest}') == f'"MIICXAIBAAKBgQ█{rest}'
+
+
 @pytest.mark.parametrize("gap", ["\n", "\r\n  ", " \\\n  ", '"\n    "', "' + '", " │\n│ "])
 @pytest.mark.parametrize(("prefix", "length"), [("ghp_", 36), ("sk-ant-api03-", 95), ("AIza", 35)])
 @pytest.mark.parametrize("first", [12, 24, 33])

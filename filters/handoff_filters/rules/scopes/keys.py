@@ -10,6 +10,7 @@ from handoff_filters.rules.rule import Confidence, Value
 from handoff_filters.rules.scopes.base import QUOTE, LineScope, Opening, Scope, Spot
 
 _LONG_LINE = 40  # This much base64 in a key block is key material, wherever in the line it stands.
+_WHOLE_KEY = 256  # No tool wraps this wide, so such a line holds all of the key.
 _MAX_OTHER_LINES = 8  # Headers, or another program's output in the same log.
 
 
@@ -25,6 +26,8 @@ def _long_line(value: Value) -> Confidence | None:
 def _any_line(value: Value) -> Confidence | None:
     """Where the line before had key material, so that this may be the short last line."""
     text = value.text
+    if re.fullmatch("[A-Z]?[a-z]{7,}", text) and not looks_random(text):
+        return None
     if value.after in f"\r\n<|│{QUOTE}" or text.endswith("="):
         return "high" if len(text) % 4 == 0 or text != text.lower() else None
     is_scrap = len(text) % 4 == 0 and re.search(r"[a-z][A-Z]|[A-Za-z]\d+[A-Za-z]", text)
@@ -71,9 +74,11 @@ class KeyBlock(LineScope):
         for run in self._runs(line):
             if len(run[1]) >= _LONG_LINE and _is_material(run[1]):
                 self._prefix_words, self._other_lines = _words(line[: run.start(1)]), 0
+                self.is_over = run[1].endswith("=") or len(run[1]) > _WHOLE_KEY
+        self.is_over |= bool(re.search(r"MI[\w+/]{8,40}\[REDACTED:", line))  # Scanned before.
         if self._other_lines > 2:
             self._prefix_words = None
-        self.is_over = bool(re.search("-- ?END ", line)) or self._other_lines > _MAX_OTHER_LINES
+        self.is_over |= bool(re.search("-- ?END ", line)) or self._other_lines > _MAX_OTHER_LINES
 
 
 # Between two pieces: a line break, perhaps escaped or inside a frame, or the end of one string
