@@ -150,13 +150,15 @@ def _wrapped(entry: Document, is_distinctive: bool) -> list[Document]:
         "usual_length": int(example[1]),
         "value": f"[{letters}]++",
     }
+    too_short = entry.get("length", 0) - 1  # For the rule itself.
     short_first_piece = {
-        "value": f"[{letters}]{{8,40}}+",
+        "value": f"[{letters}]{{8,{too_short}}}+",
         "tail": f"(?:{BREAK})[{letters}]{{8}}",
         "check": "random",
         "cut_off": HOLD_LIMIT,
     }
-    return [start | later_pieces, *([start | short_first_piece] if is_distinctive else [])]
+    has_first = is_distinctive and too_short >= 8
+    return [start | later_pieces, *([start | short_first_piece] if has_first else [])]
 
 
 def build_rules(documents: Sequence[Document]) -> list[Rule]:

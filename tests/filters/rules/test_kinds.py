@@ -134,6 +134,11 @@ def test_line_after_a_short_key_stays(line):
     assert blanked(f"sk-proj-{random_text(48)}\n{line}") == f"sk-proj-█\n{line}"
 
 
+def test_handle_is_no_short_key():
+    text = f"ghp_hgk{'12345' * 4}\n{random_text(36)}"
+    assert blanked(text) == text
+
+
 def shown(row):
     return row.decode().replace("\n", ".")
 

@@ -75,7 +75,8 @@ class KeyBlock(LineScope):
             if len(run[1]) >= _LONG_LINE and _is_material(run[1]):
                 self._prefix_words, self._other_lines = _words(line[: run.start(1)]), 0
                 self.is_over = run[1].endswith("=") or len(run[1]) > _WHOLE_KEY
-        self.is_over |= bool(re.search(r"MI[\w+/]{8,40}\[REDACTED:", line))  # Scanned before.
+        # A marker or handle after a key's fixed start may stand for all of it.
+        self.is_over |= bool(re.search(r"MI[\w+/]{8,40}(?:\[REDACTED:|hgk\d{20})", line))
         if self._other_lines > 2:
             self._prefix_words = None
         self.is_over |= bool(re.search("-- ?END ", line)) or self._other_lines > _MAX_OTHER_LINES
@@ -126,6 +127,8 @@ class WrappedKey(Scope):
 
     def _is_cut(self) -> bool:
         key = self._key
+        if re.search(r"hgk\d{20}", key):
+            return False  # A handle is shorter than the key that it stands for.
         is_name = re.fullmatch(r"[a-z_.-]{4,}|[A-Z_]{4,}", key) and not looks_random(key)
         is_plausible = not is_name and (len(key) >= 8 or len(self.rule.anchors[0]) >= 4)
         return is_plausible and self.missing() > 0 and bool(re.fullmatch(BREAK, self._gap))
