@@ -220,6 +220,11 @@ def test_a_restored_value_that_comes_back_bare_is_hidden(dialect):
     assert password not in json.dumps(restarted.sent)
 
 
+def test_a_line_that_reads_as_a_key_only_after_a_handle_is_written_back():
+    agent, file = Agent(), f"ATATT3{random_text(186, seed=7)}\r\n{KEY[4:]}\n"
+    assert agent.write(agent.send(read(file))) == file
+
+
 def test_a_restored_word_is_not_hidden_in_every_sentence():
     agent, file = Agent(), "postgres://app:postgres@db"
     assert agent.write(agent.send(read(file))) == file

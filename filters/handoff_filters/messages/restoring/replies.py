@@ -15,8 +15,8 @@ from handoff_filters.engine import RiskGate, value_of
 from handoff_filters.engine.findings import Finding
 from handoff_filters.engine.scanner import Scanner
 from handoff_filters.messages import codec
+from handoff_filters.messages.restoring import spelling
 from handoff_filters.messages.restoring.arguments import Refused, Restoration, refusal
-from handoff_filters.messages.restoring.spelling import is_json
 from handoff_filters.messages.restoring.trip import Trip, find_calls, tool_name
 from handoff_filters.redactor import Redactor
 
@@ -111,7 +111,8 @@ class Restorer:
         if not text:
             return ""
         call.has_text = True
-        if channel not in call.held and call.form is Form.JSON and text[0] == "{" and is_json(text):
+        is_first = channel not in call.held
+        if is_first and call.form is Form.JSON and text[0] == "{" and spelling.is_json(text):
             return self.settle(text, Form.JSON)
         self._room -= len(text) + _PIECE_COST
         if self._room < 0:
@@ -167,10 +168,13 @@ class Restorer:
         return settled
 
     def _may_pass(self, finding: Finding) -> bool:
-        """A value that the model made up: only a rule that knows no vendor has found it."""
+        """A value that the model copied from the request, or made up in no vendor's format."""
         value, rules = value_of(finding), self._redactor.rule_set.rules
         if not value or not value.is_whole or self._scanner.finds_declared(value.raw):
             return False
+        # A line can read as a key only once a handle has shortened the line before it.
+        if spelling.unescape(value.raw) in self._trip.shown or value.raw in self._trip.shown:
+            return True
         return any(rule.general for rule in rules if rule.name == finding.rule)
 
 

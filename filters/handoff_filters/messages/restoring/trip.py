@@ -51,6 +51,7 @@ class Trip:
         self, memory: Memory, owner: str, handle: Callable[[str], str], tools: Iterable[str] = ()
     ) -> None:
         self.offered: frozenset[str] = frozenset()  # The local tools of the latest request.
+        self.shown = ""  # Its strings that hold a handle, as the model got them.
         self._memory, self._owner, self._handle = memory, owner, handle
         self._globs = tuple(glob.lower() for glob in tools)
         # All that the latest request holds, which may be more than the memory keeps.
@@ -118,6 +119,7 @@ class Trip:
         self._keep(clean, {it for place in places if isinstance(it := get(clean, place), str)})
         if self.declare_restored(scanner):
             self._keep(clean := redact(clean), set())
+        self.shown = "\n".join(filter(spelling.STAND_IN.search, _strings(clean)))
         for literal in literals:
             if not self.entry(literal):
                 self._entries[literal] = Entry(literal, literal)
