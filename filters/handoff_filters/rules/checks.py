@@ -305,8 +305,8 @@ def chosen(value: Value) -> Confidence | None:
     if generated(value):
         return "high"
     is_dotted = re.fullmatch(r"[A-Za-z_]+\d?(\.[A-Za-z_]+\d?)+", text) and not is_odd(text, 4, 0.3)
-    is_dotted = is_dotted or re.fullmatch(r"[A-Za-z_]{3,}\.[A-Z][A-Z\d_]+", text)
-    if is_dotted or _is_code(value) or re.fullmatch(r"[\d.:-]+", text):
+    is_constant = re.fullmatch(r"[A-Za-z_]{3,}\.[A-Z][A-Z\d_]+", text)
+    if is_dotted or is_constant or _is_code(value) or re.fullmatch(r"[\d.:-]+", text):
         return None
     if re.fullmatch(r"[a-z]++\d*+([_.-][a-z]*+\d*+)++|[a-z]{,19}", text):
         return "low" if _is_passphrase(text) or _is_memorable(text) else None
