@@ -115,6 +115,7 @@ async def test_a_reader_never_sees_half_a_commit(store):
     while not writes.done():
         first, second = await store.get("a", "b")
         assert first == second
+        await asyncio.sleep(0)  # A read from memory does not yield.
     assert await store.get("a") == [(600, b"")]
 
 

@@ -12,8 +12,7 @@ import pytest
 
 from handoff_gateway.store import Locked, StoreError
 from handoff_gateway.store.contract import Append, Assign, LogEntry, Put, Rewrite, Unavailable
-from handoff_gateway.store.sqlite import store as sqlite_store
-from handoff_gateway.store.sqlite import tables
+from handoff_gateway.store.sqlite import calls, transaction
 from tests.store.helpers import contents
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes and limits")
@@ -60,8 +59,8 @@ def on_disk(data_dir):
 @pytest.fixture
 def stalled_disk(monkeypatch):
     """Holds the writing thread inside its transaction until the event is set."""
-    released, commit = threading.Event(), tables.commit
-    monkeypatch.setattr(tables, "commit", lambda *args: (commit(*args), released.wait(20))[0])
+    released, apply = threading.Event(), transaction.apply
+    monkeypatch.setattr(transaction, "apply", lambda *args: (apply(*args), released.wait(20))[0])
     yield released
     released.set()
 
@@ -131,8 +130,8 @@ async def test_reads_go_on_while_writes_wait_and_then_share_a_commit(
 async def test_the_queue_and_the_wait_are_bounded(opened, stalled_disk, monkeypatch):
     store = await opened()
     with monkeypatch.context() as limits:
-        limits.setattr(sqlite_store, "MAX_WAITING", 2)
-        limits.setattr(sqlite_store, "TIMEOUT_S", 0.01)
+        limits.setattr(calls, "MAX_WAITING", 2)
+        limits.setattr(calls, "TIMEOUT_S", 0.01)
         for reason in ("did not answer", "did not answer", "already waiting"):
             with pytest.raises(Unavailable, match=reason):
                 await store.commit([Put("a", b"")])

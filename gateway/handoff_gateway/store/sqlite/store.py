@@ -1,34 +1,18 @@
-"""The event loop's side of the SQLite store: it hands each call to a thread, and bounds the wait.
-
-Readers have connections and threads of their own, and in WAL mode never wait for the writer.
-"""
+"""The event loop's side of the SQLite store: what memory cannot answer, it hands to a thread."""
 
 import asyncio
 import sqlite3
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from queue import SimpleQueue
 from typing import TypeVar
 
-from handoff_gateway.store.contract import (
-    Append,
-    Change,
-    Listener,
-    LogEntry,
-    Notify,
-    Record,
-    Rewrite,
-    Unavailable,
-)
+from handoff_gateway.store.contract import Append, Change, Listener, LogEntry, Record, Unavailable
 from handoff_gateway.store.sqlite import tables
-from handoff_gateway.store.sqlite.writer import Write, Writer
+from handoff_gateway.store.sqlite.cache import RecordCache
+from handoff_gateway.store.sqlite.readers import Read, Readers
+from handoff_gateway.store.sqlite.transaction import Write
+from handoff_gateway.store.sqlite.writer import Writer
 
 T = TypeVar("T")
-
-# Reads, and separately writes, that may wait at once: two for each of 10,000 connections.
-MAX_WAITING = 20_000
-# Long enough to write the largest value to a slow disk.
-TIMEOUT_S = 30.0
 
 
 class SqliteStore:
@@ -44,26 +28,32 @@ class SqliteStore:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._writer = Writer(writer, self._settle)
-        self._read_threads = ThreadPoolExecutor(len(readers), thread_name_prefix="store-reader")
-        self._idle_readers: SimpleQueue[sqlite3.Connection] = SimpleQueue()
-        for reader in readers:
-            self._idle_readers.put(reader)
+        self._readers = Readers(readers)
+        self._cache = RecordCache()
         self._close_files = close_files
         self._listener: Listener | None = None
-        self._waiting_reads = 0
-        self._waiting_writes = 0
         self._closing: asyncio.Future[None] | None = None
 
     async def get(self, *keys: str) -> list[Record | None]:
-        return await self._read(lambda db: tables.get(db, keys))
+        self._check_open()
+        if (found := self._cache.get(keys)) is not None:
+            return found
+        read = Read(self._loop.create_future(), keys=keys)
+        self._readers.calls.add(read)
+        self._cache.begin_read(keys, read)
+        try:
+            records: list[Record | None] = await read.done
+            return records
+        finally:
+            self._cache.end_read(keys, read, read.result)
 
     async def commit(self, changes: Sequence[Change]) -> None:
-        changes = tuple(changes)  # The caller may reuse its list once it is cancelled.
-        await self._write(
-            lambda db: tables.commit(db, changes),
-            notices=[change for change in changes if isinstance(change, Notify)],
-            erases=any(isinstance(change, Rewrite) and change.entries for change in changes),
-        )
+        self._check_open()
+        write = Write(self._loop.create_future())
+        write.include(changes)
+        self._writer.calls.add(write)
+        self._cache.begin_write(write.records)
+        await write.done
 
     async def members(
         self,
@@ -80,8 +70,10 @@ class SqliteStore:
         return await self._read(lambda db: tables.count(db, indexes))
 
     async def append(self, appends: Sequence[Append]) -> set[str]:
-        appends = tuple(appends)
-        return await self._write(lambda db: tables.append(db, appends))
+        self._check_open()
+        write = Write(self._loop.create_future(), tuple(appends))
+        self._writer.calls.add(write)
+        return set(await write.done)
 
     async def read(self, log: str, after: int, limit: int) -> list[LogEntry]:
         return await self._read(lambda db: tables.read(db, log, after, limit))
@@ -90,75 +82,37 @@ class SqliteStore:
         self._listener = listener
 
     async def publish(self, topic: str, payload: bytes = b"") -> None:
-        self._admit(waiting=0)
+        self._check_open()
         self._tell(topic, payload)
 
     async def close(self) -> None:
         if self._closing is None:
+            self._readers.calls.flush()
+            self._writer.calls.flush()
             self._closing = self._loop.run_in_executor(None, self._close)
         await asyncio.shield(self._closing)
 
     def _close(self) -> None:
-        self._read_threads.shutdown()
+        self._readers.stop()
         self._writer.stop()
         self._close_files()
 
-    def _admit(self, waiting: int) -> None:
+    def _check_open(self) -> None:
         if self._closing is not None:
             raise Unavailable("the store is closed")
-        if waiting >= MAX_WAITING:
-            raise Unavailable(f"{waiting} calls are already waiting for SQLite")
 
     async def _read(self, query: Callable[[sqlite3.Connection], T]) -> T:
-        self._admit(self._waiting_reads)
-        self._waiting_reads += 1
-        try:
-            return await _in_time(self._loop.run_in_executor(self._read_threads, self._run, query))
-        finally:
-            self._waiting_reads -= 1
-
-    def _run(self, query: Callable[[sqlite3.Connection], T]) -> T:
-        db = self._idle_readers.get()
-        try:
-            return query(db)
-        except sqlite3.Error as error:
-            raise Unavailable(f"SQLite: {error}") from None
-        finally:
-            self._idle_readers.put(db)
-
-    async def _write(
-        self,
-        run: Callable[[sqlite3.Connection], T],
-        notices: Sequence[Notify] = (),
-        erases: bool = False,
-    ) -> T:
-        self._admit(self._waiting_writes)
-        self._waiting_writes += 1
+        self._check_open()
         done: asyncio.Future[T] = self._loop.create_future()
-        self._writer.submit(Write(run, done, notices, erases))
-        return await _in_time(done)
+        self._readers.calls.add(Read(done, query))
+        return await done
 
-    def _settle(self, group: list[Write]) -> None:
-        self._waiting_writes -= len(group)
-        for write in group:
-            if write.error is None:
-                for notice in write.notices:
-                    self._tell(notice.topic, notice.payload)
-            if write.done.cancelled():
-                continue
-            if write.error is None:
-                write.done.set_result(write.result)
-            else:
-                write.done.set_exception(write.error)
+    def _settle(self, write: Write) -> None:
+        self._cache.end_write(write.records, None if write.error else write.result)
+        if write.error is None:
+            for notice in write.notices:
+                self._tell(notice.topic, notice.payload)
 
     def _tell(self, topic: str, payload: bytes) -> None:
         if self._listener is not None:
             self._loop.call_soon(self._listener, topic, payload)
-
-
-async def _in_time(result: asyncio.Future[T]) -> T:
-    try:
-        async with asyncio.timeout(TIMEOUT_S):
-            return await result
-    except TimeoutError:
-        raise Unavailable(f"SQLite did not answer in {TIMEOUT_S:g} s") from None

@@ -1,11 +1,12 @@
-"""The schema, and each operation of the contract as blocking SQL.
+"""The schema, and the contract's operations as blocking SQL.
 
 Every call into sqlite3, and every row fetched, gives up the GIL and then competes with the event
 loop to get it back. So the frequent operations pass and return many values in one statement.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from sqlite3 import Connection
 
 from msgspec import json
@@ -13,17 +14,8 @@ from msgspec import json
 from handoff_gateway.store.contract import (
     Add,
     Append,
-    Assign,
-    Change,
-    Conflict,
-    Delete,
-    Expect,
-    Full,
     LogEntry,
-    Put,
     Record,
-    Remove,
-    Rewrite,
     StoreError,
 )
 from handoff_gateway.store.location import EntryItem, Item, MemberItem, RecordItem, WriterItem
@@ -59,17 +51,28 @@ COMMIT;
 _ADD_MEMBER = "INSERT INTO members VALUES (?, ?) ON CONFLICT DO NOTHING"
 _ADD_LOG = "INSERT INTO logs (name) VALUES (?) ON CONFLICT DO NOTHING"
 _ADD_ENTRY = "INSERT INTO entries SELECT id, ?, ? FROM logs WHERE name = ?"
+
+# Statements for `_execute_rows`.
 _ASSIGN = """
-    INSERT INTO logs (name, writer) VALUES (?, ?)
+    INSERT INTO logs (name, writer) SELECT * FROM {rows}
     ON CONFLICT (name) DO UPDATE SET writer = excluded.writer
 """
 _PUT = """
-    INSERT INTO records VALUES (?, 1, ?)
-    ON CONFLICT (key) DO UPDATE SET version = version + 1, data = excluded.data
+    INSERT INTO records SELECT * FROM {rows}
+    ON CONFLICT (key) DO UPDATE SET version = excluded.version, data = excluded.data
+"""
+_DELETE = "DELETE FROM records WHERE key IN (SELECT * FROM {rows})"
+_ADD = "INSERT INTO members SELECT * FROM {rows} ON CONFLICT DO NOTHING"
+_REMOVE = "DELETE FROM members WHERE (name, member) IN (SELECT * FROM {rows})"
+_APPEND = """
+    INSERT OR IGNORE INTO entries
+    SELECT id, column3, column4 FROM (SELECT * FROM {rows})
+    CROSS JOIN logs ON name = column1 AND writer = column2
+    WHERE NOT EXISTS (SELECT 1 FROM entries WHERE log = id AND position >= column3)
 """
 
-# Four parameters each, well under SQLite's limit of 32,766.
-_APPENDS_PER_STATEMENT = 1024
+# Of up to four parameters each, well under SQLite's limit of 32,766.
+_ROWS_PER_STATEMENT = 512
 
 
 def get(db: Connection, keys: Sequence[str]) -> list[Record | None]:
@@ -117,32 +120,37 @@ def read(db: Connection, log: str, after: int, limit: int) -> list[LogEntry]:
     return [LogEntry(*row) for row in rows]
 
 
-def commit(db: Connection, changes: Sequence[Change]) -> None:
-    """Raises `Conflict` or `Full` before writing anything, so neither needs a rollback."""
-    for change in changes:
-        if isinstance(change, Expect) and _version(db, change.key) != change.version:
-            raise Conflict
-    for change in changes:
-        if isinstance(change, Add) and change.limit is not None and not _has_room(db, change):
-            raise Full(change.index)
-    for change in changes:
-        match change:
-            case Put(key, data):
-                db.execute(_PUT, (key, data))
-            case Delete(key):
-                db.execute("DELETE FROM records WHERE key = ?", (key,))
-            case Add(index, member):
-                db.execute(_ADD_MEMBER, (index, member))
-            case Remove(index, member):
-                db.execute("DELETE FROM members WHERE name = ? AND member = ?", (index, member))
-            case Assign(log, writer):
-                db.execute(_ASSIGN, (log, writer))
-            case Rewrite(log, entries) if entries:
-                _blank(db, log)
-                db.execute(_ADD_LOG, (log,))
-                db.executemany(_ADD_ENTRY, ((*entry, log) for entry in entries))
-            case Rewrite(log):
-                db.execute("DELETE FROM logs WHERE name = :log OR former_name = :log", {"log": log})
+def versions(db: Connection, keys: Sequence[str]) -> dict[str, int]:
+    [(found,)] = db.execute(
+        "SELECT json_group_object(key, version) FROM records"
+        " WHERE key IN (SELECT value FROM json_each(?))",
+        (_as_json(keys),),
+    )
+    return json.decode(found, type=dict[str, int])
+
+
+def set_records(db: Connection, records: Mapping[str, Record | None]) -> None:
+    _execute_rows(db, _DELETE, [(key,) for key, record in records.items() if not record])
+    _execute_rows(db, _PUT, [(key, *record) for key, record in records.items() if record])
+
+
+def set_members(db: Connection, members: Mapping[tuple[str, str], bool]) -> None:
+    """Add each (index, member) that maps to True, and remove the others."""
+    _execute_rows(db, _ADD, [row for row, is_in in members.items() if is_in])
+    _execute_rows(db, _REMOVE, [row for row, is_in in members.items() if not is_in])
+
+
+def assign(db: Connection, writers: Mapping[str, str]) -> None:
+    _execute_rows(db, _ASSIGN, list(writers.items()))
+
+
+def rewrite(db: Connection, log: str, entries: Sequence[LogEntry]) -> None:
+    if entries:
+        _blank(db, log)
+        db.execute(_ADD_LOG, (log,))
+        db.executemany(_ADD_ENTRY, ((*entry, log) for entry in entries))
+    else:
+        db.execute("DELETE FROM logs WHERE name = :log OR former_name = :log", {"log": log})
 
 
 def _blank(db: Connection, log: str) -> None:
@@ -162,32 +170,18 @@ def _blank(db: Connection, log: str) -> None:
     )
 
 
-def _version(db: Connection, key: str) -> int:
-    rows = db.execute("SELECT version FROM records WHERE key = ?", (key,)).fetchall()
-    return rows[0][0] if rows else 0
-
-
-def _has_room(db: Connection, add: Add) -> bool:
-    [(has_room,)] = db.execute(
+def has_room(db: Connection, add: Add) -> bool:
+    [(fits,)] = db.execute(
         "SELECT coalesce((SELECT size FROM sizes WHERE name = :index), 0) < :limit"
         " OR EXISTS (SELECT 1 FROM members WHERE name = :index AND member = :member)",
         {"index": add.index, "member": add.member, "limit": add.limit},
     )
-    return bool(has_room)
+    return bool(fits)
 
 
 def append(db: Connection, appends: Sequence[Append]) -> set[str]:
-    added = 0
-    for start in range(0, len(appends), _APPENDS_PER_STATEMENT):
-        batch = appends[start : start + _APPENDS_PER_STATEMENT]
-        values: list[object] = []
-        for entry in batch:
-            values += entry.log, entry.writer, entry.position, entry.data
-        # Padded to a power of two with rows that match no log, so few statements get compiled.
-        rows = 1 << (len(batch) - 1).bit_length()
-        values += [None] * (4 * rows - len(values))
-        added += db.execute(_append_statement(rows), values).rowcount
-    if added == len(appends):
+    rows = [(entry.log, entry.writer, entry.position, entry.data) for entry in appends]
+    if _execute_rows(db, _APPEND, rows) == len(rows):
         return set()
     [(found,)] = db.execute(
         "SELECT json_group_object(name, writer) FROM logs"
@@ -198,14 +192,23 @@ def append(db: Connection, appends: Sequence[Append]) -> set[str]:
     return {entry.log for entry in appends if writers.get(entry.log) != entry.writer}
 
 
+def _execute_rows(db: Connection, statement: str, rows: Sequence[Sequence[object]]) -> int:
+    """Run a statement with the rows in place of `{rows}`, and count the rows that it changed."""
+    changed = 0
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        page, width = rows[start : start + _ROWS_PER_STATEMENT], len(rows[0])
+        values = list(chain.from_iterable(page))
+        # Padded with zeros to a power of two, so few statements get compiled.
+        height = 1 << (len(page) - 1).bit_length()
+        values += [0] * (width * height - len(values))
+        changed += db.execute(_with_rows(statement, width, height), values).rowcount
+    return changed
+
+
 @cache
-def _append_statement(rows: int) -> str:
-    return f"""
-        INSERT OR IGNORE INTO entries
-        SELECT id, column3, column4 FROM (VALUES {",".join(["(?,?,?,?)"] * rows)})
-        CROSS JOIN logs ON name = column1 AND writer = column2
-        WHERE NOT EXISTS (SELECT 1 FROM entries WHERE log = id AND position >= column3)
-    """
+def _with_rows(statement: str, width: int, height: int) -> str:
+    rows = ",".join([f"({','.join('?' * width)})"] * height)
+    return statement.format(rows=f"(VALUES {rows}) WHERE column1 IS NOT 0")
 
 
 def dump(db: Connection) -> Iterator[Item]:
@@ -233,7 +236,7 @@ def load(db: Connection, items: Iterable[Item]) -> None:
             case MemberItem(index, member):
                 db.execute(_ADD_MEMBER, (index, member))
             case WriterItem(log, writer):
-                db.execute(_ASSIGN, (log, writer))
+                assign(db, {log: writer})
             case EntryItem(log, position, data):
                 db.execute(_ADD_LOG, (log,))
                 db.execute(_ADD_ENTRY, (position, data, log))

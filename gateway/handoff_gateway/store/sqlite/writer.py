@@ -1,55 +1,37 @@
 """The one thread that writes. Writes that wait together share a transaction, and so an fsync."""
 
-import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from threading import Thread
-from typing import Any
 
-from handoff_gateway.store.contract import Conflict, Full, Notify, Unavailable
+from handoff_gateway.store.contract import Unavailable
+from handoff_gateway.store.sqlite import transaction
+from handoff_gateway.store.sqlite.calls import BATCH_SIZE, Batch, Calls
+from handoff_gateway.store.sqlite.transaction import Write
 
-# Keeps the first write of a group from waiting long for the last.
-_GROUP_SIZE = 256
 # How long emptying the WAL waits for readers. The gateway's own finish sooner; an export may
 # not, and then the WAL is emptied at the first retry after it ends.
 _ERASE_WAIT_MS = 1000
 _ERASE_RETRY_S = 1.0
 
 
-@dataclass(slots=True)
-class Write:
-    """One call that waits for the writing thread."""
-
-    run: Callable[[sqlite3.Connection], Any]
-    done: asyncio.Future[Any]
-    notices: Sequence[Notify] = ()
-    erases: bool = False
-    result: Any = None
-    error: Exception | None = None
-
-
 class Writer:
-    """Runs writes in order, and passes each finished group to `settle` on the event loop."""
+    """Runs the writes of `calls` in order, and then passes each to `settle` on the event loop."""
 
-    def __init__(self, db: sqlite3.Connection, settle: Callable[[list[Write]], None]) -> None:
+    def __init__(self, db: sqlite3.Connection, settle: Callable[[Write], None]) -> None:
         self._db = db
-        self._settle = settle
-        self._loop = asyncio.get_running_loop()
-        self._queue: SimpleQueue[Write | None] = SimpleQueue()
+        self._queue: SimpleQueue[Batch[Write] | None] = SimpleQueue()
+        self.calls: Calls[Write] = Calls(self._queue.put, settle)
         # When to try emptying the WAL. At first, in case a crash came between commit and erasure.
         self._erase_at: float | None = 0.0
         self._thread = Thread(target=self._run, name="store-writer", daemon=True)
         self._thread.start()
 
-    def submit(self, write: Write) -> None:
-        self._queue.put(write)
-
     def stop(self) -> None:
-        """Block until all that was submitted is written."""
+        """Block until every batch is written."""
         self._queue.put(None)
         self._thread.join()
 
@@ -63,24 +45,21 @@ class Writer:
             taken = [self._queue.get(timeout=None if self._erase_at is None else _ERASE_RETRY_S)]
         except Empty:
             return True
-        while len(taken) < _GROUP_SIZE and not self._queue.empty():
-            taken.append(self._queue.get())
-        if group := [write for write in taken if write is not None]:
+        group = list(taken[0].calls) if taken[0] else []
+        while len(group) < BATCH_SIZE and not self._queue.empty():
+            taken.append(batch := self._queue.get())
+            group += batch.calls if batch else ()
+        if group:
             self._commit(group)
-            if any(write.erases and write.error is None for write in group):
+            if any(write.logs and write.erases and write.error is None for write in group):
                 self._empty_wal(wait_ms=_ERASE_WAIT_MS if not self._erase_at else 0)
-            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-                self._loop.call_soon_threadsafe(self._settle, group)
+            self.calls.finish([batch for batch in taken if batch])
         return taken[-1] is not None
 
     def _commit(self, group: list[Write]) -> None:
         try:
             self._db.execute("BEGIN IMMEDIATE")
-            for write in group:
-                try:
-                    write.result, write.error = write.run(self._db), None
-                except (Conflict, Full) as refusal:
-                    write.error = refusal
+            transaction.apply(self._db, group)
             self._db.execute("COMMIT")
         except Exception as error:
             with suppress(sqlite3.Error):
