@@ -16,6 +16,7 @@ from handoff_filters.engine.scanner import (
     allow_values,
     explain_failure,
     hold_values,
+    learn_found,
     learned_count,
     shows_known_value,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "explain_failure",
     "hold_values",
     "keyed_hash",
+    "learn_found",
     "learned_count",
     "make_handle",
     "shows_known_value",

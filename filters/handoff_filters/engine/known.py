@@ -105,6 +105,13 @@ class KnownValues:
             for value, label in values.items():
                 self._add(value, label)
 
+    def learn_found(self, other: "KnownValues") -> None:
+        """Learn the values that `other` has found, and not those that it was given."""
+        for values in other._by_head.values():
+            for value, label in values.items():
+                if label.rule not in (DECLARED, GUARDED):
+                    self.learn(value, label)
+
     def declare(self, values: Iterable[str], rule: str = DECLARED) -> None:
         """Add all of the values or, if one is too short, none."""
         if isinstance(values, str):

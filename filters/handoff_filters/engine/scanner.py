@@ -41,6 +41,13 @@ def allow_values(scanner: "Scanner", allowed: Container[HiddenValue]) -> None:
     scanner._known.allowed = allowed
 
 
+def learn_found(scanner: "Scanner", other: "Scanner") -> bool:
+    """Teach a scanner what another has found, but not what it was given. True if any was new."""
+    before = scanner._known.learned
+    scanner._known.learn_found(other._known)
+    return scanner._known.learned > before
+
+
 def learned_count(scanner: "Scanner") -> int:
     return scanner._known.learned
 
