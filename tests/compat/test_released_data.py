@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from contextlib import ExitStack
 from urllib.error import HTTPError
 
@@ -9,7 +10,7 @@ import pytest
 
 from tests.compat import stores
 from tests.compat.release import RELEASED
-from tests.support.process import GatewayProcess, run_command
+from tests.support.process import WAIT_S, GatewayProcess, run_command
 from tests.support.redis import RedisServer
 from tests.support.secrets import GITHUB_MARKER
 
@@ -66,7 +67,14 @@ def check_answers(operator, released):
         today = operator.get(f"/v1/audit?{query}")["records"]
         today = [record for record in today if record["time"] >= records[-1]["time"]]
         assert without_additions(today, records) == records, query
-    for path, answer in released["answers"].items():
+    # The release left out what was offered to an agent and not taken. The start adds that.
+    everything = released["answers"]["/v1/handoffs"]["handoffs"]
+    for_writer = [each for each in everything if each["envelope"]["to"] == "writer"]
+    corrected = {"/v1/handoffs?agent=writer": {"handoffs": for_writer, "next": None}}
+    deadline = time.monotonic() + WAIT_S
+    while len(operator.get("/v1/handoffs?agent=writer")["handoffs"]) < len(for_writer):
+        assert time.monotonic() < deadline
+    for path, answer in (released["answers"] | corrected).items():
         assert without_additions(operator.get(path), answer) == answer, path
     for name, events in released["events"].items():
         today, events = by_stream(operator.events(name)), by_stream(events)

@@ -34,6 +34,7 @@ class ScanObserver:
     def __init__(self) -> None:
         # Plain numbers that are read on demand, since a call per token would cost too much.
         self.scanned_chars = 0
+        self.pieces = 0  # Of streamed text, usually a token each.
         self.unscanned_bytes = 0
         self.unscanned: Counter[str] = Counter()  # The same bytes, by why they passed.
         self.cutovers = 0
@@ -204,6 +205,7 @@ class Guard:
     def feed(self, channel: Channel, text: str) -> str:
         """Return the text to send now, which may be empty."""
         self.observer.scanned_chars += len(text)
+        self.observer.pieces += 1
         if channel.is_kept:
             self._memory_left -= len(text) + _PIECE_COST
             if self._memory_left > 0:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from handoff_gateway.core.indexes import SEPARATOR, stamp
+from handoff_gateway.core.intersection import newest_in_all
 from handoff_gateway.store.contract import Add, Change, Remove, Store
 
 _ALL = "audit"
@@ -75,18 +76,15 @@ class Audit:
         limit: int = 100,
     ) -> AuditPage:
         """The newest records that match. `before` is the `next` of an earlier page."""
-        members = await self._store.members(
-            _indexes(agent, handoff, key)[-1],
+        everything, *narrower = _indexes(agent, handoff, key)
+        members = await newest_in_all(
+            self._store,
+            narrower or [everything],
             after=None if since is None else stamp(since),
             before=before or (None if until is None else stamp(until + 1e-6)),
             limit=limit,
-            reverse=True,
         )
-        records = [
-            record
-            for record in map(_parse, members)
-            if agent in (None, record.agent) and handoff in (None, record.handoff)
-        ]
+        records = [*map(_parse, members)]
         more = len(members) == limit
         return AuditPage(records, members[-1].partition(SEPARATOR)[0] if more else None)
 

@@ -48,8 +48,13 @@ def load(agent: str) -> str:
     return f"load/{agent}"
 
 
-def party(agent: str) -> str:
-    return f"party/{agent}"
+def party(name: str) -> str:
+    """The handoffs that an agent sent, or that were for an agent, a route or a queue."""
+    return f"party/{name}"
+
+
+def ended_with(name: str, state: State) -> str:
+    return f"ended/{state}/{name}"
 
 
 def in_state(state: State) -> str:

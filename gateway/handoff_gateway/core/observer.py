@@ -4,9 +4,12 @@ Nothing here carries text. Changes of state are reported by `HandoffRepository.a
 """
 
 import logging
+from typing import NamedTuple
 
 from handoff_filters.messages import ScanObserver
 from handoff_gateway.core.direction import Direction
+
+TIME_ONE_IN = 31  # Odd, so that the sample does not keep falling on one of 2**n streams.
 
 _UNSCANNED = {
     "binary": "content that is not text",
@@ -21,6 +24,13 @@ _UNSCANNED = {
 }
 
 logger = logging.getLogger("handoff_gateway")
+
+
+class Place(NamedTuple):
+    """An upstream or a room."""
+
+    kind: str
+    name: str
 
 
 class UnscannedLog(ScanObserver):
@@ -58,6 +68,15 @@ class Observer(UnscannedLog):
 
     def relayed(self, seconds: float) -> None:
         """From a frame's arrival to its hand-over to the readers' sockets, for a sample."""
+
+    def called(self, place: Place) -> None:
+        """A call to an upstream has begun, or a room has been sent a message."""
+
+    def answered(self, place: Place, seconds: float) -> None:
+        pass
+
+    def failed(self, place: Place) -> None:
+        pass
 
     def committed(self, seconds: float) -> None:
         pass

@@ -18,6 +18,7 @@ from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.handoffs.repository import ActiveHandoff
+from handoff_gateway.core.observer import TIME_ONE_IN
 from handoff_gateway.core.ordering import MAX_LANE_BYTES, HandoffOrder
 from handoff_gateway.core.peer import Generation, Outlet, Peer
 from handoff_gateway.core.quotas import Charge
@@ -29,7 +30,6 @@ from handoff_gateway.protocol.codec import decode_request
 from handoff_gateway.protocol.errors import Code, GatewayError
 
 _UNCLAIMED_OFFERS = 4096  # The most offers that a connection holds without having claimed them.
-_TIME_ONE_IN = 31  # Odd, so that the sample does not keep falling on one of 2**n streams.
 _SMALL_FRAME = 512  # Always let in, since `end` and `cancel` are what frees full buffers.
 _MAX_QUEUES = 256
 _MAX_INVITATIONS = 1024
@@ -72,7 +72,7 @@ class Session:
     def receive(self, raw: bytes) -> bool:
         """Take one text frame, and say whether there is room. If not, wait for `lanes.room`."""
         observer = self._gateway.observer
-        started = 0.0 if observer.chunks % _TIME_ONE_IN else time.perf_counter()
+        started = 0.0 if observer.chunks % TIME_ONE_IN else time.perf_counter()
         try:
             if len(raw) > self._max_frame:
                 message = f"a frame holds up to {self._max_frame} bytes; send smaller chunks"

@@ -36,6 +36,7 @@ class ScannedValue(NamedTuple):
     scanner: Scanner  # Knows the values that it found.
     unlisted: int = 0  # How many more findings there were than a scanner keeps.
     lender: Lender | None = None
+    characters: int = 0  # Of its JSON, as it came.
 
     @property
     def value(self) -> Any:
@@ -108,6 +109,14 @@ class ValueScanner:
     async def scan(
         self, value: Any, knowing: Scanner | None = None, lender: Lender | None = None
     ) -> ScannedValue:
+        scanned = await self.scan_uncounted(value, knowing, lender)
+        self.count(scanned)
+        return scanned
+
+    async def scan_uncounted(
+        self, value: Any, knowing: Scanner | None = None, lender: Lender | None = None
+    ) -> ScannedValue:
+        """For a value that may prove to be a repeat. If it does not, `count` it."""
         raw = encode(value)
         scanner = knowing.fork() if knowing else self.scanner()
         depth = self._config.limits.json_depth
@@ -118,10 +127,12 @@ class ValueScanner:
             screened = await self._background.scheduler.run(
                 lambda: _scan(encode(value), scanner, depth, lender), size=size, droppable=True
             )
-        self._observer.scanned_chars += size
-        for finding in screened.findings:
-            self._observer.found(finding)
         return screened
+
+    def count(self, scanned: ScannedValue) -> None:
+        self._observer.scanned_chars += scanned.characters
+        for finding in scanned.findings:
+            self._observer.found(finding)
 
     async def record(self, origin: Origin, scanned: ScannedValue, on_risk: str = "redact") -> None:
         """Record a value's findings, once it is known who gets it and which risk action applies."""
@@ -159,7 +170,8 @@ def _scan(raw: bytes, scanner: Scanner, max_depth: int, lender: Lender | None) -
     except (TimeoutError, ValueError) as error:
         raise scan_failure(error) from None
     unlisted = scanner.finding_count - len(scanner.findings)
-    return ScannedValue(clean, list(scanner.findings), scanner.fork(), unlisted, lender)
+    characters = len(raw if raw.isascii() else raw.decode())
+    return ScannedValue(clean, list(scanner.findings), scanner.fork(), unlisted, lender, characters)
 
 
 def _is_deeper(value: Any, levels: int) -> bool:

@@ -166,6 +166,7 @@ class StreamInfo(Struct, frozen=True, kw_only=True):
     version: int | None  # Of the sealed entry; its author can write later ones.
     cut_by: list[str]
     in_review: bool
+    revised: bool  # Hindsight has hidden text that had gone out.
 
 
 class TurnInfo(StreamInfo, frozen=True, kw_only=True):
@@ -190,6 +191,8 @@ class HandoffInfo(_Answer, frozen=True, kw_only=True, tag="handoff"):
     result: Any
     refusal: Refusal | None
     error: Failure | None
+    waiting_id: str | None = None  # Names what waits, for a decision to repeat.
+    retried_as: str | None = None  # The handoff that took a timed-out dead letter's place.
     exposed: bool = False  # A reader had a value before hindsight found it.
     turns: list[TurnInfo] = []  # Of a conversation, in the order in which they ended.
 

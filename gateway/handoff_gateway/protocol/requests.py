@@ -121,6 +121,7 @@ class Inspect(_OnHandoff, frozen=True, kw_only=True, tag="inspect"):
 class Decide(_OnHandoff, frozen=True, kw_only=True, tag="decide"):
     action: Literal["release", "deny", "retry", "reroute"]
     to: str | None = None
+    waiting_id: str | None = None  # As `inspect` gave it. If something else waits, this is refused.
 
 
 class Propose(_OnHandoff, frozen=True, kw_only=True, tag="propose"):

@@ -29,7 +29,7 @@ from handoff_gateway.server.auth.access import ACCESS, Access
 from handoff_gateway.server.auth.connections import CONNECTIONS, Connections
 from handoff_gateway.server.console import api as console
 from handoff_gateway.server.console import assets
-from handoff_gateway.server.relay import root, upstreams
+from handoff_gateway.server.relay import root, traffic, upstreams
 from handoff_gateway.server.rooms import endpoint as rooms
 from handoff_gateway.server.telemetry import prometheus
 from handoff_gateway.server.transport.bodies import accounted
@@ -68,7 +68,7 @@ def make_app(gateway: Gateway, operator_token: str) -> web.Application:
     rooms.install(app)
     telemetry.install(app)
     alerts.install(app)
-    app.on_response_prepare.append(_allow_origin)
+    app.on_response_prepare.extend([_allow_origin, traffic.note_answer])
     return app
 
 

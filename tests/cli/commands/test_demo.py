@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
-from handoff_gateway.cli.commands.demo import traffic
+from handoff_gateway.cli.commands.demo import model, traffic
 from handoff_gateway.cli.commands.demo.display import Display
 from tests.support.gateway import eventually
 from tests.support.process import run_command
@@ -30,8 +30,14 @@ def test_the_demo_would_notice_a_leak():
     assert not Display("", secret, live="ghp_").leaked
 
 
-async def test_the_sample_traffic_has_some_of_everything(start_gateway):
-    gateway = await start_gateway(**traffic.CONFIG)
+@pytest.fixture
+async def model_url():
+    async with model.serving() as url:
+        yield url
+
+
+async def test_the_sample_traffic_has_some_of_everything(model_url, start_gateway):
+    gateway = await start_gateway(**traffic.config(model_url))
     wanted = {
         "completed",
         "refused",
@@ -41,6 +47,10 @@ async def test_the_sample_traffic_has_some_of_everything(start_gateway):
         "dead_letter",
         "cut",
         "child",
+        "exposed",
+        "interrupted",
+        "upstream model",
+        "room standup",
     }
 
     async def has_everything():
@@ -48,6 +58,9 @@ async def test_the_sample_traffic_has_some_of_everything(start_gateway):
         seen = {handoff.waiting_for or handoff.state for handoff in handoffs}
         seen |= {"cut" for handoff in handoffs if handoff.request.cut_by}
         seen |= {"child" for handoff in handoffs if handoff.envelope.parent}
+        seen |= {"exposed" for handoff in handoffs if handoff.exposed}
+        seen |= {"interrupted" for each in handoffs for turn in each.turns if turn.interrupted}
+        seen |= set(gateway.core.observer.totals().counters.get("calls", ()))
         return wanted <= seen
 
     async with asyncio.TaskGroup() as group:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from handoff_gateway.core.observer import Place
+from handoff_gateway.server.telemetry.recorder import MAX_ROOMS
 from tests.support.gateway import eventually
 from tests.support.secrets import github_token, leaks, random_text
 
@@ -62,12 +64,48 @@ async def test_the_overview_sends_each_sample_once(gateway):
     assert later["states"]["offered"] == 1
 
 
+@pytest.mark.parametrize("method, path", [("POST", "chunk"), ("PUT", "request")])
+async def test_chunks_over_http_have_a_latency(gateway, method, path):
+    http = await gateway.http("researcher")
+    await http.post("/v1/handoffs", json={"id": "h1", "to": "writer", "summary": "Draft"})
+    assert (await http.request(method, f"/v1/handoffs/h1/{path}", json={"text": "a"})).ok
+    assert sum(gateway.core.observer.totals().histogram("relay_latency").counts) == 1
+
+
+async def test_characters_are_counted_and_not_bytes(gateway):
+    http, totals = await gateway.http("operator"), []
+    for text in ("abcde", "こんにちは"):
+        await http.put("/v1/board/greeting", json=[text])
+        totals.append((await get(gateway, "overview"))["metrics"]["scanned"])
+    assert totals == [9, 18]
+
+
+async def test_a_repeated_open_is_counted_once(gateway):
+    http, seen = await gateway.http("researcher"), []
+    frame = {"id": "h1", "to": "writer", "summary": TOKEN, "mode": "push", "data": [TOKEN]}
+    for status in (201, 200):
+        assert (await http.post("/v1/handoffs", json=frame)).status == status
+        metrics = (await get(gateway, "overview"))["metrics"]
+        seen.append((metrics["scanned"], metrics["findings"]))
+    assert seen[0] == seen[1]
+    assert seen[0][1] == {"github-token": 2}
+
+
+async def test_made_up_rooms_share_a_row_past_the_bound(gateway):
+    for number in range(MAX_ROOMS + 2):
+        gateway.core.observer.called(Place("room", f"room{number}"))
+    calls = {
+        row["name"]: row["calls"] for row in (await get(gateway, "overview"))["metrics"]["traffic"]
+    }
+    assert (len(calls), calls["(other)"]) == (MAX_ROOMS + 1, 2)
+
+
 async def test_folders_are_listed_one_level_at_a_time(gateway):
     http = await gateway.http("operator")
     for key in ("a", "a/1", "a/2", "a/b/1", "a-b/1", "z/1"):
         await http.put(f"/v1/board/{key}", json=1)
-    assert await get(gateway, "folders") == ["a-b/", "a/", "z/"]
-    assert await get(gateway, "folders", prefix="a/") == ["a/b/"]
+    assert await get(gateway, "folders") == {"folders": ["a-b/", "a/", "z/"], "next": None}
+    assert (await get(gateway, "folders", prefix="a/"))["folders"] == ["a/b/"]
 
 
 async def test_a_large_family_is_cut_short_but_keeps_the_handoff(gateway, monkeypatch):
@@ -93,7 +131,7 @@ async def test_the_playground_cuts_where_a_handoff_would(gateway, chunk_size):
 async def test_the_playground_hides_a_value_that_was_recognised_late(gateway):
     value = random_text(24, seed=3)
     playback = await play(gateway, f"Try {value} as in DB_PASSWORD={value} ", on_risk="redact")
-    assert playback["revised"]
+    assert playback["exposed"] == [{"channel": "", "index": 0, "turn": 1}]
     assert not leaks(value, received(playback))
 
 

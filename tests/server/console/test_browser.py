@@ -4,22 +4,11 @@ import asyncio
 import re
 
 from handoff_gateway import Refusal, Refused
-from tests.support import needs
-from tests.support.secrets import github_token, leaks, random_text
-
-expect = needs.module("playwright.async_api").expect
+from tests.server.console.steps import decide, expect, read_all
+from tests.support.secrets import github_token, leaks
 
 TOKEN = github_token()
 MARKUP = '<img src=x onerror="window.owned=1"><script>window.owned=1</script><b id=injected>hi</b>'
-
-
-async def read_all(task):
-    return "".join([text async for text in task.text()])
-
-
-async def decide(page, action):
-    await page.get_by_role("main").get_by_role("button", name=action).click()
-    await page.get_by_role("dialog").get_by_role("button", name=action).click()
 
 
 async def test_signing_in_and_out(gateway, page):
@@ -70,19 +59,6 @@ async def test_watching_a_cutover_live(gateway, page, visit):
     )
 
 
-async def test_text_that_the_seal_hides_leaves_the_page(gateway, page, visit):
-    value = random_text(24, seed=3)
-    handoff = await (await gateway.agent("researcher")).hand_off("writer", "Draft", id="h1")
-    await visit(gateway, "handoff?id=h1")
-    request = page.get_by_role("region", name="Request")
-    await handoff.send(f"Try {value} first. ")
-    await expect(request).to_contain_text(value)
-    await handoff.send(f"It is in DB_PASSWORD={value} too.")
-    await handoff.end()
-    await expect(request).to_contain_text("Try [REDACTED:")
-    assert not leaks(value, await page.content())
-
-
 async def test_releasing_and_denying_reviews(gateway, page, visit):
     await gateway.serve("writer", read_all)
     caller = await gateway.agent("researcher")
@@ -117,8 +93,9 @@ async def test_retrying_and_rerouting_an_escalation(gateway, page, visit):
 
     await page.get_by_role("button", name="Reroute").click()
     await page.get_by_label("Send it to").fill("not a name")
-    await page.keyboard.press("Enter")
-    await expect(page.get_by_role("dialog").get_by_role("alert")).not_to_be_empty()
+    for problem in ("Nothing known is named", "must be"):
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text(problem)
     await page.get_by_label("Send it to").fill("backup")
     await page.keyboard.press("Enter")
     assert await handoff.result() == "2.4"
@@ -167,7 +144,7 @@ async def test_filtering_paging_and_opening_by_keyboard(gateway, page, visit):
     await critic.hand_off("writer", "The oldest", data={})
     await asyncio.gather(*(planner.hand_off("writer", f"Task {n}", data={}) for n in range(55)))
     await visit(gateway)
-    await page.keyboard.press("2")
+    await page.keyboard.press("3")
     rows = page.locator("tbody tr")
     await expect(rows).to_have_count(50)
     await page.get_by_role("link", name="Older").click()

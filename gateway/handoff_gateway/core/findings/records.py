@@ -119,6 +119,7 @@ class Credential(Struct, frozen=True, kw_only=True):
     receivers: tuple[str, ...] = field(default=(), name="to")
     exposed: bool = False
     exposed_to: tuple[str, ...] = ()
+    passed: bool = False  # It was let through on purpose, as a login to its own upstream is.
     count: int = 0
     # Each alert target that has been told, and whether of an exposure.
     alerted: dict[str, bool] = {}
@@ -134,6 +135,7 @@ class Credential(Struct, frozen=True, kw_only=True):
             receivers=_first(_MAX_NAMES, self.receivers, [record.receiver]),
             exposed=self.exposed or record.exposed,
             exposed_to=_first(_MAX_NAMES, self.exposed_to, [record.receiver] * record.exposed),
+            passed=self.passed or record.action == "passed",
             count=self.count + record.count,
         )
 

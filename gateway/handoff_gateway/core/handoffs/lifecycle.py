@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs.record import Attempt, Ending, Handoff, Stream, Verdict
 from handoff_gateway.core.peer import Peer
-from handoff_gateway.protocol.envelope import OPERATOR, Failure, Refusal, State
+from handoff_gateway.protocol.envelope import OPERATOR, Failure, Mode, Refusal, State
 from handoff_gateway.protocol.errors import Code, GatewayError
 
 # Bounds the record of a callee that keeps connecting and dropping, which uses up no fallback.
@@ -474,15 +474,9 @@ def _attempt_timers(handoff: Handoff, attempt: Attempt) -> list[tuple[float | No
 
 
 def release(handoff: Handoff, now: float) -> Handoff:
-    if handoff.waiting_for != "review":
+    if handoff.held_turn is None:
         raise GatewayError(Code.WRONG_STATE, "nothing of this handoff waits for review")
-    # One decision releases one entry: the request's first.
-    direction, number = next(
-        (direction, number)
-        for direction in Direction
-        for number, turn in enumerate(handoff.turns(direction), 1)
-        if turn.in_review and turn.sealed
-    )
+    direction, number = handoff.held_turn  # One decision releases one entry.
     handoff = _with_stream(handoff, direction, number, in_review=False)
     if handoff.parked and not any(turn.in_review for turn in handoff.turns(REPLY)):
         return finish(handoff, Move.COMPLETE, now, result=handoff.parked.result)
@@ -494,6 +488,8 @@ def release(handoff: Handoff, now: float) -> Handoff:
 def deny(handoff: Handoff, now: float) -> Handoff:
     if handoff.waiting_for is None:
         raise GatewayError(Code.WRONG_STATE, "nothing of this handoff waits for an operator")
+    if handoff.retried_as:
+        raise GatewayError(Code.WRONG_STATE, "a retry of it has begun; retry again to finish that")
     if handoff.verdict:
         return replace(handoff, escalation=None)
     if handoff.waiting_for == "escalation" and (refusal := handoff.attempts[-1].refusal):
@@ -501,11 +497,24 @@ def deny(handoff: Handoff, now: float) -> Handoff:
     return fail(handoff, "denied", "an operator denied it", now)
 
 
-def retry(handoff: Handoff, route: str | None, now: float) -> Handoff:
+def succeed(handoff: Handoff, successor_id: str) -> Handoff:
+    """Begin the retry of a dead letter that has timed out. From here on it cannot be denied."""
+    if not handoff.escalation:
+        raise wrong_state(handoff, "retry")
+    return replace(handoff, retried_as=successor_id)
+
+
+def drop_successor(handoff: Handoff) -> Handoff:
+    """Undo `succeed`, unless another node has finished the retry."""
+    return replace(handoff, retried_as=None) if handoff.escalation else handoff
+
+
+def retry(handoff: Handoff, route: str | None, now: float, mode: Mode | None = None) -> Handoff:
     if handoff.state is not State.ESCALATED:
         raise wrong_state(handoff, "retry")
     return replace(
         _move(handoff, Move.RETRY),
+        envelope=replace(handoff.envelope, mode=mode or handoff.envelope.mode),
         route=route or handoff.route,
         retry_at=now,
         fallbacks_used=0,

@@ -51,11 +51,26 @@ def entries(handoff: Handoff | None) -> set[tuple[str, str]]:
     return found
 
 
+def answering(
+    party: str | None, parent: str | None, state: State | None, waiting: bool
+) -> list[str]:
+    """The indexes whose common members are the handoffs that pass these filters."""
+    wanted = [party and indexes.party(party), state and indexes.in_state(state)]
+    # Only ended handoffs pile up, so only they are worth an index for the two together.
+    if party and state and state not in lifecycle.MOVES:
+        wanted = [indexes.ended_with(party, state)]
+    wanted += [parent and indexes.children(parent), indexes.WAITING if waiting else None]
+    return [index for index in wanted if index] or [indexes.ALL]
+
+
 def _listed_by_age(handoff: Handoff) -> list[str]:
     envelope, attempt = handoff.envelope, handoff.attempt
     pulled = envelope.mode == "pull"
-    found = [indexes.ALL, indexes.in_state(handoff.state), indexes.party(handoff.sender)]
-    found += [indexes.party(each.owner.agent) for each in handoff.attempts if each.owner]
+    parties = {handoff.sender, envelope.to, *(each.target for each in handoff.attempts)}
+    parties.update(each.owner.agent for each in handoff.attempts if each.owner)
+    found = [indexes.ALL, indexes.in_state(handoff.state), *map(indexes.party, parties)]
+    if handoff.verdict:
+        found += [indexes.ended_with(name, handoff.state) for name in parties]
     found += [indexes.on_node(peer.node) for peer in connected(handoff)]
     if not handoff.verdict:
         found.append(indexes.opened_by(handoff.sender))

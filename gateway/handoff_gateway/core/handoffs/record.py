@@ -135,6 +135,7 @@ class Handoff(_Value, frozen=True, kw_only=True):
     loans: dict[str, bytes] = {}  # Encrypted values by their handles, until the outcome.
     subleases: tuple[Sublease, ...] = ()  # Oldest first.
     escalation: Literal["escalation", "dead_letter"] | None = None
+    retried_as: str | None = None  # The handoff that takes a timed-out dead letter's place.
     parked: Verdict | None = None  # A completion that waits for the review of its reply.
     verdict: Verdict | None = None
     ended_at: float | None = None
@@ -175,10 +176,24 @@ class Handoff(_Value, frozen=True, kw_only=True):
     @property
     def waiting_for(self) -> str | None:
         """What an operator is asked to decide."""
-        streams = (*self.turns(REQUEST), *self.turns(REPLY))
-        if not self.verdict and any(s.in_review and s.sealed for s in streams):
-            return "review"
-        return self.escalation
+        return "review" if self.held_turn else self.escalation
+
+    @property
+    def held_turn(self) -> tuple[Direction, int] | None:
+        """The turn that a release would deliver: the request's come first."""
+        if not self.verdict:
+            for direction in (REQUEST, REPLY):
+                for number, turn in enumerate(self.turns(direction), 1):
+                    if turn.in_review and turn.sealed:
+                        return direction, number
+        return None
+
+    @property
+    def waiting_id(self) -> str | None:
+        """Differs for each thing that ever waits in this handoff, and lasts while that waits."""
+        if held := self.held_turn:
+            return f"{held[0].value}-{held[1]}"
+        return self.escalation and f"attempt-{len(self.attempts)}"
 
     def history(self) -> list[AttemptInfo]:
         return [

@@ -257,6 +257,15 @@ class HandoffRepository:
         else:
             self._kept.discard(active)
 
+    async def relist(self, ids: Sequence[str]) -> None:
+        """Add any index entries that these records imply and lack. May raise `Conflict`."""
+        changes: list[Change] = []
+        for handoff_id, record in zip(ids, await self._store.get(*map(_key, ids)), strict=True):
+            if record:
+                changes.append(Expect(_key(handoff_id), record.version))
+                changes += [Add(*listing) for listing in listings.entries(_decode(record.data))]
+        await self._store.commit(changes)
+
     async def purge(self, handoff_id: str) -> None:
         """Remove an ended handoff with its logs and the entries that it wrote."""
         (record,) = await self._store.get(_key(handoff_id))

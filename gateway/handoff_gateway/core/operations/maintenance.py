@@ -17,6 +17,7 @@ from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.findings.service import Findings
 from handoff_gateway.core.handoffs import lifecycle, listings
+from handoff_gateway.core.handoffs.backfill import backfill
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.health import WatchedStore
@@ -67,6 +68,7 @@ class Maintenance:
 
     async def start(self) -> None:
         await self._heartbeat()
+        self._background.retry(lambda: backfill(self._store, self._repository))
         spawn = self._background.spawn
         spawn(self._watch_deadlines())
         spawn(self._every(_TICK_S, self._store.probe))

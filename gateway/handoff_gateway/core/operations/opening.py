@@ -95,8 +95,11 @@ class Opener:
         try:
             opening = await retry_on_conflict(attempt)
         except GatewayError:
+            self._count(scanned)
             await self._record(Origin("handoff", "", peer.agent, request.to), scanned)
             raise
+        if opening.is_new:
+            self._count(scanned)
         if opening.is_new and scanned.findings:
             handoff = opening.active.handoff
             is_blocked = handoff.on_risk == "block" and self._value_scanner.is_risky(
@@ -110,6 +113,11 @@ class Opener:
             opening.active.known_values[REQUEST] = (writer or scanned).scanner.fork()
             self._repository.keep(opening.active)
         return opening
+
+    def _count(self, scanned: _ScannedOpen) -> None:
+        self._value_scanner.count(scanned.head)
+        if scanned.data:
+            self._value_scanner.count(scanned.data)
 
     async def _record(self, origin: Origin, scanned: _ScannedOpen, on_risk: str = "redact") -> None:
         record = self._value_scanner.record
@@ -155,15 +163,15 @@ class Opener:
         self._check(request)
         free_text = [getattr(request, name) for name in _FREE_TEXT]
         lender = self._loans.new_lender(request.id, lendable)
-        head = await value_scanner.scan(free_text, scanner, lender)
+        head = await value_scanner.scan_uncounted(free_text, scanner, lender)
         if len(head.json) > limit:
             message = f"an envelope holds up to {limit} bytes; move the bulk to `data`"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
         data = None
         if request.mode != "stream":
-            data = await value_scanner.scan(request.data, head.scanner, lender)
+            data = await value_scanner.scan_uncounted(request.data, head.scanner, lender)
             if data.findings:  # The summary may repeat a value that only `data` gives away.
-                head = await value_scanner.scan(free_text, data.scanner, lender)
+                head = await value_scanner.scan_uncounted(free_text, data.scanner, lender)
         fields = {name: getattr(request, name) for name in Envelope.__struct_fields__}
         envelope = Envelope(**fields | dict(zip(_FREE_TEXT, head.value, strict=True)))
         # Of scanned text only: the hash of a weak password would give it away.

@@ -61,6 +61,14 @@ class Routing:
         if not await self._tokens.exists(to):
             raise GatewayError(Code.UNKNOWN_ROUTE, f"no agent or route is named {to}")
 
+    async def is_agent_or_route(self, name: str) -> bool:
+        if name in self._config.routes or await self._tokens.exists(name):
+            return True
+        return any(agent.name == name for agent in await self._directory.agents())
+
+    def is_configured_queue(self, name: str) -> bool:
+        return name in self._config.queues
+
     def on_risk(self, envelope: Envelope) -> OnRisk:
         choice = self._risk_choice(envelope, envelope.to)
         floor = choice.risk_floor or self._config.risk.risk_floor

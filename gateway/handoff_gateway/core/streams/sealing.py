@@ -90,11 +90,11 @@ def seal(
             if (batch := pieces[start : start + _PIECES_PER_ENTRY])
         ]
     return Sealed(
-        ScannedJson(encode(value)), revised_log, list(_located(parts, new_findings, lender)), lender
+        ScannedJson(encode(value)), revised_log, list(located(parts, new_findings, lender)), lender
     )
 
 
-def _located(
+def located(
     parts: Mapping[str, Sequence[str]], findings: Sequence[Finding], lender: Lender | None
 ) -> Iterator[NewFinding]:
     for channel, in_channel in groupby(findings, lambda finding: finding.channel):

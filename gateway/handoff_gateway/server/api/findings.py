@@ -27,8 +27,9 @@ _Fingerprint: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
 
 
 class CredentialsQuery(Struct, frozen=True):
-    """Which credentials to list. The times bound the latest sighting."""
+    """Which credentials to list. Times bound the latest sighting; a fingerprint decides alone."""
 
+    fingerprint: _Fingerprint | None = None
     rule: _Name | None = None
     agent: _Name | None = None
     exposed: bool | None = None
@@ -41,7 +42,6 @@ class CredentialsQuery(Struct, frozen=True):
 class FindingsQuery(CredentialsQuery, frozen=True):
     """Which records to list. `agent` is the sender or the receiver."""
 
-    fingerprint: _Fingerprint | None = None
     handoff: _Name | None = None
 
 
@@ -125,7 +125,11 @@ async def list_findings(request: web.Request, caller: Caller) -> web.Response:
 )
 async def list_credentials(request: web.Request, caller: Caller) -> web.Response:
     wanted = Filter(**structs.asdict(read_query(request, CredentialsQuery)))
-    found, cursor = await (await _up_to_date(request)).credentials.page(wanted)
+    credentials, cursor = (await _up_to_date(request)).credentials, None
+    if wanted.fingerprint:
+        found = [each for _, each in (await credentials.load([wanted.fingerprint])).values()]
+    else:
+        found, cursor = await credentials.page(wanted)
     return json_response(CredentialPage([_described(request, each) for each in found], cursor))
 
 

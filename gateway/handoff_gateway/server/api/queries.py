@@ -12,7 +12,7 @@ from handoff_gateway.protocol.requests import PageSize
 
 T = TypeVar("T")
 
-_Name: TypeAlias = Annotated[str, Meta(max_length=256)]
+_Name: TypeAlias = Annotated[str, Meta(max_length=256, pattern=r"^[^\x00]*$")]
 PageCursor: TypeAlias = Annotated[str, Meta(pattern="^[0-9a-f]{17,32}$")]
 UnixTime: TypeAlias = Annotated[float, Meta(ge=0, le=1e10)]
 
@@ -22,6 +22,7 @@ class HandoffsQuery(Struct, frozen=True):
 
     state: State | None = None
     agent: _Name | None = None
+    parent: _Name | None = None
     waiting: bool = False
     before: PageCursor | None = None
     limit: PageSize = 100

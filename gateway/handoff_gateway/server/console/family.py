@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from handoff_gateway.core import indexes
 from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.handoffs import origins
 from handoff_gateway.core.handoffs.record import Handoff
 
 _MAX_MEMBERS = 100
@@ -55,4 +56,4 @@ async def tree(gateway: Gateway, handoff_id: str) -> Member:
 
 def _member(handoff: Handoff) -> Member:
     summary = handoff.envelope.summary[:_SUMMARY_CHARS]
-    return Member(handoff.id, handoff.callee or handoff.envelope.to, summary, handoff.state)
+    return Member(handoff.id, origins.from_caller(handoff, "").receiver, summary, handoff.state)

@@ -6,6 +6,8 @@ from msgspec import Meta, Struct
 
 from handoff_filters import Scanner
 from handoff_filters.engine import RiskGate
+from handoff_gateway.core.findings.records import Mark
+from handoff_gateway.core.streams.sealing import located
 
 
 class Trial(Struct, frozen=True):
@@ -29,7 +31,7 @@ class Playback(Struct, frozen=True):
     cut: Cut | None
     rest: str
     findings: list[tuple[str, str]]  # Each one's rule and confidence.
-    revised: bool  # Whether `steps` hide something that a live reader would have seen.
+    exposed: list[Mark]  # The markers in `steps` whose values a live reader would have had.
 
 
 def play(trial: Trial, scanner: Scanner, gate: RiskGate) -> Playback:
@@ -46,12 +48,13 @@ def play(trial: Trial, scanner: Scanner, gate: RiskGate) -> Playback:
         held.append(scanner.held())
 
     # The answer gets the second look that a sealed entry does, so it holds no value that was found.
-    rescanned, late = scanner.fork().hindsight({"": [*sent, rest]}, gate=gate)
+    parts = {"": [*sent, rest]}
+    rescanned, late = scanner.fork().hindsight(parts, gate=gate)
     *safe, safe_rest = rescanned[""]
     return Playback(
         steps=list(map(Step, safe, held)),
         cut=cut,
         rest=safe_rest,
         findings=[(each.rule, each.confidence) for each in (*scanner.findings, *late)],
-        revised=safe != sent,
+        exposed=[it.mark for it in located(parts, late, None) if it.was_logged and it.mark],
     )

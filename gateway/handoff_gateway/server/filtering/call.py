@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
 
-from aiohttp import web
+from aiohttp import WSCloseCode, web
 from multidict import CIMultiDict
 
 from handoff_filters import Scanner
@@ -32,6 +32,11 @@ class Closing(NamedTuple):
 
     code: int
     reason: bytes = b""
+
+    @property
+    def is_error(self) -> bool:
+        """Codes from 3000 on are the application's own."""
+        return WSCloseCode.PROTOCOL_ERROR <= self.code <= WSCloseCode.BAD_GATEWAY
 
     @property
     def fitted_reason(self) -> bytes:

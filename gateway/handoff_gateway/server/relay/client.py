@@ -19,6 +19,7 @@ from handoff_gateway.server.relay import failures
 from handoff_gateway.server.relay.passing import Passing
 from handoff_gateway.server.relay.poll_sessions import PollSessions
 from handoff_gateway.server.relay.target import Target
+from handoff_gateway.server.relay.traffic import HAS_FAILED
 from handoff_gateway.server.transport.responses import has_left
 
 
@@ -165,6 +166,7 @@ class UpstreamClient:
         """Explain a failure, and log it unless it only means that the client has left."""
         aborted = failures.explain(error)
         if not has_left(request):
+            request[HAS_FAILED] = True
             level = logging.INFO if aborted.problem.code == Code.BLOCKED else logging.WARNING
             log.log(level, "%s: %s: %s", self.name, *aborted.problem[:2])
         return aborted

@@ -23,8 +23,9 @@ from handoff_filters.messages import (
     redact_document,
 )
 from handoff_gateway.protocol.errors import Code
+from handoff_gateway.server.api.routes import GATEWAY
 from handoff_gateway.server.filtering.call import Call
-from handoff_gateway.server.relay import a2a, failures, headers, mcp
+from handoff_gateway.server.relay import a2a, failures, headers, mcp, traffic
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.transport import INLINE_BYTES, fast_paths
@@ -282,10 +283,11 @@ class _Reply:
         charge = self._call.request[CHARGE]
         is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
         client = self._call.request.transport if is_chunked and not compressor else None
+        feed = traffic.timed(body.feed, self._call.request.app[GATEWAY].observer)
 
         def scan(piece: bytes) -> bool:
             watchdog.waited = 0
-            body.feed(piece, out)
+            feed(piece, out)
             return not cuts and body.wait_s is None
 
         while True:
@@ -304,7 +306,7 @@ class _Reply:
                     raise _too_large(limit, 502)
                 # The chunk that completes a large event has all of it scanned, so count it all.
                 if (unsent_bytes := unsent_bytes + len(chunk)) <= INLINE_BYTES:
-                    body.feed(chunk, out)
+                    feed(chunk, out)
                 else:
                     charge.set(unsent_bytes)
                     await self._call.scheduler.run(body.feed, chunk, out, size=unsent_bytes)

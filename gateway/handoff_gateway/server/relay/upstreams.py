@@ -30,7 +30,7 @@ from handoff_gateway.server.auth.places import (
 from handoff_gateway.server.filtering import entries
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.findings import watch
-from handoff_gateway.server.relay import failures, tickets
+from handoff_gateway.server.relay import failures, tickets, traffic
 from handoff_gateway.server.relay.borrowing import borrow, closing_with_loan
 from handoff_gateway.server.relay.handles import MEMORY, trip_for
 from handoff_gateway.server.relay.http import forward_http
@@ -142,7 +142,8 @@ async def forward(
             app[_VAULT_AUDIT].record(caller.agent, key_use, call)
         carry = forward_websocket if call.is_websocket else forward_http
         with app[UPSTREAMS].using(name) as client:
-            return await (forward_poll if is_poll(client, call) else carry)(client, call)
+            carried = (forward_poll if is_poll(client, call) else carry)(client, call)
+            return await traffic.counted(gateway.observer, name, call.request, carried)
 
 
 class _CallConnection:

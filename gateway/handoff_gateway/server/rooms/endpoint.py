@@ -12,6 +12,7 @@ from handoff_gateway.config import Config, ConfigError
 from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.gateway import Gateway
+from handoff_gateway.core.observer import Place
 from handoff_gateway.protocol import names
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.protocol.rooms import SUBPROTOCOL
@@ -147,6 +148,8 @@ async def join(request: web.Request, caller: Caller) -> web.StreamResponse:
                         gateway, registry, app[_HISTORY], cutovers, room, member, frames
                     )
                     closing = await messages.run(history_count)
+            if closing and closing.is_error:
+                gateway.observer.failed(Place("room", name))
             if closing and not socket.response.closed:
                 socket.close(closing.code, closing.fitted_reason.decode())
         finally:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from handoff_gateway.config import Config, ConfigError
 from handoff_gateway.config.rooms import Room
 from handoff_gateway.core.failures import as_gateway_error
 from handoff_gateway.core.findings.records import Origin
-from handoff_gateway.core.observer import Observer
+from handoff_gateway.core.observer import TIME_ONE_IN, Observer, Place
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.api.routes import GATEWAY
 from handoff_gateway.server.filtering.call import Closing, Cutovers, advice
@@ -76,6 +77,8 @@ class MemberInput:
         self._broadcast = broadcast
         self._may_send = room_policy.room.may_send(agent)
         self._frames = 0
+        self._place = Place("room", room)
+        self._timed_since = 0.0
         self.guard = guard = Guard(
             room_policy.policy, lambda: f"rooms/{room}/{agent}/{secrets.token_hex(8)}"
         )
@@ -114,6 +117,10 @@ class MemberInput:
     async def _next_message(self) -> tuple[WSMsgType, Any, Any]:
         """Pings stop here: a room has no one peer to pass them to."""
         socket = self._socket
+        if self._timed_since:  # The last message has been dealt with.
+            seconds, self._timed_since = time.perf_counter() - self._timed_since, 0.0
+            self._observer.relayed(seconds)
+            self._observer.answered(self._place, seconds)
         while True:
             self._frames += 1
             if self._frames % _FRAMES_PER_TURN == 0:
@@ -126,6 +133,9 @@ class MemberInput:
                 if not self._may_send:
                     raise StreamAborted(Code.FORBIDDEN, "a listener may not send", 403)
                 self._observer.chunks += 1
+                self._observer.called(self._place)
+                if self._frames % TIME_ONE_IN == 1:
+                    self._timed_since = time.perf_counter()
             elif socket.control(kind, data):
                 continue
             return kind, data, extra

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from pathlib import Path
 
 import msgspec
@@ -56,6 +56,7 @@ class Sample(Struct, frozen=True):
     tokens: float
     latency_p50: float | None
     latency_p99: float | None
+    errors: dict[str, int]  # By upstream or room.
 
 
 class Meter:
@@ -103,4 +104,6 @@ class Meter:
 def _sample(second: int, earlier: Totals, later: Totals, seconds: float) -> Sample:
     latency = later.histogram("relay_latency").plus(earlier.histogram("relay_latency"), sign=-1)
     tokens = (later.total("chunks") - earlier.total("chunks")) / seconds
-    return Sample(second, round(tokens, 1), latency.quantile(0.5), latency.quantile(0.99))
+    now, before = (Counter(each.counters.get("call_errors")) for each in (later, earlier))
+    percentiles = latency.quantile(0.5), latency.quantile(0.99)
+    return Sample(second, round(tokens, 1), *percentiles, dict(now - before))

@@ -6,10 +6,12 @@ from handoff_filters import Finding
 from handoff_filters.messages import ScanObserver
 from handoff_gateway.core.direction import Direction
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.observer import Observer
-from handoff_gateway.server.telemetry.totals import Totals
+from handoff_gateway.core.observer import Observer, Place
+from handoff_gateway.server.telemetry.totals import LABEL_SEPARATOR, Totals
 
 Attributes = dict[str, str | int | bool]
+
+MAX_ROOMS = 200  # Agents can make up rooms on an open gateway. Further ones share a name.
 
 
 class Recorder(Observer):
@@ -19,12 +21,31 @@ class Recorder(Observer):
         # Takes a handoff's id, an event's name and its attributes.
         self.note: Callable[[str, str, Attributes], None] = lambda *_: None
         self._totals = Totals()
+        self._rooms: set[str] = set()
 
     def held(self, seconds: float) -> None:
         self._totals.histogram("hold").observe(seconds)
 
     def relayed(self, seconds: float) -> None:
         self._totals.histogram("relay_latency").observe(seconds)
+
+    def called(self, place: Place) -> None:
+        self._totals.count("calls", self._label(place))
+
+    def answered(self, place: Place, seconds: float) -> None:
+        self._totals.histogram(self._label(place)).observe(seconds)
+
+    def failed(self, place: Place) -> None:
+        self._totals.count("call_errors", self._label(place))
+
+    def _label(self, place: Place) -> str:
+        kind, name = place
+        if kind == "room" and name not in self._rooms:
+            if len(self._rooms) < MAX_ROOMS:
+                self._rooms.add(name)
+            else:
+                name = "(other)"
+        return f"{kind}{LABEL_SEPARATOR}{name}"
 
     def committed(self, seconds: float) -> None:
         self._totals.histogram("commit").observe(seconds)
@@ -67,6 +88,7 @@ class Recorder(Observer):
             for kind, size in seen.unscanned.items():
                 totals.count("unscanned_bytes", kind, amount=size)
             if where:
+                totals.count("chunks", amount=seen.pieces)
                 totals.count("upstream_unscanned_bytes", *where, amount=seen.unscanned_bytes)
             for rule, count in list(seen.findings.items()):  # A thread may be scanning a body.
                 totals.count("findings", rule, amount=count)

@@ -3,12 +3,12 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import click
 
-from handoff_gateway.cli.commands.demo import traffic
+from handoff_gateway.cli.commands.demo import model, traffic
 from handoff_gateway.cli.commands.demo.scenario import run_scenario
 from handoff_gateway.cli.exits import CommandError, asynchronous
 from handoff_gateway.cli.terminal import note, write
@@ -32,10 +32,12 @@ async def demo(console: bool, port: int) -> None:
     This starts a gateway on loopback and two agents. One streams notes with a made-up GitHub
     token in them to the other. Nothing is left behind.
     """
-    async with _gateway(port, traffic.CONFIG if console else {}) as started:
+    async with AsyncExitStack() as stack:
         if console:
-            await _keep_console_busy(started)
+            tables = traffic.config(await stack.enter_async_context(model.serving()))
+            await _keep_console_busy(await stack.enter_async_context(_gateway(port, tables)))
         else:
+            started = await stack.enter_async_context(_gateway(port, {}))
             await run_scenario(started.url, started.gateway.tokens.add)
 
 

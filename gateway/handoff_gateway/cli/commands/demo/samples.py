@@ -65,6 +65,16 @@ def leaky(rng: random.Random) -> tuple[str, str]:
     )
 
 
+def named_too_late(rng: random.Random) -> tuple[str, str]:
+    """Nothing gives this password away until it has gone out once."""
+    value = made_up(rng, 20)
+    text = (
+        f"I tried {value} on the replica, and it was refused. The runbook still has"
+        f' password="{value}" for it, so it must have been changed on Monday.'
+    )
+    return "Find out why the replica refuses us", text
+
+
 async def typed(text: str, pause_s: float) -> AsyncIterator[str]:
     """In pieces the size of a model's tokens, so that a key is cut into many."""
     for token in re.findall(r"\s*\S{1,5}|\s+", text):

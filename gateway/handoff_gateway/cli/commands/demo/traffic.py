@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any, NoReturn
 
+import aiohttp
+
 from handoff_gateway.cli.commands.demo import samples
 from handoff_gateway.client import (
     Agent,
@@ -19,16 +21,6 @@ from handoff_gateway.client import (
 )
 from handoff_gateway.protocol.envelope import OnRisk
 
-# The tables of the configuration that this traffic needs.
-CONFIG: dict[str, Any] = {
-    "queues": {"thumbnails": {"max_deliveries": 2, "lease_s": 10}},
-    "agents": {
-        "planner": {"read": ["plans/*"], "write": ["plans/*"]},
-        "writer": {"read": ["plans/*"]},
-    },
-    "retention": {"handoffs_s": 3600, "audit_s": 3600},
-}
-
 _ROLES = {
     "planner": ("Breaks goals into tasks", ["planning"]),
     "researcher": ("Reads logs and code", ["research"]),
@@ -36,11 +28,27 @@ _ROLES = {
     "reviewer": ("Checks drafts", ["review"]),
     "coordinator": ("Splits a report among others", ["planning"]),
     "deployer": ("Ships releases", ["deploy"]),
+    "coder": ("Pairs on fixes", ["code"]),
     "renderer": ("Makes thumbnails", ["images"]),
 }
 _TOKEN_S = 0.05
 _BETWEEN_SCENES_S = 1.2
 _MAX_SCENES = 8
+_PATIENCE_CHARS = 60
+
+
+def config(model_url: str) -> dict[str, Any]:
+    """The tables of the configuration that this traffic needs."""
+    return {
+        "queues": {"thumbnails": {"max_deliveries": 2, "lease_s": 10}},
+        "agents": {
+            "planner": {"read": ["plans/*"], "write": ["plans/*"]},
+            "writer": {"read": ["plans/*"]},
+        },
+        "upstreams": {"model": {"url": model_url, "agents": ["*"]}},
+        "rooms": {"standup": {"members": ["*"]}},
+        "retention": {"handoffs_s": 3600, "audit_s": 3600, "findings_s": 3600},
+    }
 
 
 async def keep_busy(
@@ -48,16 +56,25 @@ async def keep_busy(
 ) -> NoReturn:
     """Play every scene once, and then at random until cancelled."""
     async with AsyncExitStack() as stack:
-        agents = {}
+        agents, tokens = {}, {name: await token_for(name) for name in _ROLES}
         for name, (description, capabilities) in _ROLES.items():
-            agent = await stack.enter_async_context(connect(url, token=await token_for(name)))
+            agent = await stack.enter_async_context(connect(url, token=tokens[name]))
             await agent.register(description=description, capabilities=capabilities)
             agents[name] = agent
-        await _Team(agents, random.Random(seed), speed).play()
+        headers = {"Authorization": f"Bearer {tokens['researcher']}"}
+        http = await stack.enter_async_context(aiohttp.ClientSession(url, headers=headers))
+        await _Team(agents, http, random.Random(seed), speed).play()
 
 
 class _Team:
-    def __init__(self, agents: dict[str, Agent], rng: random.Random, speed: float) -> None:
+    def __init__(
+        self,
+        agents: dict[str, Agent],
+        http: aiohttp.ClientSession,
+        rng: random.Random,
+        speed: float,
+    ) -> None:
+        self._http = http
         self._agents = agents
         self._rng = rng
         self._token_s = _TOKEN_S / speed
@@ -67,6 +84,10 @@ class _Team:
         # What waits for a person is rare, so that it does not pile up.
         weights = {
             self._cutover: 14,
+            self._exposure: 1,
+            self._model_call: 14,
+            self._conversation: 4,
+            self._standup: 6,
             self._clean: 30,
             self._review: 1,
             self._report: 8,
@@ -82,7 +103,7 @@ class _Team:
 
         async def perform(scene: Callable[[], Awaitable[None]]) -> None:
             # Some scenes are meant to end badly, and an operator may cancel any.
-            with suppress(HandoffError, GatewayError):
+            with suppress(HandoffError, GatewayError, aiohttp.ClientError):
                 await scene()
             room.release()
 
@@ -91,6 +112,7 @@ class _Team:
             group.create_task(agents["researcher"].serve(self._write))
             group.create_task(agents["reviewer"].serve(self._check, concurrency=32))
             group.create_task(agents["coordinator"].serve(self._coordinate))
+            group.create_task(agents["coder"].serve(self._pair, concurrency=_MAX_SCENES))
             group.create_task(agents["deployer"].serve(self._deploy))
             group.create_task(agents["renderer"].serve(self._render, queue="thumbnails"))
             scenes = list(weights)
@@ -111,6 +133,44 @@ class _Team:
 
     async def _cutover(self) -> None:
         await self._stream("writer", samples.leaky(self._rng), "cutover")
+
+    async def _exposure(self) -> None:
+        await self._stream("writer", samples.named_too_late(self._rng), "cutover")
+
+    async def _model_call(self) -> None:
+        is_leaky = self._rng.random() < 0.3
+        _, text = samples.leaky(self._rng) if is_leaky else self._rng.choice(samples.CLEAN)
+        body = {"stream": True, "messages": [{"role": "user", "content": text}]}
+        async with self._http.post("/v1/upstreams/model/chat/completions", json=body) as response:
+            await response.read()
+
+    async def _standup(self) -> None:
+        speaker = self._agents[self._rng.choice(["planner", "writer", "reviewer"])]
+        async with speaker.room("standup") as room:
+            await room.say(samples.typed(self._rng.choice(samples.CLEAN)[1], self._token_s))
+
+    async def _conversation(self) -> None:
+        talk = await self._agents["planner"].hand_off(
+            "coder", "Pair on the failing deploy", conversation=True
+        )
+        await talk.ask(samples.typed("The deploy fails. Can you look?", self._token_s))
+        await talk.say(samples.typed(samples.leaky(self._rng)[1], self._token_s))
+        async for turn in talk.turns():
+            heard = ""
+            async for text in turn:
+                if len(heard) <= _PATIENCE_CHARS < len(heard := heard + text):
+                    await talk.interrupt()
+            break
+        await talk.ask(samples.typed("Just the fix, please.", self._token_s))
+        await talk.end()
+        await talk.result()
+
+    async def _pair(self, task: Task) -> dict[str, bool]:
+        for answer in ("Yes. What does its log say?", samples.CLEAN[2][1], "Rotate it, and rerun."):
+            await task.hear()
+            await task.say(samples.typed(answer, self._token_s))
+        await task.hear()
+        return {"fixed": True}
 
     async def _redacted(self) -> None:
         await self._stream("reviewer", samples.leaky(self._rng), "redact")

@@ -1,10 +1,12 @@
 """Opening, listing and acting on handoffs. A body is the socket's frame, less `type` and `id`."""
 
 import secrets
+import time
 from typing import Any
 
 from aiohttp import web
 
+from handoff_gateway.core.gateway import Gateway
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import events, names, requests
@@ -49,6 +51,7 @@ async def list_handoffs(request: web.Request, caller: Caller) -> web.Response:
     page = await request.app[GATEWAY].operator.recent(
         caller.agent,
         party=query.agent,
+        parent=query.parent,
         state=query.state,
         waiting=query.waiting,
         before=query.before,
@@ -113,8 +116,14 @@ async def act(request: web.Request, caller: Caller) -> web.Response:
                 check_sole_attempt(live.handoff, peer)
         if isinstance(frame, requests.Accept):
             return json_response((await gateway.handoffs.accept(peer, frame)).answer)
-        await gateway.perform(peer, frame)
+        await (write_chunk(gateway, peer, frame) if is_chunk else gateway.perform(peer, frame))
     return json_response(events.Ok())
+
+
+async def write_chunk(gateway: Gateway, peer: Peer, chunk: requests.Chunk) -> None:
+    started = time.perf_counter()
+    await gateway.perform(peer, chunk)
+    gateway.observer.relayed(time.perf_counter() - started)
 
 
 @_decision("release", "Release what waits for review")

@@ -12,7 +12,11 @@ from handoff_gateway.core.handoffs.repository import ActiveHandoff
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol import events, requests
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
-from handoff_gateway.server.api.handoffs.operations import check_sole_attempt, identify_writer
+from handoff_gateway.server.api.handoffs.operations import (
+    check_sole_attempt,
+    identify_writer,
+    write_chunk,
+)
 from handoff_gateway.server.api.handoffs.turns import TURNS
 from handoff_gateway.server.api.queries import UploadQuery, read_query
 from handoff_gateway.server.api.routes import GATEWAY, TEXT, Route, Routes
@@ -64,7 +68,7 @@ async def upload(request: web.Request, caller: Caller) -> web.Response:
                     turn=body.turn,
                 )
                 async with turns.take(peer, handoff_id):
-                    await gateway.perform(peer, chunk)
+                    await write_chunk(gateway, peer, chunk)
                 has_begun = True
     except Exception as error:
         await turns.halt(peer, handoff_id)

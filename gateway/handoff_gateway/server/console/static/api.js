@@ -42,11 +42,14 @@ function keepLongIntegers(_, value, { source } = {}) {
   return isRounded ? JSON.rawJSON(source) : value;
 }
 
-export async function post(path, body = {}) {
-  const headers = { "Content-Type": "application/json" };
-  const response = await send(path, { method: "POST", headers, body: JSON.stringify(body) });
-  return response.status === 204 ? null : response.json();
-}
+const withBody =
+  (method) =>
+  async (path, body = {}) => {
+    const headers = { "Content-Type": "application/json" };
+    return (await send(path, { method, headers, body: JSON.stringify(body) })).json();
+  };
+export const [post, put] = [withBody("POST"), withBody("PUT")];
+export const remove = (path) => send(path, { method: "DELETE" });
 
 /** Server-sent events, parsed. `EventSource` cannot send the token. */
 export async function* events(path, signal) {

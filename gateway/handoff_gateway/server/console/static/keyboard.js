@@ -1,10 +1,11 @@
 import { h } from "./dom.js";
-import { go } from "./route.js";
 import { openDialog } from "./widgets.js";
 
-export function showShortcuts(sections) {
+const tabs = () => document.querySelectorAll("aside nav a:not([hidden])");
+
+export function showShortcuts() {
   const rows = [
-    [`1 – ${sections.length}`, "Go to a section"],
+    [`1 – ${tabs().length}`, "Go to a section"],
     ["j  k", "Next and previous row"],
     ["Enter", "Open the row"],
     ["/  Esc", "Into the filter, and out of it"],
@@ -21,13 +22,13 @@ export function showShortcuts(sections) {
   );
 }
 
-export function listenForShortcuts(sections, signal) {
+export function listenForShortcuts(signal) {
   const shortcuts = {
     j: () => moveFocus(1),
     k: () => moveFocus(-1),
     "/": () => document.querySelector("main input, main textarea")?.focus(),
-    "?": () => showShortcuts(sections),
-    ...Object.fromEntries(sections.map((view, index) => [index + 1, () => go(view)])),
+    "?": showShortcuts,
+    ...Object.fromEntries([..."123456789"].map((key) => [key, () => tabs()[key - 1]?.click()])),
   };
   const onKey = (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
@@ -42,7 +43,9 @@ export function listenForShortcuts(sections, signal) {
 }
 
 function moveFocus(step) {
-  const rows = [...document.querySelectorAll("main a.row")];
+  // A table's row that has no link is focused itself.
+  const selector = "main a.row, main tbody tr:not(:has(a.row))";
+  const rows = [...document.querySelectorAll(selector)].filter((row) => row.checkVisibility());
   const focused = document.activeElement;
   const current = rows.findIndex((row) => (row.closest("tr, article") ?? row).contains(focused));
   rows[Math.max(0, current + step)]?.focus();

@@ -4,6 +4,7 @@ import { queryString } from "./api.js";
 
 export const link = (view, query) => `#/${view}${queryString(query)}`;
 export const handoffLink = (id) => link("handoff", { id });
+export const credentialLink = (fingerprint) => link("credential", { fingerprint });
 
 export function go(view, query) {
   location.hash = link(view, query);

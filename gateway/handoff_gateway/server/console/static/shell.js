@@ -10,20 +10,28 @@ import { themeButton } from "./theme.js";
 import { agents } from "./views/agents.js";
 import { audit } from "./views/audit.js";
 import { board, entry } from "./views/board.js";
+import { credential, findings } from "./views/findings.js";
 import { handoff } from "./views/handoff.js";
 import { handoffs } from "./views/handoffs.js";
 import { overview } from "./views/overview.js";
 import { playground } from "./views/playground.js";
+import { traffic } from "./views/traffic.js";
 import { waiting } from "./views/waiting.js";
 import { empty, toasts } from "./widgets.js";
 
-const VIEWS = { overview, handoffs, handoff, waiting, agents, board, entry, audit, playground };
-const SECTION_OF = { handoff: "handoffs", entry: "board" };
+const VIEWS = {
+  ...{ overview, findings, credential, handoffs, handoff, waiting },
+  ...{ agents, traffic, board, entry, audit, playground },
+};
+const SECTION_OF = { credential: "findings", handoff: "handoffs", entry: "board" };
+const NOT_IN_RELAYS = ["handoffs", "waiting", "agents"];
 const SECTIONS = {
   overview: "Overview",
+  findings: "Findings",
   handoffs: "Handoffs",
   waiting: "Waiting",
   agents: "Agents",
+  traffic: "Traffic",
   board: "Blackboard",
   audit: "Audit",
   playground: "Playground",
@@ -34,9 +42,8 @@ export const brand = () =>
 
 export function shell(signal, signOut) {
   const pulse = new Pulse(signal);
-  const sections = Object.keys(SECTIONS);
   const tabs = Object.fromEntries(
-    sections.map((view) => [view, h("a", { href: link(view) }, SECTIONS[view])]),
+    Object.entries(SECTIONS).map(([view, name]) => [view, h("a", { href: link(view) }, name)]),
   );
   const waitingCount = tabs.waiting.appendChild(h("span.count"));
   const [status, banners] = [h("div.status"), h("div.banners", { role: "alert" })];
@@ -46,6 +53,7 @@ export function shell(signal, signOut) {
   function update() {
     const waitingNow = pulse.latest?.waiting;
     fill(waitingCount, waitingNow > 0 && count(waitingNow));
+    for (const view of NOT_IN_RELAYS) tabs[view].hidden = Boolean(pulse.latest?.is_relay);
     const title = `${SECTIONS[section] ?? "Not found"} · Handoff Gateway`;
     document.title = waitingNow ? `(${waitingNow}) ${title}` : title;
     const [tone, label] = pulse.error ? ["bad", "Reconnecting"] : ["good", "Live"];
@@ -55,6 +63,7 @@ export function shell(signal, signOut) {
 
   function navigate() {
     const { view, query } = currentRoute();
+    for (const dialog of document.querySelectorAll("dialog")) dialog.close();
     visit.abort();
     visit = new AbortController();
     [section, viewError] = [SECTION_OF[view] ?? view, null];
@@ -82,7 +91,7 @@ export function shell(signal, signOut) {
         "footer",
         status,
         themeButton(),
-        h("button.quiet.wide", { onclick: () => showShortcuts(sections) }, "Keyboard shortcuts"),
+        h("button.quiet.wide", { onclick: showShortcuts }, "Keyboard shortcuts"),
         h("button.quiet", { onclick: () => signOut() }, "Sign out"),
       ),
     ),
@@ -90,7 +99,7 @@ export function shell(signal, signOut) {
   );
   pulse.addEventListener("beat", update);
   addEventListener("hashchange", navigate, { signal });
-  listenForShortcuts(sections, signal);
+  listenForShortcuts(signal);
   navigate();
 }
 

@@ -14,6 +14,9 @@ export class Transcript {
   #room = MAX_SHOWN_CHARS;
   #timer = null;
 
+  /** The markers that stand for a value which the reader had, each `{ channel, index }`. */
+  exposed = [];
+
   element = h("div.transcript", { tabindex: 0 }, this.#live, this.#cut, this.#rest);
 
   append(text, channel = "") {
@@ -54,7 +57,13 @@ export class Transcript {
     if (!this.#pending.size) return;
     this.#following(() => {
       for (const [channel, text] of this.#pending) {
-        this.#block(channel).append(...fill(h("div"), marked(text)).childNodes);
+        const block = this.#block(channel);
+        const exposed = this.exposed.filter((mark) => mark.channel === channel);
+        const indexes = exposed.map((mark) => mark.index);
+        block.text += text;
+        // Markers are counted from the channel's start, so an exposed one has it all drawn again.
+        if (indexes.length) fill(block.element, marked(block.text, indexes));
+        else block.element.append(...fill(h("div"), marked(text)).childNodes);
       }
       if (this.#room <= 0) this.#live.append(tooLong());
     });
@@ -63,8 +72,9 @@ export class Transcript {
 
   #block(channel) {
     if (!this.#channels.has(channel)) {
-      this.#channels.set(channel, h("pre"));
-      this.#live.append(h("div", channelName(channel), this.#channels.get(channel)));
+      const element = h("pre");
+      this.#channels.set(channel, { element, text: "" });
+      this.#live.append(h("div", channelName(channel), element));
     }
     return this.#channels.get(channel);
   }

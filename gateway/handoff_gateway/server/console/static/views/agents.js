@@ -45,7 +45,7 @@ export function agents({ query, signal, pulse, report }) {
   const counted = (label, number) => [count(number), h("span.faint.compact", ` ${label}`)];
   const queues = ui.table(
     [
-      ["Queue", (row) => h("b", row.name), "main"],
+      ["Queue", name, "main.lead"],
       ["Ready", (row) => counted("ready", row.ready), "number"],
       ["In progress", (row) => counted("in progress", row.in_progress), "number"],
       ["Capacity", (row) => count(row.capacity), "number.faint.wide"],

@@ -17,16 +17,15 @@ export function audit({ query, signal, report }) {
         "Nothing has happened yet",
         "Handoffs, reads, writes and decisions are recorded here.",
       );
-  const [since, until] = [query.since, query.until].map((local) => Date.parse(local) / 1000);
 
   async function show() {
-    const page = await get("v1/audit", { agent, handoff, key, since, until, before, limit: PAGE });
+    const filters = { agent, handoff, key, ...ui.period(query) };
+    const page = await get("v1/audit", { ...filters, before, limit: PAGE });
     table.show(page.records, nothing);
     pager.show(page.next);
   }
   poll(signal, show, report);
 
-  const moment = (name) => h("input", { type: "datetime-local", name, value: query[name] });
   return [
     ui.heading(
       "Audit trail",
@@ -36,8 +35,7 @@ export function audit({ query, signal, report }) {
       ui.field("Agent", ui.search("agent", agent)),
       ui.field("Handoff", ui.search("handoff", handoff)),
       ui.field("Key", ui.search("key", key)),
-      ui.field("From", moment("since")),
-      ui.field("Until", moment("until")),
+      ui.periodFields(query),
     ]),
     h("div.card", table.element),
     pager.element,
@@ -50,7 +48,7 @@ export function auditTable({ withKeys }) {
     version && h("span.faint", `v${version} `),
     detail,
   ];
-  const handoff = ({ handoff: id }) => id && h("a.mono", { href: handoffLink(id) }, id);
+  const handoff = ({ handoff: id }) => id && h("a.row.mono", { href: handoffLink(id) }, id);
   return ui.table(
     [
       ["Time", (row) => ui.time(row.time), "faint.when"],

@@ -34,14 +34,16 @@ export function board({ query, signal }) {
   async function show() {
     const [page, below] = await Promise.all([
       get("v1/board", { prefix, after, limit: PAGE }),
-      get("console/api/folders", { prefix }),
+      get("console/api/folders", { prefix, after: query.folders }),
     ]);
     const above = prefix?.replace(/[^/]*\/?$/, "");
     const folder = (to, label) => h("a.tag.mono", { href: link("board", { prefix: to }) }, label);
     fill(
       folders,
       prefix && folder(above, `← ${above || "all keys"}`),
-      below.map((each) => folder(each, each)),
+      below.folders.map((each) => folder(each, each)),
+      query.folders && h("a", { href: link("board", { prefix }) }, "First folders"),
+      below.next && h("a", { href: link("board", { prefix, folders: below.next }) }, "More folders"),
     );
     table.show(page.entries, nothing);
     pager.show(page.next);
@@ -64,56 +66,58 @@ export function board({ query, signal }) {
   ];
 }
 
-export function entry({ query: { key = "", version }, signal }) {
-  const page = h("div.slot");
-  const trail = auditTable({ withKeys: false });
+export function entry({ query, signal, report }) {
+  const { key = "", version, before } = query;
+  const content = h("div.slot");
+  const [trail, pager] = [auditTable({ withKeys: false }), ui.pager("entry", query, "before")];
 
   async function show() {
-    const [found, { versions }, { records }] = await Promise.all([
-      get(boardPath(key), { version }),
-      get(boardPath(key), { history: "true" }),
-      get("v1/audit", { key, limit: PAGE }),
-    ]);
+    const page = await get("v1/audit", { key, before, limit: PAGE });
     const advice = "The audit trail has no read or write of this key.";
-    trail.show(
-      records.filter(({ action }) => action !== "history"),
-      ui.empty("No records", advice),
-    );
-    const about = h(
-      "span.faint",
-      `${found.author}, `,
-      ui.time(found.time),
-      found.expires_at && [" · expires ", ui.time(found.expires_at)],
-    );
-    fill(
-      page,
-      h(
-        "div.columns",
-        ui.card(`Version ${found.version}`, h("div.padded", ui.code(found.value)), about),
-        ui.card(
-          "Versions",
-          h(
-            "ul.versions",
-            versions.toReversed().map((each) => versionItem(each, found)),
-          ),
-        ),
-      ),
-      ui.card(
-        "Who read and wrote it",
-        trail.element,
-        h("a", { href: link("audit", { key }) }, "See all"),
-      ),
-    );
+    trail.show(page.records, ui.empty("No records", advice));
+    pager.show(page.next);
+    try {
+      const [found, { versions }] = await Promise.all([
+        get(boardPath(key), { version }),
+        get(boardPath(key), { history: "true" }),
+      ]);
+      fill(content, versionCards(found, versions));
+    } catch (error) {
+      fill(content, h("div.card", missing(query, error)));
+    }
   }
-  const refresh = load(signal, show, (error) => {
-    const back = h("a", { href: link("board") }, "See all keys");
-    if (error)
-      fill(page, h("div.card", ui.empty("This entry cannot be shown", error.message, " ", back)));
-  });
+  const refresh = load(signal, show, report);
   return [
     ui.heading(h("span.mono", key), null, h("button", { onclick: refresh }, "Refresh")),
-    page,
+    content,
+    ui.card("Who read and wrote it", trail.element),
+    pager.element,
   ];
+}
+
+function missing({ key, version }, error) {
+  const ways = [
+    version && [h("a", { href: link("entry", { key }) }, "See its latest version"), " · "],
+    h("a", { href: link("board") }, "See all keys"),
+  ];
+  return error.code === "not_found"
+    ? ui.empty("Not on the blackboard", "It was deleted, has expired or never was. ", ways)
+    : ui.empty("This entry cannot be shown", error.message, " ", ways);
+}
+
+function versionCards(found, versions) {
+  const about = h(
+    "span.faint",
+    `${found.author}, `,
+    ui.time(found.time),
+    found.expires_at && [" · expires ", ui.time(found.expires_at)],
+  );
+  const items = versions.toReversed().map((each) => versionItem(each, found));
+  return h(
+    "div.columns",
+    ui.card(`Version ${found.version}`, h("div.padded", ui.code(found.value)), about),
+    ui.card("Versions", h("ul.versions", items)),
+  );
 }
 
 function versionItem({ key, version, author, time, size }, shown) {
@@ -126,7 +130,7 @@ function versionItem({ key, version, author, time, size }, shown) {
         "aria-current": version === shown.version && "true",
       },
       h("b", `v${version}`),
-      h("span.ellipsis", author),
+      h("span.ellipsis", { title: author }, author),
       h("span.faint", ui.time(time), ` · ${bytes(size)}`),
     ),
   );

@@ -1,31 +1,27 @@
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { duration, plural, words } from "../format.js";
+import { endsOf, turnsOf } from "../handoff-info.js";
 import { poll } from "../poll.js";
 import { handoffLink, link } from "../route.js";
 import * as ui from "../widgets.js";
 
 const PAGE = 50;
-const MAX_REQUESTS = 4; // For one page, when two filters together leave few of each answer.
 const STATES = "offered accepted escalated completed refused failed cancelled timed_out".split(" ");
 
 export function handoffs({ query, signal, pulse, report }) {
-  const { state, agent, before } = query;
+  const { state, agent, parent, before } = query;
   const [total, table, pager] = [h("span"), handoffTable(), ui.pager("handoffs", query, "before")];
-  const nothing = (next) =>
-    state || agent || before
-      ? ui.empty(
-          next ? "No match among the latest handoffs" : "No handoff matches",
-          h("a", { href: link("handoffs") }, "Clear the filters"),
-        )
-      : noHandoffsYet();
+  const nothing = Object.keys(query).length
+    ? ui.empty("No handoff matches", h("a", { href: link("handoffs") }, "Clear the filters"))
+    : noHandoffsYet();
 
   let [paused, loaded] = [false, false];
   async function show() {
     if (paused && loaded) return;
-    const [rows, next] = await fetchPage({ state, agent, before });
-    table.show(rows, nothing(next));
-    pager.show(next);
+    const page = await get("v1/handoffs", { state, agent, parent, before, limit: PAGE });
+    table.show(page.handoffs, nothing);
+    pager.show(page.next);
     loaded = true;
   }
   const refresh = poll(signal, show, report);
@@ -51,7 +47,8 @@ export function handoffs({ query, signal, pulse, report }) {
     h(
       "div.toolbar",
       ui.filters("handoffs", [
-        ui.field("Agent", ui.search("agent", agent, "Either side")),
+        ui.field("Agent", ui.search("agent", agent, "Or a route or queue")),
+        parent && ui.field("Sub-tasks of", ui.search("parent", parent)),
         ui.field("State", ui.select("state", states, state)),
       ]),
       ui.filters("handoff", [ui.field("Go to id", ui.search("id", "", "A handoff's id"))], "Open"),
@@ -60,20 +57,6 @@ export function handoffs({ query, signal, pulse, report }) {
     pager.element,
   ];
 }
-
-async function fetchPage(filters) {
-  const rows = [];
-  let next = filters.before;
-  for (let requests = 0; requests < MAX_REQUESTS; requests++) {
-    const page = await get("v1/handoffs", { ...filters, before: next, limit: PAGE });
-    rows.push(...page.handoffs);
-    next = page.next;
-    if (!next || rows.length >= PAGE) break;
-  }
-  return [rows, next];
-}
-
-export const cutBy = ({ request, reply }) => [...request.cut_by, ...(reply?.cut_by ?? [])];
 
 export const stateBadge = ({ state, waiting_for: waitingFor }) => ui.badge(waitingFor ?? state);
 
@@ -84,15 +67,21 @@ export function handoffTable() {
       { href: handoffLink(row.id) },
       ui.marked(row.envelope.summary.slice(0, 300) || row.id),
     );
-  const guard = (rules) =>
-    rules.length > 0 && h("span.rule", { title: rules.join(", ") }, rules.join(", "));
+  const cuts = (row) =>
+    turnsOf(row).flatMap(({ cut_by: rules, reply }) =>
+      rules.map((rule) => (reply ? `${rule} in the reply` : rule)),
+    );
+  const found = (row) => [
+    row.exposed && [ui.badge("exposed", "reached the receiver"), " "],
+    [...new Set(cuts(row))].map((cut) => [h("span.rule", cut), " "]),
+  ];
   return ui.table(
     [
       ["State", stateBadge, "state"],
       ["Summary", summary, "main"],
-      ["Route", (row) => ui.arrow(row.from, row.envelope.to), "large"],
-      ["Cut over by", (row) => guard(cutBy(row)), "medium"],
-      ["Mode", (row) => row.envelope.mode ?? "stream", "faint.narrow.spare"],
+      ["Route", (row) => ui.arrow(...endsOf(row)), "large"],
+      ["Credential", found, "flags"],
+      ["Mode", (row) => (row.turns ? "chat" : (row.envelope.mode ?? "stream")), "faint.narrow.spare"],
       ["Opened", (row) => ui.time(row.created_at), "faint.when"],
       [
         "Took",

@@ -3,15 +3,18 @@ import { barChart, linear, logarithmic, timeChart } from "../charts.js";
 import { fill, h, redraw } from "../dom.js";
 import { compact, duration, plural } from "../format.js";
 import { poll } from "../poll.js";
-import { link } from "../route.js";
-import { card, empty, heading } from "../widgets.js";
+import { credentialLink, link } from "../route.js";
+import { badge, card, empty, heading, time } from "../widgets.js";
 import { handoffTable, noHandoffsYet } from "./handoffs.js";
+import { metricsOff, trafficCard } from "./traffic.js";
 
 const RECENT = 8;
 const RULES_SHOWN = 6;
+const EXPOSED_SHOWN = 4;
 
 export function overview({ signal, pulse, report }) {
   const [evidence, tiles, findings] = [h("span", "Loading…"), h("div.tiles"), h("div")];
+  const attention = h("div.slot");
   const tokens = timeChart("Tokens per second", [{ field: "tokens", label: "" }], linear, compact);
   const percentiles = [
     { field: "latency_p50", label: "p50" },
@@ -24,23 +27,21 @@ export function overview({ signal, pulse, report }) {
     card("Added latency", latency.element, latency.readout),
     card("Findings by rule", findings, h("span.faint", "since start")),
   );
-  const metricsOff = h(
-    "div.card",
-    { hidden: true },
-    empty(
-      "Metrics are off",
-      "For charts, set ",
-      h("code", "telemetry.metrics = true"),
-      " in the config.",
-    ),
-  );
+  const noCharts = h("div.card", { hidden: true }, metricsOff());
+  const places = [trafficCard("upstream"), trafficCard("room")];
+  const recent = handoffTable();
+  const seeAll = h("a", { href: link("handoffs") }, "See all");
+  const latestHandoffs = card("Latest handoffs", recent.element, seeAll);
 
   pulse.watch(signal, (latest) => {
     const { metrics, rules, profile, ruleset } = latest;
     const scanned = metrics ? ` · ${compact(metrics.scanned)} characters scanned` : "";
     fill(evidence, `${plural(rules, "rule")} in set ${ruleset} · ${profile} profile${scanned}`);
-    redraw(tiles, tileData(latest), (all) => all.map(tile));
-    [charts.hidden, metricsOff.hidden] = [!metrics, Boolean(metrics)];
+    redraw(attention, concerns(latest, pulse.samples), attentionCard);
+    redraw(tiles, latest.states, (states) => Object.entries(TILES).map((it) => tile(it, states)));
+    tiles.hidden = latestHandoffs.hidden = latest.is_relay;
+    for (const place of places) place.element.hidden = !place.show(latest);
+    [charts.hidden, noCharts.hidden] = [!metrics, Boolean(metrics)];
     if (!metrics) return;
     tokens.show(pulse.samples);
     latency.show(pulse.samples);
@@ -51,7 +52,6 @@ export function overview({ signal, pulse, report }) {
     );
   });
 
-  const recent = handoffTable();
   const showRecent = async () => {
     recent.show((await get("v1/handoffs", { limit: RECENT })).handoffs, noHandoffsYet());
   };
@@ -59,25 +59,63 @@ export function overview({ signal, pulse, report }) {
 
   return [
     heading("Overview", evidence),
+    attention,
     tiles,
     charts,
-    metricsOff,
-    card("Latest handoffs", recent.element, h("a", { href: link("handoffs") }, "See all")),
+    noCharts,
+    places.map(({ element }) => element),
+    latestHandoffs,
   ];
 }
 
-function tileData({ states, waiting }) {
-  const inState = (state) => ({ value: states[state], href: link("handoffs", { state }) });
+function concerns({ exposed, waiting }, samples) {
+  const errors = new Map();
+  for (const sample of samples)
+    for (const [place, n] of Object.entries(sample.errors))
+      errors.set(place, (errors.get(place) ?? 0) + n);
+  const names = (list) => list.join(", ");
   return [
-    { label: "Waiting for you", value: waiting, href: link("waiting"), urgent: waiting > 0 },
-    { label: "Offered", ...inState("offered") },
-    { label: "In progress", ...inState("accepted") },
-    { label: "Completed", ...inState("completed") },
-    { label: "Refused", ...inState("refused") },
-    { label: "Failed", ...inState("failed") },
-    { label: "Timed out", ...inState("timed_out") },
-  ];
+    ...exposed.slice(0, EXPOSED_SHOWN).map((each) => ({
+      label: ["exposed", "rotate"],
+      text: `${names(each.rules)} from ${names(each.from)} reached ${names(each.exposed_to)}`,
+      href: credentialLink(each.fingerprint),
+      when: each.time,
+    })),
+    exposed.length > EXPOSED_SHOWN && {
+      label: ["exposed", "rotate"],
+      text: "More credentials were exposed",
+      href: link("findings", { exposed: true }),
+    },
+    waiting > 0 && {
+      label: ["review", "decide"],
+      text: `${plural(waiting, "handoff")} waiting for you`,
+      href: link("waiting"),
+    },
+    ...[...errors].map(([place, n]) => ({
+      label: ["review", "check"],
+      text: `${plural(n, "error")} at the ${place} in the last five minutes`,
+      href: link("traffic"),
+    })),
+  ].filter(Boolean);
 }
 
-const tile = ({ label, value, href, urgent }) =>
-  h(urgent ? "a.tile.urgent" : "a.tile", { href }, h("span", label), h("b", compact(value)));
+function attentionCard(all) {
+  const item = ({ label, text, href, when }) =>
+    h("li", h("a.row", { href }, badge(...label), h("span", text), when && time(when)));
+  const calm = h("p.padded.faint", "Nothing: no credential is exposed, and nothing waits or fails.");
+  return card("Needs attention", all.length ? h("ul.concerns", all.map(item)) : calm);
+}
+
+const TILES = {
+  offered: "Offered",
+  accepted: "In progress",
+  escalated: "Escalated",
+  completed: "Completed",
+  refused: "Refused",
+  failed: "Failed",
+  cancelled: "Cancelled",
+  timed_out: "Timed out",
+};
+
+const tile = ([state, label], states) =>
+  h("a.tile", { href: link("handoffs", { state }) }, h("span", label), h("b", compact(states[state])));

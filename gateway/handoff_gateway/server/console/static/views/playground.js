@@ -13,7 +13,7 @@ const STEP_MS = 45;
 const MAX_FRAMES = 150; // A long text is played several chunks at a time.
 const RISKS = { cutover: "cut over", redact: "redact in line" };
 
-export function playground({ signal, report }) {
+export function playground({ signal }) {
   const text = h(
     "textarea",
     { "aria-label": "Text to send", spellcheck: "false", autocomplete: "off" },
@@ -29,26 +29,32 @@ export function playground({ signal, report }) {
     const mine = ++run;
     const isStale = () => mine !== run || signal.aborted;
     await sleep(delay);
-    if (isStale() || !size.validity.valid) return;
+    if (isStale()) return;
+    if (!size.validity.valid)
+      return refuse(`The chunk size is a whole number from 1 to ${count(MAX_CHARS)}.`);
     // A `maxlength` would cut a pasted text without a word, and its end would seem to be clean.
-    if ([...text.value].length > MAX_CHARS) {
-      transcript.clear();
-      fill(progress);
-      return fill(summary, h("strong", `The playground takes up to ${count(MAX_CHARS)} characters.`));
-    }
+    if ([...text.value].length > MAX_CHARS)
+      return refuse(`The playground takes up to ${count(MAX_CHARS)} characters.`);
     try {
       const trial = { text: text.value, chunk_size: size.valueAsNumber, on_risk: risk.value };
       const playback = await post("console/api/playground", trial);
       if (isStale()) return;
-      report(null);
       await play(playback, animate, isStale);
     } catch (error) {
-      if (!isStale()) report(error);
+      if (!isStale()) refuse(error.message);
     }
   }
 
-  async function play({ steps, cut, rest, findings, revised }, animate, isStale) {
+  /** In place of the last result, which is of another text. */
+  function refuse(reason) {
     transcript.clear();
+    fill(progress);
+    fill(summary, h("strong", reason));
+  }
+
+  async function play({ steps, cut, rest, findings, exposed }, animate, isStale) {
+    transcript.clear();
+    transcript.exposed = exposed;
     fill(summary);
     const chunks = steps.length - 1;
     const stride = Math.ceil(steps.length / MAX_FRAMES);
@@ -71,11 +77,8 @@ export function playground({ signal, report }) {
       summary,
       `${plural(findings.length, "finding")} `,
       [...kinds].map((kind) => [h("span.rule", kind), " "]),
-      revised &&
-        h(
-          "strong",
-          "A value here was recognised only later. A live reader would have seen it; the sealed entry hides it.",
-        ),
+      exposed.length > 0 &&
+        h("strong", "What reached the receiver was recognised only when the stream had ended."),
     );
   }
 

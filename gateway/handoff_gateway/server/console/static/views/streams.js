@@ -1,49 +1,59 @@
-// A handoff's request and reply: live from its events, and once sealed from the blackboard.
+// A handoff's request and reply, or a conversation's turns as a chat: live from its events, and
+// once sealed from the blackboard.
 
 import { boardPath, events, get, handoffPath } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, plural } from "../format.js";
+import { endsOf, turnId, turnsOf } from "../handoff-info.js";
 import { sleep } from "../poll.js";
 import { link } from "../route.js";
 import { Transcript } from "../transcript.js";
-import { badge, card, code } from "../widgets.js";
+import { arrow, badge, code } from "../widgets.js";
 
 const RECONNECT_MS = 2000;
 
 const entryLink = ({ pointer: key, version }, label) =>
   h("a", { href: link("entry", { key, version }), title: key }, label);
 
+/** One turn: a card, or in a chat a bubble. */
 class Pane {
   transcript = new Transcript();
-  #status = h("span");
+  hasText = false;
+  #header = h("header");
   #body = h("div", this.transcript.element);
   #evidence = h("p.evidence");
   #entry = null;
+  #revision = null;
 
-  constructor(title) {
-    this.element = card(title, [this.#body, this.#evidence], this.#status);
-    this.element.hidden = true;
+  element = h("section.card", this.#header, this.#body, this.#evidence);
+
+  /** Returns whether hindsight has changed the text since the page read it. */
+  noteRevision(turn, marks) {
+    const revision = turn.revised ? JSON.stringify([turn.version, marks]) : null;
+    if (revision === this.#revision) return false;
+    [this.#revision, this.#entry] = [revision, null];
+    this.transcript.exposed = marks;
+    return true;
   }
 
-  /** Returns whether the seal has just turned out to hide more than the live text did. */
-  async update(stream, { isData, hasEnded }) {
-    this.element.hidden = !stream;
-    if (!stream) return false;
-    fill(this.#status, statusOf(stream, hasEnded));
-    if (!stream.sealed || this.#entry) return false;
-    // By version, since the writer may have put other text under the same key since.
-    const [path, version] = [boardPath(stream.pointer), stream.version];
-    try {
-      if (isData) return this.#showData(stream, await get(path, { version }));
-      const field = ["findings", "revised", "ruleset", "scanned_chars"];
-      if (stream.cut_by.length) field.push("rest", "channels");
-      return this.#showSeal(stream, await get(path, { version, field }));
-    } catch (error) {
-      if (error.code !== "not_found") throw error;
-      this.#entry = {};
-      fill(this.#evidence, "The sealed entry has been deleted.");
-      return false;
-    }
+  async update(info, turn) {
+    const isChat = Boolean(info.turns);
+    const isData = turnId(turn) === "request-1" && (info.envelope.mode ?? "stream") !== "stream";
+    const [from, to] = endsOf(info, turn);
+    const title = isChat ? from : turn.reply ? "Reply" : "Request";
+    this.element.ariaLabel = isChat ? `${from}, turn ${turn.turn}` : title;
+    this.element.classList.toggle("reply", turn.reply);
+    const isSilent = !(this.hasText || isData || turn.cut_by.length || turn.interrupted);
+    this.element.hidden = isChat && isSilent;
+    const about = isChat ? `turn ${turn.turn}` : arrow(from, to);
+    fill(
+      this.#header,
+      h("div.inline", h("h2", title), h("span.faint", about)),
+      h("span", turn.interrupted && [badge("interrupted"), " "], statusOf(turn, info, isChat)),
+    );
+    // Each read is audited, so a chat reads only the entries that have more to show.
+    if (turn.sealed && !this.#entry && (!isChat || isData || turn.cut_by.length))
+      await this.#readEntry(turn, isData);
   }
 
   restart() {
@@ -51,24 +61,36 @@ class Pane {
     this.#showRest();
   }
 
-  #showData(stream, { value }) {
-    this.#entry = {};
-    fill(this.#body, h("div.padded", code(value)));
-    fill(this.#evidence, "Scanned whole, and stored as a ", entryLink(stream, "blackboard entry"));
-    return false;
+  async #readEntry(turn, isData) {
+    // By version, since the writer may have put other text under the same key since.
+    const [path, version] = [boardPath(turn.pointer), turn.version];
+    const field = ["findings", "ruleset", "scanned_chars"];
+    if (turn.cut_by.length) field.push("rest", "channels");
+    try {
+      if (isData) this.#showData(turn, await get(path, { version }));
+      else this.#showSeal(turn, await get(path, { version, field }));
+    } catch (error) {
+      if (error.code !== "not_found") throw error;
+      this.#entry = {};
+      fill(this.#evidence, "The sealed entry has been deleted.");
+    }
   }
 
-  #showSeal(stream, { value }) {
+  #showData(turn, { value }) {
+    this.#entry = {};
+    fill(this.#body, h("div.padded", code(value)));
+    fill(this.#evidence, "Scanned whole, and stored as a ", entryLink(turn, "blackboard entry"));
+  }
+
+  #showSeal(turn, { value }) {
     this.#entry = value;
     this.#showRest();
     fill(
       this.#evidence,
       `${count(value.scanned_chars)} characters scanned with rule set ${value.ruleset} · `,
       `${plural(value.findings.length, "finding")} · `,
-      value.revised && "the second look hid text that had gone out · ",
-      entryLink(stream, "sealed entry"),
+      entryLink(turn, "sealed entry"),
     );
-    return value.revised;
   }
 
   #showRest() {
@@ -78,36 +100,46 @@ class Pane {
   }
 }
 
-function statusOf({ sealed, in_review: inReview }, hasEnded) {
+function statusOf({ sealed, in_review: inReview }, { ended_at: endedAt }, isChat) {
   if (inReview && sealed)
-    return hasEnded ? badge("plain", "withheld") : badge("review", "held for review");
-  if (sealed) return badge("plain", "sealed");
-  return hasEnded ? badge("plain", "unfinished") : badge("accepted", "streaming");
+    return endedAt ? badge("plain", "withheld") : badge("review", "held for review");
+  if (sealed) return !isChat && badge("plain", "sealed");
+  return endedAt ? badge("plain", "unfinished") : badge("accepted", "streaming");
 }
 
 export class Streams {
-  #request = new Pane("Request");
-  #reply = new Pane("Reply");
+  #panes = new Map();
   #reading = null;
 
-  element = h("div.slot", this.#request.element, this.#reply.element);
+  element = h("div.stack");
 
   /** `onNews` is called when an event says that the handoff's record has changed. */
   constructor(id, signal, onNews) {
     Object.assign(this, { id, signal, onNews });
   }
 
-  async update({ request, reply, envelope, ended_at: endedAt }) {
-    if (!this.#reading) this.#follow();
-    const hasEnded = endedAt !== null;
-    const revised = await Promise.all([
-      this.#request.update(request, { hasEnded, isData: (envelope.mode ?? "stream") !== "stream" }),
-      this.#reply.update(reply, { hasEnded }),
-    ]);
-    if (revised.includes(true)) this.#follow();
+  /** `exposures` are the handoff's findings whose values a reader had. */
+  async update(info, exposures) {
+    const turns = turnsOf(info).map((turn) => [turn, this.#pane(turn)]);
+    const revised = turns.filter(([turn, pane]) =>
+      pane.noteRevision(turn, marksIn(turn, exposures)),
+    );
+    for (const [, pane] of revised) pane.restart();
+    if (!this.#reading || revised.length) this.#follow();
+    this.element.classList.toggle("chat", Boolean(info.turns));
+    turns.forEach(([, { element }], index) => {
+      const there = this.element.children[index] ?? null;
+      if (there !== element) this.element.insertBefore(element, there);
+    });
+    await Promise.all(turns.map(([turn, pane]) => pane.update(info, turn)));
   }
 
-  /** Read both streams from their start, and again after a lost connection. */
+  #pane(turn) {
+    if (!this.#panes.has(turnId(turn))) this.#panes.set(turnId(turn), new Pane());
+    return this.#panes.get(turnId(turn));
+  }
+
+  /** Read every turn from its start, and again after a lost connection. */
   async #follow() {
     this.#reading?.abort();
     this.#reading = new AbortController();
@@ -127,21 +159,27 @@ export class Streams {
     let isFirst = true;
     for await (const event of events(`${handoffPath(this.id)}/events`, signal)) {
       if (signal.aborted) break;
-      if (isFirst) for (const pane of [this.#request, this.#reply]) pane.restart();
+      if (isFirst) for (const pane of this.#panes.values()) pane.restart();
       isFirst = false;
-      const { transcript, element } = event.reply ? this.#reply : this.#request;
-      if (event.type === "chunk") transcript.append(event.text, event.channel);
-      if (event.type === "cutover") {
-        transcript.cutOver(
+      const pane = this.#pane(event);
+      if (event.type !== "chunk" || !pane.hasText) this.onNews();
+      if (event.type === "chunk") {
+        pane.hasText = true;
+        pane.transcript.append(event.text, event.channel);
+      } else if (event.type === "cutover") {
+        pane.transcript.cutOver(
           event.rules,
           "Live text stopped here. The reader got a ",
           entryLink(event, "pointer"),
           " to the rest.",
         );
-      }
-      if (event.type !== "chunk" || (element.hidden && event.seq === 1)) this.onNews();
-      if (event.type === "outcome") return true;
+      } else if (event.type === "outcome") return true;
     }
     return false;
   }
 }
+
+const marksIn = ({ reply, turn }, exposures) =>
+  exposures
+    .filter(({ place }) => place === (reply ? "reply" : "request"))
+    .flatMap(({ marks }) => marks.filter((mark) => mark.turn === turn));

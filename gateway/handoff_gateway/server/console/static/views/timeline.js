@@ -1,13 +1,13 @@
 // What happened to a handoff, from its attempts and its audit records.
 
 import { h } from "../dom.js";
-import { asText, clock, duration, words } from "../format.js";
+import { asText, clock, count, duration, words } from "../format.js";
 import { facts, marked, tone } from "../widgets.js";
 
 // Other records repeat what the attempts say.
 const TOLD = {
-  cutover: ({ detail }) => ["warn", `Cut over by ${detail}`],
-  write: ({ key }) => ["plain", `${written(key)} stored`],
+  cutover: ({ agent, detail }) => ["warn", `Cut over by ${detail}, in the text of ${agent}`],
+  write: ({ key }, info) => !info.turns && ["plain", `${written(key)} stored`],
   read: ({ agent }) => ["plain", `${agent} read an entry`],
   escalated: () => ["warn", "Escalated to an operator"],
   release: () => ["good", "Released by the operator"],
@@ -39,16 +39,17 @@ export function timeline(info, records, end) {
     ...info.attempts.flatMap(momentsOf),
     ...records
       .filter(({ action }) => Object.hasOwn(TOLD, action))
-      .map((record) => [record.time, ...TOLD[record.action](record)]),
+      .map((record) => [record.time, TOLD[record.action](record, info)])
+      .flatMap(([time, told]) => (told ? [[time, ...told]] : [])),
   ];
   if (info.ended_at && info.attempts.at(-1)?.ended_at !== info.ended_at) {
     moments.push([info.ended_at, tone(info.state), sentence(info.state)]);
   }
-  const item = ([time, colour, text, detail]) =>
+  const item = ({ moment: [time, colour, text, detail], times }) =>
     h(
       "li",
       h(`span.dot.${colour}`),
-      h("div", text, detail),
+      h("div", text, times > 1 && ` (${count(times)} times)`, detail),
       h("time.faint", { title: clock(time) }, time > start && `+${duration(time - start)}`),
     );
   return h(
@@ -58,8 +59,17 @@ export function timeline(info, records, end) {
         "div.lanes",
         info.attempts.map((each) => lane(each, start, end)),
       ),
-    h("ol.timeline", moments.sort(([a], [b]) => a - b).map(item)),
+    h("ol.timeline", withoutRepeats(moments.sort(([a], [b]) => a - b)).map(item)),
   );
+}
+
+function withoutRepeats(moments) {
+  const runs = [];
+  for (const moment of moments) {
+    if (runs.at(-1)?.moment[2] === moment[2]) runs.at(-1).times++;
+    else runs.push({ moment, times: 1 });
+  }
+  return runs;
 }
 
 function momentsOf(attempt) {
@@ -80,9 +90,9 @@ function lane(attempt, start, end) {
   const part = (selector, from, to) =>
     h(selector, { style: { left: percent(from - start), width: percent(Math.max(0, to - from)) } });
   const { started_at: started, accepted_at: accepted } = attempt;
-  const ended = attempt.ended_at ?? end;
+  const [ended, name] = [attempt.ended_at ?? end, attempt.agent ?? attempt.target];
   return [
-    h("span.ellipsis", `${attempt.number}. ${attempt.agent ?? attempt.target}`),
+    h("span.ellipsis", { title: name }, `${attempt.number}. ${name}`),
     h(
       `span.lane.${endingTone(attempt.ending)}`,
       part("span.offered", started, accepted ?? ended),

@@ -2,10 +2,11 @@ import { get } from "../api.js";
 import { decisionButtons } from "../decisions.js";
 import { h, redrawList } from "../dom.js";
 import { duration, plural, words } from "../format.js";
+import { endsOf, heldTurn, turnName } from "../handoff-info.js";
 import { poll } from "../poll.js";
-import { handoffLink } from "../route.js";
+import { handoffLink, link } from "../route.js";
 import * as ui from "../widgets.js";
-import { cutBy, stateBadge } from "./handoffs.js";
+import { stateBadge } from "./handoffs.js";
 import { refusal } from "./timeline.js";
 
 const PAGE = 25;
@@ -18,6 +19,9 @@ export function waiting({ query, signal, pulse, report }) {
   const onDecided = () => [refresh, pulse.refresh].forEach((run) => run());
   async function show() {
     const page = await get("v1/handoffs", { waiting: true, before: query.before, limit: PAGE });
+    // A later page that has been worked off says nothing of the first.
+    if (query.before && !page.handoffs.length && !signal.aborted)
+      return location.replace(link("waiting"));
     const items = page.handoffs.map((info) => ({ info, patience: patience(info, pulse.now()) }));
     redrawList(list, items, {
       key: ({ info }) => info.id,
@@ -55,7 +59,7 @@ function item({ info, patience: left }, onDecided) {
       ),
       h(
         "p.faint",
-        ui.arrow(info.from, envelope.to),
+        ui.arrow(...endsOf(info, heldTurn(info))),
         " · opened ",
         ui.time(info.created_at),
         ` · ${left}`,
@@ -68,11 +72,12 @@ function item({ info, patience: left }, onDecided) {
 
 function reason(info) {
   if (info.waiting_for === "review") {
-    const rules = cutBy(info).map((rule) => [h("span.rule", rule), " "]);
+    const held = heldTurn(info);
+    const rules = held.cut_by.map((rule) => [h("span.rule", rule), " "]);
     return h(
       "p",
-      "Held after a finding of ",
-      rules,
+      `Holding ${turnName(info, held)}`,
+      rules.length ? [" after a finding of ", rules] : ". ",
       h("a", { href: handoffLink(info.id) }, "Read the redacted text"),
     );
   }
