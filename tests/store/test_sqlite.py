@@ -11,8 +11,16 @@ from contextlib import closing, contextmanager
 import pytest
 
 from handoff_gateway.store import Locked, StoreError
-from handoff_gateway.store.contract import Append, Assign, LogEntry, Put, Rewrite, Unavailable
-from handoff_gateway.store.sqlite import calls, transaction
+from handoff_gateway.store.contract import (
+    Append,
+    Assign,
+    Erase,
+    LogEntry,
+    Put,
+    Rewrite,
+    Unavailable,
+)
+from handoff_gateway.store.sqlite import calls, erasure, transaction
 from tests.store.helpers import contents
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes and limits")
@@ -164,6 +172,29 @@ async def test_a_rewrite_erases_the_old_bytes_of_interleaved_logs(opened, data_d
         assert ended.encode() * 3 in on_disk(data_dir)
         await store.commit([Rewrite(ended, [LogEntry(1, b"revised")]), Assign(live[-1], "w")])
         assert ended.encode() * 3 not in on_disk(data_dir)
+
+
+async def churned(store):
+    """Records that grew and shrank, which moves them between pages, and were then replaced."""
+    rng, marks = random.Random(1), [b"<%d>" % number for number in range(1500)]
+    for number in range(len(marks)):
+        changed = {number, *(rng.randrange(max(0, number - 20), number + 1) for _ in range(3))}
+        await store.commit([Put(f"k{n}", marks[n] + bytes(rng.randrange(900))) for n in changed])
+    await store.commit([*(Put(f"k{n}", b"new") for n in range(0, len(marks), 2)), Erase()])
+    return marks[::2]
+
+
+async def test_erase_leaves_no_copy_of_records_that_moved_between_pages(opened, data_dir):
+    marks = await churned(await opened())
+    stored = on_disk(data_dir)
+    assert [mark for mark in marks if mark in stored] == []
+
+
+async def test_a_database_over_the_limit_is_not_rebuilt(opened, data_dir, monkeypatch):
+    monkeypatch.setattr(erasure, "MAX_REBUILT_BYTES", 0)
+    marks = await churned(await opened())
+    stored = on_disk(data_dir)
+    assert 0 < sum(mark in stored for mark in marks) < len(marks) / 10
 
 
 async def test_erasure_that_an_export_holds_up_follows_it(opened, data_dir):

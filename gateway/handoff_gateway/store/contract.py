@@ -105,6 +105,10 @@ class Rewrite(Struct, frozen=True):
     entries: Sequence[LogEntry] = ()
 
 
+class Erase(Struct, frozen=True):
+    """Erase the bytes that this commit replaces, as far as the store is able to."""
+
+
 class Notify(Struct, frozen=True):
     """Tell every node's listener, this one's too, once the commit is durable."""
 
@@ -112,7 +116,7 @@ class Notify(Struct, frozen=True):
     payload: bytes = b""
 
 
-Change: TypeAlias = Expect | Put | Delete | Add | Remove | Assign | Rewrite | Notify
+Change: TypeAlias = Expect | Put | Delete | Add | Remove | Assign | Rewrite | Erase | Notify
 
 
 class Append(Struct, frozen=True):

@@ -16,6 +16,7 @@ from handoff_gateway.store.contract import (
     Change,
     Conflict,
     Delete,
+    Erase,
     Expect,
     Full,
     Notify,
@@ -39,6 +40,7 @@ class Write(Call):
     limited: list[Add] = field(default_factory=list)
     logs: list[Assign | Rewrite] = field(default_factory=list)
     notices: list[Notify] = field(default_factory=list)
+    erases: bool = False
 
     def include(self, changes: Sequence[Change]) -> None:
         for change in changes:
@@ -56,10 +58,9 @@ class Write(Call):
                 self.records.setdefault(change.key, []).append(change)
             elif isinstance(change, (Assign, Rewrite)):
                 self.logs.append(change)
-
-    @property
-    def erases(self) -> bool:
-        return any(isinstance(change, Rewrite) and change.entries for change in self.logs)
+                self.erases |= isinstance(change, Rewrite) and bool(change.entries)
+            elif isinstance(change, Erase):
+                self.erases = True
 
 
 def apply(db: Connection, writes: Sequence[Write]) -> None:

@@ -10,6 +10,7 @@ from threading import Thread
 from handoff_gateway.store.contract import Unavailable
 from handoff_gateway.store.sqlite import transaction
 from handoff_gateway.store.sqlite.calls import BATCH_SIZE, Batch, Calls
+from handoff_gateway.store.sqlite.erasure import Rebuilder
 from handoff_gateway.store.sqlite.transaction import Write
 
 # How long emptying the WAL waits for readers. The gateway's own finish sooner; an export may
@@ -23,10 +24,12 @@ class Writer:
 
     def __init__(self, db: sqlite3.Connection, settle: Callable[[Write], None]) -> None:
         self._db = db
+        self._rebuilder = Rebuilder(db)
         self._queue: SimpleQueue[Batch[Write] | None] = SimpleQueue()
         self.calls: Calls[Write] = Calls(self._queue.put, settle)
         # When to try emptying the WAL. At first, in case a crash came between commit and erasure.
         self._erase_at: float | None = 0.0
+        self._is_held_up = False  # By a reader, for which it has waited once already.
         self._thread = Thread(target=self._run, name="store-writer", daemon=True)
         self._thread.start()
 
@@ -39,6 +42,7 @@ class Writer:
         while self._write_next_group():
             if self._erase_at is not None and self._erase_at <= time.monotonic():
                 self._empty_wal(wait_ms=0)
+        self._rebuilder.rebuild()
 
     def _write_next_group(self) -> bool:
         try:
@@ -51,8 +55,9 @@ class Writer:
             group += batch.calls if batch else ()
         if group:
             self._commit(group)
-            if any(write.logs and write.erases and write.error is None for write in group):
-                self._empty_wal(wait_ms=_ERASE_WAIT_MS if not self._erase_at else 0)
+            if any(write.erases and write.error is None for write in group):
+                self._rebuilder.is_due = True
+                self._empty_wal(wait_ms=_ERASE_WAIT_MS if not self._is_held_up else 0)
             self.calls.finish([batch for batch in taken if batch])
         return taken[-1] is not None
 
@@ -78,11 +83,13 @@ class Writer:
     def _empty_wal(self, wait_ms: int) -> None:
         """Overwrite the database's old pages with the new, and cut off the WAL's copies of them."""
         self._erase_at = time.monotonic() + _ERASE_RETRY_S
+        self._rebuilder.rebuild_if_rested()
         with suppress(sqlite3.Error):
             self._db.execute(f"PRAGMA busy_timeout = {wait_ms}")
             try:
                 [(busy, _, _)] = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             finally:
                 self._db.execute(f"PRAGMA busy_timeout = {_ERASE_WAIT_MS}")
-            if not busy:
+            self._is_held_up = bool(busy)
+            if not busy and not self._rebuilder.is_due:
                 self._erase_at = None
