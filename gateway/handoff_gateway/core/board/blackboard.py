@@ -8,7 +8,7 @@ A handoff names its entries by version, so their heads stay for as long as it do
 import re
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -206,6 +206,18 @@ class Board:
             Put(_value_key(key, about.version), value),
             *self._audit.note(author, "write", key=key, version=about.version, handoff=handoff),
         ]
+
+    async def plan_revision(self, key: str, values: Mapping[int, ScannedJson]) -> list[Change]:
+        """The changes that replace the values of some versions, which keep their numbers."""
+        stored, head = await self._head(key)
+        changes: list[Change] = []
+        versions = []
+        for about in head.versions:
+            if (value := values.get(about.version)) is not None:
+                changes.append(Put(_value_key(key, about.version), value))
+            versions.append(msgspec.structs.replace(about, size=len(value)) if value else about)
+        new = encode(msgspec.structs.replace(head, versions=versions))
+        return changes and [Expect(_head_key(key), stored), Put(_head_key(key), new), *changes]
 
     async def plan_purge(
         self, key: str, version: int | None = None, author: str | None = None

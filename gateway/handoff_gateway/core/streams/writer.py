@@ -6,11 +6,11 @@ writer takes no further chunk until it has.
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from io import StringIO
 
 from handoff_filters import Finding, Scanned, Scanner
-from handoff_filters.engine import hold_values
+from handoff_filters.engine import hold_values, learn_found, learned_count
 from handoff_gateway.core.direction import Direction
 from handoff_gateway.core.findings.records import Origin, Sighting
 from handoff_gateway.core.lender import Lender
@@ -35,11 +35,15 @@ _SLICE_CHARS = 2048
 class Replay:
     """What the log holds already, which a writer that starts again must reproduce."""
 
-    def __init__(self, pieces: Iterable[Piece]) -> None:
+    def __init__(self, pieces: Iterable[Piece], revised: Mapping[str, tuple[int, int]]) -> None:
         parts: dict[str, list[str]] = {}
         for text, channel in pieces:
             parts.setdefault(channel, []).append(text)
         self._expected = {channel: ("".join(texts), 0) for channel, texts in parts.items()}
+        # Text that hindsight has rewritten cannot be compared, and is only counted.
+        self._uncompared = {channel: written for channel, (written, _) in revised.items()}
+        for channel, (written, kept) in revised.items():
+            self._expected[channel] = " " * written + self._expected[channel][0][kept:], 0
 
     def __bool__(self) -> bool:
         return bool(self._expected)
@@ -48,7 +52,8 @@ class Replay:
         """The part of `text` that is not in the log, or None if the two disagree."""
         logged, offset = self._expected.pop(channel, ("", 0))
         known = logged[offset : offset + len(text)]
-        if not text.startswith(known):
+        start = max(self._uncompared.get(channel, 0) - offset, 0)
+        if not text[start:].startswith(known[start:]):
             return None
         if offset + len(text) < len(logged):
             self._expected[channel] = logged, offset + len(text)
@@ -78,6 +83,8 @@ class StreamWriter:
         is_conversation: bool = False,
         turn: int = 1,
         lender: Lender | None = None,
+        revised: Mapping[str, tuple[int, int]] | None = None,
+        on_learned: Callable[[Scanner], None] | None = None,
     ) -> None:
         self.name = log.writer
         self.direction = direction
@@ -87,7 +94,7 @@ class StreamWriter:
         self.lender = lender
         if lender:
             hold_values(scanner)  # A handle is made from the whole value.
-        self.lock = asyncio.Lock()  # For pending work that two tasks must not do at once.
+        self.lock = asyncio.Lock()  # While another task holds it, the writer appends nothing.
         self.max_chars: int | None = None  # The callee's budget.
         self.earlier_size = 0  # Of the turns before this one, which count against the budget.
         self.retired = False
@@ -102,6 +109,8 @@ class StreamWriter:
         self._backlog: tuple[str, int, str] | None = None
 
         self._id = handoff_id
+        self._on_learned = on_learned
+        self._learned = learned_count(scanner)
         self._observer = observer
         self._turns = TurnScanner(scanner) if is_conversation else None
         # A scanner that has learned from the other direction holds text which a replay, knowing
@@ -115,7 +124,7 @@ class StreamWriter:
         self._reserved = 0
         self._halted = False
         self._needs_seq = False
-        self._begin(turn, log, Replay(logged) or None, was_cut)
+        self._begin(turn, log, Replay(logged, revised or {}) or None, was_cut)
 
     def _begin(self, turn: int, log: StreamLog, replay: Replay | None, was_cut: bool) -> None:
         self.turn = turn
@@ -141,6 +150,9 @@ class StreamWriter:
     def learn_from(self, scanner: Scanner) -> None:
         self.scanner.learn_from(scanner)
         self._is_informed = True
+
+    def learn_found(self, scanner: Scanner) -> None:
+        self._is_informed |= learn_found(self.scanner, scanner)
 
     def recall(self, chunk: Chunk) -> None:
         """Take a chunk of a sealed turn. A new writer scans it for its values, and sends none."""
@@ -172,6 +184,7 @@ class StreamWriter:
             or self.cut_is_pending
             or self.failure
             or self._backlog
+            or self.lock.locked()
         )
 
     def is_ready_for(self, peer: Peer, attempt: int | None) -> bool:
@@ -311,6 +324,10 @@ class StreamWriter:
         except Exception as error:
             self.failure = scan_failure(error)
             return
+        if self.scanner.finding_count and learned_count(self.scanner) > self._learned:
+            self._learned = learned_count(self.scanner)
+            if self._on_learned:
+                self._on_learned(self.scanner)
         if self.recalled:
             return
         if len(pieces) == 1 and isinstance(clean := pieces[0], str) and clean == text:
