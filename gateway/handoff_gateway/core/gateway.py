@@ -22,6 +22,7 @@ from handoff_gateway.core.handoffs.repository import HandoffRepository
 from handoff_gateway.core.health import WatchedStore
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.operations.actions import Handoffs
+from handoff_gateway.core.operations.hindsight import Hindsight
 from handoff_gateway.core.operations.maintenance import Maintenance
 from handoff_gateway.core.operations.opening import Opener
 from handoff_gateway.core.operations.operator import Operator
@@ -112,14 +113,36 @@ class Gateway:
             store, bus, tasks, repo, scanner, schemas, directory, routing, clock
         )
 
+        hindsight = Hindsight(tasks, repo, board, loans, scanner, observer)
         self.streams = streams = Streams(
-            config, tasks, repo, board, loans, scanner, quotas, observer, clock
+            config, tasks, repo, board, loans, hindsight, scanner, quotas, observer, clock
         )
         self.handoffs = Handoffs(
-            config, store, tasks, repo, board, logs, scanner, schemas, directory, streams, clock
+            config,
+            store,
+            tasks,
+            repo,
+            board,
+            logs,
+            scanner,
+            schemas,
+            directory,
+            streams,
+            hindsight,
+            clock,
         )
         self.opener = Opener(
-            config, repo, board, permissions, loans, scanner, routing, streams, self.handoffs, clock
+            config,
+            repo,
+            board,
+            permissions,
+            loans,
+            scanner,
+            routing,
+            streams,
+            hindsight,
+            self.handoffs,
+            clock,
         )
         self.operator = Operator(store, repo, board, audit, findings, routing, self.opener, clock)
         self.maintenance = Maintenance(

@@ -328,9 +328,20 @@ def adopt(handoff: Handoff) -> Handoff:
     return _with_stream(handoff, REQUEST, is_callers_entry=True)
 
 
-def revise(handoff: Handoff, direction: Direction) -> Handoff:
+def revise(handoff: Handoff, direction: Direction, turn: int | None = None) -> Handoff:
     """Note that the log was rewritten, to hide a value that was only recognised later."""
-    return _with_stream(handoff, direction, revised=True)
+    return _with_stream(handoff, direction, turn, revised=True)
+
+
+def revise_open(
+    handoff: Handoff, direction: Direction, before: Mapping[str, int], after: Mapping[str, int]
+) -> Handoff:
+    """Note each channel's length around a rewrite of an open log, for a writer that replays it."""
+    earlier, lengths = handoff.turns(direction)[-1].revised_start, {}
+    for channel, length in before.items():
+        written, kept = earlier.get(channel, (0, 0))
+        lengths[channel] = written + length - kept, after[channel]
+    return _with_stream(handoff, direction, revised_start=lengths)
 
 
 def lend(handoff: Handoff, loans: Mapping[str, bytes]) -> Handoff:

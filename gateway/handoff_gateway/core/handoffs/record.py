@@ -14,6 +14,8 @@ from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.envelope import Envelope, Failure, OnRisk, Refusal, State
 from handoff_gateway.protocol.events import AttemptInfo
 
+FREE_TEXT = ("summary", "done", "todo", "facts", "params")  # Of an envelope.
+
 Ending: TypeAlias = Literal[
     "completed",
     "refused",
@@ -45,6 +47,8 @@ class Stream(_Value, frozen=True, kw_only=True):
     is_callers_entry: bool = False  # The caller wrote it beforehand, in place of `data`.
     size: int = 0
     revised: bool = False
+    # If the log was revised while open: by channel, that text's length as written and as kept.
+    revised_start: dict[str, tuple[int, int]] = {}
     in_review: bool = False
     interrupted: bool = False
     awaited: bool = False  # Its reader has said that it is waiting for this turn.

@@ -21,6 +21,7 @@ from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.direction import REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs import lifecycle, listings
+from handoff_gateway.core.handoffs.found_values import FoundValues
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.retry import retry_on_conflict
 from handoff_gateway.core.streams.log import Logs, StreamLog, log_name
@@ -73,6 +74,7 @@ class ActiveHandoff:
         self.known_values: dict[
             Direction, Scanner
         ] = {}  # Each direction's found and declared values.
+        self.found: FoundValues | None = None
         self.reply_secrets: dict[int, Sequence[str]] = {}  # Declared by each attempt's callee.
         self.reply_needs_seq = False  # A chunk was rejected before the reply had a writer.
         self.lock = asyncio.Lock()
@@ -85,7 +87,8 @@ class ActiveHandoff:
     def informed_scanners(self) -> list[Scanner]:
         """The scanners that know values which were found or declared."""
         writing = [writer.scanner for writer in self.writers.values()]
-        return [each for each in writing if each.finding_count] + list(self.known_values.values())
+        known = [*self.known_values.values(), *([self.found.scanner] if self.found else ())]
+        return [each for each in writing if each.finding_count] + known
 
     def align_writers(self) -> None:
         """Hand each writer to its present owner and turn, or retire it."""
@@ -138,6 +141,8 @@ class HandoffRepository:
         self.after_commit: list[Callable[[Handoff | None, Handoff], None]] = []
         # Called with each stream that was still being written when its handoff ended.
         self.after_abort: list[Callable[[ActiveHandoff, StreamWriter], None]] = []
+        # Called on every node that sees a new record of a handoff with found values.
+        self.after_change: list[Callable[[ActiveHandoff], None]] = []
         self._bus.on("handoff", self._on_notice)
 
     def cached(self, handoff_id: str) -> ActiveHandoff | None:
@@ -252,7 +257,7 @@ class HandoffRepository:
         remembers = (
             active.writers or active.known_values or active.reply_secrets or active.reply_needs_seq
         )
-        if remembers and not active.handoff.verdict:
+        if (remembers or active.found) and not active.handoff.verdict:
             self._kept.add(active)
         else:
             self._kept.discard(active)
@@ -316,6 +321,8 @@ class HandoffRepository:
                 for writer in writers:
                     for hook in self.after_abort:
                         hook(active, writer)
+            for revise in self.after_change if active.found else ():
+                revise(active)
             for watcher in tuple(active.watchers):
                 watcher()
 

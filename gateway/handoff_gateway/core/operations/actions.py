@@ -17,6 +17,7 @@ from handoff_gateway.core.handoffs import lifecycle, listings, origins
 from handoff_gateway.core.handoffs.lifecycle import Move
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository
+from handoff_gateway.core.operations.hindsight import Hindsight
 from handoff_gateway.core.operations.streaming import Place, Streams, not_a_conversation
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.routing import contracts
@@ -62,6 +63,7 @@ class Handoffs:
     _schemas: Schemas
     _directory: Directory
     _streams: Streams
+    _hindsight: Hindsight
     _clock: Callable[[], float]
 
     def __post_init__(self) -> None:
@@ -72,6 +74,8 @@ class Handoffs:
         handoff = active.handoff
         if handoff.envelope.conversation and not (request.conversation or handoff.answers_only):
             await self._refuse_turns(active, peer, request.attempt)
+        if handoff.state is State.OFFERED:
+            await self._hindsight.revise_for_new_reader(active)
         scanner = self._value_scanner.scanner(request.secrets)  # For a replay, if one is needed.
         for declared in active.reply_secrets.values():
             self._value_scanner.declare(scanner, declared)
@@ -103,6 +107,7 @@ class Handoffs:
 
     async def watch(self, agent: str, handoff_id: str) -> ActiveHandoff:
         active, limit = await self._repository.get(handoff_id), self._config.limits.watchers
+        await self._hindsight.revise_for_new_reader(active)
         await self._repository.update(
             active, lambda handoff: lifecycle.watch(handoff, agent, limit)
         )
@@ -187,6 +192,8 @@ class Handoffs:
         is_blocked = on_risk == "block" and self._value_scanner.is_risky(scanned.findings)
         origin = origins.from_callee(active.handoff, "result", peer.agent)
         await self._value_scanner.record(origin, scanned, "block" if is_blocked else "redact")
+        self._hindsight.learn(active, scanned.scanner)
+        await self._hindsight.revise(active)
         result = scanned.value
         contract = await self._directory.contract(peer.agent)
         refusal = contract and await contracts.result_breach(self._schemas, contract, result)
@@ -281,6 +288,11 @@ class Handoffs:
         if len(scanned.json) > _MAX_NOTE_BYTES:
             message = f"a refusal or a message holds up to {_MAX_NOTE_BYTES} bytes"
             raise GatewayError(Code.FRAME_TOO_LARGE, message)
+        attempt = active.handoff.attempt
+        offered_to = attempt and (attempt.owner.agent if attempt.owner else attempt.target)
+        if peer.agent in (active.handoff.sender, offered_to):  # Nobody else may change its text.
+            self._hindsight.learn(active, scanned.scanner)
+            await self._hindsight.revise(active)
         return list(scanned.value)
 
     async def _accepted(self, handoff: Handoff, place: Place) -> events.Accepted:

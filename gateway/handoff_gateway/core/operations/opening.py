@@ -18,9 +18,10 @@ from handoff_gateway.core.direction import REQUEST
 from handoff_gateway.core.findings.records import Origin
 from handoff_gateway.core.handoffs import lifecycle, origins
 from handoff_gateway.core.handoffs.loans import Loans
-from handoff_gateway.core.handoffs.record import Handoff
+from handoff_gateway.core.handoffs.record import FREE_TEXT, Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.operations.actions import Handoffs
+from handoff_gateway.core.operations.hindsight import ENVELOPE, Hindsight
 from handoff_gateway.core.operations.streaming import Place, Streams, new_scanner_name
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.retry import retry_on_conflict
@@ -33,7 +34,6 @@ from handoff_gateway.protocol.envelope import MAX_SUMMARY_WORDS, Envelope, Refus
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import Assign, Change, Conflict, Full
 
-_FREE_TEXT = ("summary", "done", "todo", "facts", "params")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -69,6 +69,7 @@ class Opener:
     _value_scanner: ValueScanner
     _routing: Routing
     _streams: Streams
+    _hindsight: Hindsight
     _handoffs: Handoffs
     _clock: Callable[[], float]
 
@@ -112,6 +113,11 @@ class Opener:
                 self._value_scanner.declare(writer.scanner, request.secrets)
             opening.active.known_values[REQUEST] = (writer or scanned).scanner.fork()
             self._repository.keep(opening.active)
+            clean = [
+                ENVELOPE,
+                *([(REQUEST, 1)] if scanned.data and scanned.data.json != b"null" else ()),
+            ]
+            self._hindsight.learn(opening.active, scanned.scanner, clean if opening.is_new else ())
         return opening
 
     def _count(self, scanned: _ScannedOpen) -> None:
@@ -161,7 +167,7 @@ class Opener:
         value_scanner, limit = self._value_scanner, self._config.limits.envelope_bytes
         scanner = await value_scanner.with_rules(ruleset, value_scanner.scanner(request.secrets))
         self._check(request)
-        free_text = [getattr(request, name) for name in _FREE_TEXT]
+        free_text = [getattr(request, name) for name in FREE_TEXT]
         lender = self._loans.new_lender(request.id, lendable)
         head = await value_scanner.scan_uncounted(free_text, scanner, lender)
         if len(head.json) > limit:
@@ -173,7 +179,7 @@ class Opener:
             if data.findings:  # The summary may repeat a value that only `data` gives away.
                 head = await value_scanner.scan_uncounted(free_text, data.scanner, lender)
         fields = {name: getattr(request, name) for name in Envelope.__struct_fields__}
-        envelope = Envelope(**fields | dict(zip(_FREE_TEXT, head.value, strict=True)))
+        envelope = Envelope(**fields | dict(zip(FREE_TEXT, head.value, strict=True)))
         # Of scanned text only: the hash of a weak password would give it away.
         digest = hashlib.sha256(msgspec.json.encode(envelope, order="deterministic"))
         digest.update(data.json if data else b"")

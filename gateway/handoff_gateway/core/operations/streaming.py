@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from handoff_filters import Scanner
@@ -16,6 +17,7 @@ from handoff_gateway.core.handoffs.loans import Loans
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.observer import Observer
+from handoff_gateway.core.operations.hindsight import Hindsight
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.streams import sealing
@@ -49,13 +51,11 @@ class Streams:
     _repository: HandoffRepository
     _board: Board
     _loans: Loans
+    _hindsight: Hindsight
     _value_scanner: ValueScanner
     _quotas: Quotas
     _observer: Observer
     _clock: Callable[[], float]
-
-    def __post_init__(self) -> None:
-        self._repository.after_abort.append(self._revise_unsealed)
 
     async def write(self, peer: Peer, chunk: requests.Chunk) -> StreamWriter:
         active, direction = await self._repository.get(chunk.id), Direction.of(chunk.reply)
@@ -187,14 +187,21 @@ class Streams:
             is_conversation=active.handoff.envelope.conversation,
             turn=active.handoff.turn(direction),
             lender=self._loans.lender_of(active.handoff) if direction is REQUEST else None,
+            revised=stream.revised_start,
+            on_learned=partial(self._hindsight.learn, active),
         )
+        if active.found and not logged:  # A replay has to give the text that it gave before.
+            active.writers[direction].learn_found(active.found.scanner)
         active.align_writers()
         self._repository.keep(active)
 
     async def settle(self, active: ActiveHandoff, writer: StreamWriter) -> None:
         """Do the writer's pending work: commit its log, loans, cut or failure, or scan on."""
         while writer.has_pending_work:
-            if writer.log.needs_flush:
+            if writer.lock.locked():
+                async with writer.lock:
+                    pass
+            elif writer.log.needs_flush:
                 await writer.log.flush()
             elif writer.awaiting_loans:
                 await self._lend(active, writer)
@@ -205,31 +212,6 @@ class Streams:
             else:
                 writer.write_backlog()
                 await asyncio.sleep(0)
-
-    def _revise_unsealed(self, active: ActiveHandoff, writer: StreamWriter) -> None:
-        """A stream that will never be sealed still has found values removed from its log."""
-        stream, log = active.handoff.stream(writer.direction), writer.log
-        if not writer.scanner.finding_count or not stream or stream.sealed:
-            return
-        scanner = writer.scanner.fork()
-
-        async def revise() -> None:
-            await log.flush()
-            entries = await log.entries()
-            sealed = await self._background.scheduler.run(
-                sealing.seal, scanner, entries, {}, [], {}, size=writer.size
-            )
-
-            async def propose(handoff: Handoff) -> Proposal:
-                if sealed.revised_log is None:
-                    return Proposal(handoff)
-                revised = lifecycle.revise(handoff, writer.direction)
-                return Proposal(revised, [Rewrite(log.name, sealed.revised_log)])
-
-            handoff = await self._repository.transact(active, propose)
-            await self._record_hindsight(handoff, writer.direction, writer.turn, sealed)
-
-        self._background.retry(revise)
 
     def reply_scanner(self, active: ActiveHandoff) -> Scanner:
         """The scanner for what the callee says, which must know the values that it declared."""
@@ -352,9 +334,10 @@ class Streams:
             return  # The text that was held to the end has blocked the handoff.
         log, scanner, turn, direction = writer.log, writer.scanner, writer.turn, writer.direction
         await log.flush()
+        rescanner = scanner.fork()
         sealed = await self._background.scheduler.run(
             sealing.seal,
-            scanner.fork(),
+            rescanner,
             await log.entries(),
             {channel: text.getvalue() for channel, text in writer.rest.items()},
             list(scanner.findings),
@@ -387,21 +370,11 @@ class Streams:
             for other in active.writers.values():
                 if other is not writer:
                     other.learn_from(scanner)
+        self._hindsight.learn(active, rescanner)
+        await self._hindsight.revise(active)
         handoff = await self._repository.transact(active, propose)
-        await self._record_hindsight(handoff, direction, turn, sealed)
-
-    async def _record_hindsight(
-        self, handoff: Handoff, direction: Direction, turn: int, sealed: sealing.Sealed
-    ) -> None:
-        """`handoff` is as the revision was committed, so no later reader gets the old text."""
-        if not sealed.new_findings:
-            return
-        readers = origins.of_readers(handoff, direction)
-        sightings = sealed.sightings(handoff.on_risk, was_read=bool(readers), turn=turn)
-        for sighting in sightings:
-            self._observer.found(sighting.finding, handoff.id)
-        for origin in readers or [origins.of_stream(handoff, direction)]:
-            await self._value_scanner.findings.recorder.record_all(origin, sightings)
+        self._hindsight.learn(active, rescanner, clean=[(direction, turn)])
+        await self._hindsight.record_seal(handoff, direction, turn, sealed)
 
 
 def not_a_conversation() -> GatewayError:
