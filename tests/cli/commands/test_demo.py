@@ -20,6 +20,7 @@ def test_the_demo_runs_without_a_terminal_and_leaves_nothing(tmp_path, encoding)
     assert (result.returncode, result.stderr) == (0, "")
     received = "\n".join(line[50:] for line in result.stdout.splitlines())
     assert re.search(r"ghp_\s.*cutover.*output/researcher/.*\[REDACTED:github-", received, re.S)
+    assert re.search(r"received +Deploy with ghp_hgk\d{20}.*201 Created.*403", result.stdout, re.S)
     assert "\x1b" not in result.stdout
     assert list(tmp_path.iterdir()) == []
 

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from handoff_gateway.cli.commands.demo import model, traffic
+from handoff_gateway.cli.commands.demo.lending import run_lending, stand_in_api
 from handoff_gateway.cli.commands.demo.scenario import run_scenario
 from handoff_gateway.cli.exits import CommandError, asynchronous
 from handoff_gateway.cli.terminal import note, write
@@ -30,15 +31,17 @@ async def demo(console: bool, port: int) -> None:
     """Watch a credential get stopped in mid-stream.
 
     This starts a gateway on loopback and two agents. One streams notes with a made-up GitHub
-    token in them to the other. Nothing is left behind.
+    token in them to the other. Then a key is lent, and used unseen. Nothing is left behind.
     """
     async with AsyncExitStack() as stack:
         if console:
             tables = traffic.config(await stack.enter_async_context(model.serving()))
             await _keep_console_busy(await stack.enter_async_context(_gateway(port, tables)))
         else:
-            started = await stack.enter_async_context(_gateway(port, {}))
+            api = await stack.enter_async_context(stand_in_api())
+            started = await stack.enter_async_context(_gateway(port, api.config))
             await run_scenario(started.url, started.gateway.tokens.add)
+            await run_lending(started.url, started.gateway.tokens.add, api)
 
 
 @asynccontextmanager
