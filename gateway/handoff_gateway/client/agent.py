@@ -107,6 +107,7 @@ class Agent(Delegator):
 
     def room(self, name: str, *, history: int = 0) -> AbstractAsyncContextManager[rooms.Room]:
         """Be in a room for the length of a block, and first get up to `history` messages."""
+        self._check_supported("`room`")
         return self._join_room(name, history)
 
     async def inbox(
@@ -154,6 +155,7 @@ class Agent(Delegator):
 
         It ends with the handoff, raising as `Handoff.result` does.
         """
+        self._check_supported("`watch`")
         if earlier := self._watches.get(handoff_id):
             earlier.end(GatewayError(Code.SUPERSEDED, "this agent has begun to watch it again"))
         watch = self._watches[handoff_id] = Watch(self._transport, handoff_id)
@@ -206,6 +208,11 @@ class Agent(Delegator):
         decided: events.Decided = await self._transport.call_once(request)
         return decided
 
+    def _check_supported(self, feature: str) -> None:
+        """Release 0.1.0 ignores the fields that it does not know, so these would only hang."""
+        if not self._transport.current.has_turns:
+            raise GatewayError("unsupported", f"this gateway is too old for {feature}; upgrade it")
+
     async def _with_parent(self, options: Options) -> Options:
         task = current_task.get()
         return await task._with_parent(options) if task and task._agent is self else options
@@ -225,6 +232,9 @@ class Agent(Delegator):
         if stream is not None and fields["mode"] != "stream":
             raise ValueError('`stream` goes with mode "stream", and `data` with the others')
         request = requests.Open(to=to, summary=summary, **fields)
+        for option in ("conversation", "watchers", "lend"):
+            if fields.get(option):
+                self._check_supported(f"`{option}`")
         if (earlier := self._participants.get((request.id, True))) and not earlier.over.is_set():
             if not earlier.repeats(request):
                 raise GatewayError(Code.ID_CONFLICT, "another handoff is open under this id")

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from handoff_gateway.client.errors import HandoffError
 from handoff_gateway.client.participant import Participant
@@ -50,7 +50,7 @@ class Speaker:
     def __init__(self, participant: Participant) -> None:
         self.conversation = participant.has_turns
         self._participant = participant
-        self._speaking = asyncio.Lock()
+        self._speaking, self._hearing = asyncio.Lock(), asyncio.Lock()
         self._data_turn: deque[StreamEvent] = deque()  # A task's `data`, until it has been heard.
         self._turn: Turn | None = None
         self._heard: list[str] | None = None  # What a `hear` that was cancelled had of its turn.
@@ -73,14 +73,15 @@ class Speaker:
 
     async def hear(self) -> str | None:
         """The other side's next turn, whole, or None when it has ended."""
-        if self._heard is None:
-            if await self._next_turn() is None:
-                return None
-            self._heard = []
-        assert self._turn is not None
-        async for text in self._turn:
-            self._heard.append(text)
-        heard, self._heard = self._heard, None
+        async with self._hearing:
+            if self._heard is None:
+                if await self._next_turn() is None:
+                    return None
+                self._heard = []
+            assert self._turn is not None
+            async for text in self._turn:
+                self._heard.append(text)
+            heard, self._heard = self._heard, None
         return "".join(heard)
 
     async def turns(self) -> AsyncIterator[Turn]:
@@ -97,6 +98,11 @@ class Speaker:
         """Make the other side's `say` return early. Raises `wrong_state` if it is not speaking."""
         await self._join_conversation()
         await self._participant.tell(requests.Interrupt)
+
+    async def _end(self, channel: str | None) -> None:
+        """The whole stream's end waits for a turn that is being spoken."""
+        async with nullcontext() if channel else self._speaking:
+            await self._participant.end(channel)
 
     async def _join_conversation(self) -> None:
         if not self.conversation:

@@ -1,7 +1,6 @@
 """A handoff as its caller sees it."""
 
 from collections.abc import AsyncIterator
-from contextlib import nullcontext
 from typing import Any
 
 from handoff_gateway.client.conversation import Speaker
@@ -28,8 +27,7 @@ class Handoff(Speaker):
 
     async def end(self, *, channel: str | None = None) -> None:
         """End one channel, or the whole request, which returns once it is sealed."""
-        async with nullcontext() if channel else self._speaking:
-            await self._participant.end(channel)
+        await self._end(channel)
 
     async def reply(self) -> AsyncIterator[str]:
         """The reply's default channel as it arrives, and after a cutover the rest."""

@@ -123,7 +123,7 @@ class Participant:
         self.check()
 
     async def pump(self, source: Source, channel: str | None = None) -> None:
-        async for item in _each(source):
+        async for item in items_of(source):
             match item:
                 case str():
                     await self.send(item, channel)
@@ -415,7 +415,7 @@ class Participant:
             raise GatewayError(Code.WRONG_STATE, "the channel has ended")
 
 
-async def _each(source: Source) -> AsyncIterator[Any]:
+async def items_of(source: Source) -> AsyncIterator[Any]:
     if isinstance(source, str):
         yield source
     elif isinstance(source, AsyncIterable):

@@ -3,9 +3,10 @@
 import asyncio
 import json
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from ssl import SSLContext
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -13,6 +14,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from handoff_gateway.client.errors import Unreachable
+from handoff_gateway.client.participant import items_of
 from handoff_gateway.client.transport.connection import open_socket, socket_url
 from handoff_gateway.protocol import rooms
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
@@ -83,6 +85,7 @@ class Room:
         self._error: GatewayError | None = None
         self._has_left = False
         self._changed = asyncio.Event()
+        self._failed = asyncio.Event()
         self._speaking = asyncio.Lock()
         self._ended = self._answered = 0
         for past in joined.history:
@@ -112,12 +115,7 @@ class Room:
             raise GatewayError(Code.FORBIDDEN, "a listener may not send")
         async with self._speaking:
             try:
-                if isinstance(stream, AsyncIterable):
-                    async for text in stream:
-                        await self._send_text(text)
-                else:
-                    for text in [stream] if isinstance(stream, str) else stream:
-                        await self._send_text(text)
+                await self._unless_failed(self._speak(stream))
             except BaseException:
                 with suppress(GatewayError):
                     await self._end(interrupted=True)
@@ -132,12 +130,30 @@ class Room:
         except TimeoutError:
             raise Unreachable("the gateway did not confirm the message") from None
 
-    async def _send_text(self, text: str) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"a message is made of strings, not {type(text).__name__}")
+    async def _unless_failed(self, work: Coroutine[Any, Any, None]) -> None:
+        """A source that has stalled would not notice that the connection has gone."""
+        working, failing = asyncio.create_task(work), asyncio.create_task(self._failed.wait())
+        try:
+            await asyncio.wait([working, failing], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            failing.cancel()
+            was_stopped = working.cancel()
+        if was_stopped and self._error:
+            raise self._error
+        working.result()
+
+    async def _speak(self, stream: str | Iterable[str] | AsyncIterable[str]) -> None:
         size = max(1, (self._joined.max_frame_bytes - _FRAME_OVERHEAD) // _BYTES_PER_CHAR)
-        for start in range(0, len(text), size):
-            await self._send(rooms.Say(text=text[start : start + size]))
+        half = ""  # A room takes no split surrogate pair, so its first half waits for the second.
+        async for text in items_of(stream):
+            if not isinstance(text, str):
+                raise TypeError(f"a message is made of strings, not {type(text).__name__}")
+            for start in range(0, len(text), size):
+                piece = half + text[start : start + size]
+                half = piece[-1] if "\ud800" <= piece[-1] <= "\udbff" else ""
+                await self._send(rooms.Say(text=piece.removesuffix(half)))
+        if half:
+            await self._send(rooms.Say(text=half))
 
     async def _end(self, *, interrupted: bool) -> int:
         self._ended += 1
@@ -177,6 +193,7 @@ class Room:
 
     def _fail(self, error: GatewayError) -> None:
         self._error = self._error or error
+        self._failed.set()
         self._changed.set()
         for message in self._open.values():
             message._error = self._error

@@ -135,13 +135,13 @@ class Task(Delegator, Speaker):
     async def end(self, *, channel: str | None = None) -> None:
         """End one channel, or the whole reply, which returns once it is sealed."""
         await self.accept()
-        await self._participant.end(channel)
+        await self._end(channel)
 
     async def reply(self, stream: Source, *, channel: str | None = None) -> None:
         """Write all of the reply, or of one of its channels, and end that."""
         await self.accept()
         await self._participant.pump(stream, channel)
-        await self._participant.end(channel)
+        await self._end(channel)
 
     async def complete(self, result: Any = None) -> None:
         """Raises if the result did not count: the handoff had ended, or has a new attempt."""

@@ -33,7 +33,6 @@ _CLOSE_S = 2.0
 _ANSWER_S = 600.0  # Sealing the largest stream on a busy gateway is well within this.
 
 _decode = msgspec.json.Decoder(events.Event).decode
-_decode_hello = msgspec.json.Decoder(events.Hello).decode
 
 # At DEBUG, websockets logs the token and every frame, which is text that nobody has scanned yet.
 _wire_logger = logging.getLogger("handoff_gateway.client.wire")
@@ -100,8 +99,9 @@ async def open_socket(
 class Connection:
     """Sends requests, matches answers to them by `ref`, and passes on other events."""
 
-    def __init__(self, socket: ClientConnection, hello: events.Hello) -> None:
+    def __init__(self, socket: ClientConnection, hello: events.Hello, has_turns: bool) -> None:
         self.hello = hello
+        self.has_turns = has_turns  # False for a gateway of release 0.1.0.
         self.is_open = True
         self.posted: deque[requests.Request] = deque()  # Goes out ahead of any later frame.
         self._socket = socket
@@ -110,9 +110,9 @@ class Connection:
 
     @classmethod
     async def open(cls, url: str, token: str | None, ssl: SSLContext | None) -> "Connection":
-        socket, hello = await open_socket(url, token, ssl, _decode_hello)
+        socket, (hello, has_turns) = await open_socket(url, token, ssl, _decode_hello)
         socket.ping_interval = socket.ping_timeout = hello.limits.heartbeat_s
-        return cls(socket, hello)
+        return cls(socket, hello, has_turns)
 
     async def read(self, on_event: Callable[[events.Event], None]) -> None:
         """Hand over frames until the connection closes; raise if it closed for good."""
@@ -190,6 +190,12 @@ class Connection:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.send_posted(), _CLOSE_S)
         await self._socket.close()
+
+
+def _decode_hello(frame: bytes | str) -> tuple[events.Hello, bool]:
+    """The frame, and whether it has a limit on turns, for which `Limits` would give a default."""
+    hello = msgspec.json.decode(frame, type=events.Hello)
+    return hello, "turns" in msgspec.json.decode(frame)["limits"]
 
 
 def _is_local(url: str) -> bool:
