@@ -16,6 +16,7 @@ from handoff_gateway.server.api import (
     board,
     findings,
     health,
+    javascript,
     openapi,
     operator,
     reload,
@@ -39,9 +40,9 @@ from handoff_gateway.server.transport.responses import coded_errors
 _WITH_ROUTES = (
     *(operations, following, upload, inbox, agents, board),
     *(findings, operator, reload, prometheus, assets, console),
-    *(websocket, rooms, upstreams, a2a, health, openapi),
+    *(websocket, rooms, upstreams, a2a, health, openapi, javascript),
 )
-_NOT_IN_RELAYS = (rooms, upstreams, a2a, openapi)
+_NOT_IN_RELAYS = (rooms, upstreams, a2a, openapi, javascript)
 _LAST_WORDS_S = 2.0  # For the relayed calls that run out of time to say so.
 
 

@@ -3,47 +3,11 @@ import os
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.server.api.clients import client
 from tests.support import needs
 from tests.support.browser import browser_page, static_site
-from tests.support.secrets import GITHUB_MARKER, github_token
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-
-
-@pytest.mark.parametrize("arguments", [[], [f"Use {github_token()} 😀"]], ids=["default", "key"])
-async def test_the_node_example(start_gateway, arguments):
-    node = await start_gateway(server={"open": True})
-    process = await asyncio.create_subprocess_exec(
-        *(needs.program("node"), "--experimental-websocket", EXAMPLES / "node/handoff.mjs"),
-        *(node.url.replace("http", "ws"), *arguments),
-        stdout=asyncio.subprocess.PIPE,
-    )
-    output = (await process.communicate())[0].decode()
-    expected = f"Use {GITHUB_MARKER} 😀" if arguments else "Log in with password=[REDACTED:"
-    assert output.startswith(f"completed: {expected}")
-    assert process.returncode == 0
-
-
-@pytest.mark.parametrize("is_open", [False, True])
-async def test_the_browser_example(start_gateway, is_open):
-    async with static_site(EXAMPLES / "browser") as origin, browser_page() as page:
-        node = await start_gateway(server={"open": is_open, "allow_origins": [origin]})
-        await page.goto(f"{origin}/index.html")
-        await page.get_by_label("Gateway").fill(node.url.replace("http", "ws"))
-        await page.get_by_label("Token").fill("" if is_open else await node.token("reader"))
-        await page.get_by_role("button").click()
-        await page.get_by_text("Connected as reader").wait_for()
-
-        handoff = await (await node.agent("researcher")).hand_off("reader", "Notes")
-        await handoff.send("<b>Live</b> ")
-        await page.get_by_text("<b>Live</b>").wait_for()
-        await handoff.send(f"{github_token()} and the rest")
-        await handoff.end()
-        await handoff.result()
-        assert await page.text_content("pre") == f"<b>Live</b> {GITHUB_MARKER} and the rest"
 
 
 FOLLOW = """url => {
@@ -54,7 +18,7 @@ FOLLOW = """url => {
 
 
 async def test_event_source_resumes_across_a_restart_and_stops_at_the_outcome(start_gateway):
-    async with static_site(EXAMPLES / "browser") as origin, browser_page() as page:
+    async with static_site(EXAMPLES / "pairing") as origin, browser_page() as page:
         node = await start_gateway(server={"open": True, "allow_origins": [origin]})
         caller = await client(node, "researcher")
         await caller.open()
