@@ -7,7 +7,6 @@ from pathlib import Path
 from urllib.parse import quote, unquote_plus
 
 from handoff_filters import Redactor
-from handoff_filters.rules.rule import DECLARED
 from handoff_filters.text import Transcoder
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Credential, Upstream
@@ -65,7 +64,7 @@ def check_borrowing(upstreams: Mapping[str, Upstream], redactor: Redactor) -> No
         if upstream.borrow:
             setting = f"upstreams.{name}.borrow"
             _check_echoes_are_hidden(setting, upstream)
-            if not {*redactor.rule_names, DECLARED}.issuperset(upstream.borrow):
+            if not {*redactor.rule_names, "declared"}.issuperset(upstream.borrow):
                 raise ConfigError(f"`{setting}` takes the names of rules; see `rules list`")
 
 
