@@ -19,7 +19,7 @@ from tests.support.gateway import WAIT_S
 _LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
 _FLAGS = [
     _LOOPBACK_ONLY,
-    *("--headless", "--no-sandbox", "--no-proxy-server", "--no-first-run", "--disable-gpu"),
+    *("--headless", "--no-sandbox", "--no-proxy-server", "--no-first-run", "--hide-scrollbars"),
     *("--disable-background-networking", "--disable-component-update", "--disable-extensions"),
     *("--disable-dev-shm-usage", "--password-store=basic", "--remote-debugging-port=0"),
 ]

@@ -4,10 +4,16 @@ Nothing here carries text. Changes of state are reported by `HandoffRepository.a
 """
 
 import logging
-from typing import NamedTuple
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from handoff_filters.messages import ScanObserver
 from handoff_gateway.core.direction import Direction
+
+A = TypeVar("A")
+B = TypeVar("B")
+R = TypeVar("R")
 
 TIME_ONE_IN = 31  # Odd, so that the sample does not keep falling on one of 2**n streams.
 
@@ -68,6 +74,22 @@ class Observer(UnscannedLog):
 
     def relayed(self, seconds: float) -> None:
         """From a frame's arrival to its hand-over to the readers' sockets, for a sample."""
+
+    def timed(self, scan: Callable[[A, B], R]) -> Callable[[A, B], R]:
+        """A relayed stream's `scan`, with a sample of its calls reported to `relayed`."""
+        untimed = 1  # The first call also sets the stream up.
+
+        def sampling(first: A, second: B) -> R:
+            nonlocal untimed
+            if untimed:
+                untimed -= 1
+                return scan(first, second)
+            untimed, started = TIME_ONE_IN - 1, time.perf_counter()
+            result = scan(first, second)
+            self.relayed(time.perf_counter() - started)
+            return result
+
+        return sampling
 
     def called(self, place: Place) -> None:
         """A call to an upstream has begun, or a room has been sent a message."""

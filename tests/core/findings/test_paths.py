@@ -145,7 +145,7 @@ async def test_an_exposure_names_its_marker_and_flags_its_handoff(pair):
     assert PASSWORD in text_of(await callee.until("end"))
 
     (record,) = await listed(pair.near, handoff="h1", exposed="true")
-    assert record["marks"] == [{"channel": "", "index": 1, "turn": 1}]
+    assert record["marks"] == [{"channel": "", "index": 1, "turn": 1, "among": 3}]
     text = (await caller.ask("get", key="output/researcher/h1"))["value"]["text"]
     assert text == f"Use ghp_[REDACTED:github-token] or {MARKER}. I mean password={MARKER} there."
     await caller.ask("open", id="h2", to="writer", summary="Clean")
@@ -167,7 +167,7 @@ async def test_an_exposure_in_a_conversation_names_its_turn(pair):
     await caller.ask("end", id="h1", more=True)
     await say(caller, f"Try {PASSWORD}. ", f"I mean password={PASSWORD} there.")
     (record,) = await listed(pair.near, exposed="true")
-    assert record["marks"] == [{"channel": "", "index": 0, "turn": 2}]
+    assert record["marks"] == [{"channel": "", "index": 0, "turn": 2, "among": 2}]
 
 
 async def test_a_value_that_was_revised_before_anybody_accepted_is_not_exposed(gateway):

@@ -2,11 +2,13 @@
 
 import asyncio
 
+import aiohttp
 import pytest
 
 from handoff_gateway.core import indexes
 from handoff_gateway.store.contract import Delete, Remove
-from tests.support.gateway import eventually
+from tests.support.gateway import Pair, eventually
+from tests.support.process import GatewayProcess
 from tests.support.secrets import github_token
 
 
@@ -52,6 +54,25 @@ async def test_two_releases_of_the_request_leave_the_reply_held(pair):
     assert [status for status, _ in await at_once(pair, release, release)] == [200, 412]
     after = await info(pair.far)
     assert (after.request.in_review, after.reply.in_review) == (False, True)
+
+
+async def test_of_many_decisions_across_two_workers_one_is_taken(
+    start_gateway, redis_url, tmp_path
+):
+    node = await start_gateway(server={"store": redis_url})
+    caller, callee = await Pair(node, node).accepted(on_risk="review")
+    for wire in (caller, callee):
+        await wire.send("chunk", id="h1", text=github_token(), reply=wire is callee)
+        await wire.ask("end", id="h1", reply=wire is callee)
+    workers = GatewayProcess(tmp_path / "workers", "--store", redis_url, "--workers", 2)
+    with workers:
+        headers = {"Authorization": f"Bearer {workers.operator_token}"}
+        async with aiohttp.ClientSession(workers.url, headers=headers) as http:
+            seen = {"waiting_id": "request-1"}
+            releases = (http.post("/v1/handoffs/h1/release", json=seen) for _ in range(16))
+            statuses = sorted(each.status for each in await asyncio.gather(*releases))
+    assert statuses == [200, *[412] * 15]
+    assert (await info(node)).waiting_id == "reply-1"
 
 
 @pytest.mark.parametrize(

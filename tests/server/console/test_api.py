@@ -131,7 +131,7 @@ async def test_the_playground_cuts_where_a_handoff_would(gateway, chunk_size):
 async def test_the_playground_hides_a_value_that_was_recognised_late(gateway):
     value = random_text(24, seed=3)
     playback = await play(gateway, f"Try {value} as in DB_PASSWORD={value} ", on_risk="redact")
-    assert playback["exposed"] == [{"channel": "", "index": 0, "turn": 1}]
+    assert playback["exposed"] == [{"channel": "", "index": 0, "turn": 1, "among": 2}]
     assert not leaks(value, received(playback))
 
 

@@ -43,6 +43,25 @@ async def test_exactly_the_value_that_got_out_is_marked(gateway, page, visit, en
     await expect(page.get_by_role("heading", name="Draft")).to_be_visible()
 
 
+async def test_a_later_revision_moves_the_marks_and_reaches_the_rest(gateway, page, visit):
+    early, late = random_text(24, seed=5), random_text(24, seed=6)
+    callee, caller = await gateway.wire("writer"), await gateway.wire("researcher")
+    await caller.ask("open", id="h1", to="writer", summary="Draft")
+    await callee.ask("accept", id="h1")
+    text = f'A {early} B [REDACTED:quoted] C {VALUE} D password="{VALUE}" E {late} F'
+    await caller.send("chunk", id="h1", text=text)
+    await caller.ask("end", id="h1")
+    await visit(gateway, "handoff?id=h1")
+    request = page.get_by_role("region", name="Request")
+    await expect(request).to_contain_text(re.compile(f"{early}.*{REACHED}.*{late}"))
+
+    await callee.ask("complete", id="h1", result=f'password="{early}" password="{late}"')
+    marks = [re.compile(f"]{REACHED * got_out}$") for got_out in (1, 0, 1, 0, 1)]
+    await expect(request.locator("mark")).to_have_text(marks)
+    content = await page.content()
+    assert not any(leaks(value, content) for value in (early, VALUE, late))
+
+
 async def test_a_credential_is_one_row_and_can_be_allowed_and_hidden_again(gateway, page, visit):
     await gateway.serve("writer", read_all)
     researcher, planner = await gateway.agent("researcher"), await gateway.agent("planner")
@@ -113,7 +132,7 @@ async def test_a_conversation_is_a_chat(gateway, page, visit):
     await callee.send("chunk", id="h1", text="On it. ", reply=True)
     turns = [
         r"^researcherturn 1Deploy it\.$",
-        r"^writerturn 1interrupted First, a long$",
+        r"^writerturn 1interruptedFirst, a long$",
         r"^researcherturn 2Use ghp_Cutover: github-token.*\[REDACTED:github-token] now",
         r"^writerturn 2streamingOn it\.",
     ]

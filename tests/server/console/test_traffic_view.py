@@ -1,5 +1,6 @@
 """Upstreams and rooms in the console, of a gateway and of a relay."""
 
+import asyncio
 import re
 from contextlib import AsyncExitStack
 
@@ -13,7 +14,7 @@ from tests.server.console.steps import expect, fits_a_phone
 from tests.support import model_streams
 from tests.support.gateway import eventually
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks
-from tests.support.upstreams import start_stream
+from tests.support.upstreams import start_stream, websocket
 
 TOKEN = github_token()
 
@@ -92,6 +93,37 @@ async def test_relayed_calls_are_seen(site, page, client):
         return any(sample["tokens"] for sample in (await overview.json())["metrics"]["samples"])
 
     await eventually(has_charted_tokens)
+
+
+async def test_relayed_streams_and_sockets_have_an_added_latency(start_gateway):
+    async def echo(socket):
+        async for message in socket:
+            await socket.send_str(message.data)
+
+    async def slow(request):
+        response = await start_stream(request, "text/plain")
+        await response.write(b"first ")
+        await has_first.wait()
+        await response.write(b"second ")
+        return response
+
+    app, has_first = web.Application(), asyncio.Event()
+    app.router.add_get("/", websocket(echo))
+    app.router.add_get("/slow", slow)
+    async with listening(app, "127.0.0.1", 0) as url:
+        gateway = await start_gateway(upstreams={"model": {"url": url, "agents": ["*"]}})
+        http, timed = await gateway.http("writer"), []
+        async with http.ws_connect("/v1/upstreams/model/") as socket:
+            for _ in range(2):
+                await socket.send_str("word ")
+                await socket.receive()
+        timed.append(sum(gateway.core.observer.totals().histogram("relay_latency").counts))
+        response = await http.get("/v1/upstreams/model/slow")
+        await response.content.readany()
+        has_first.set()
+        await response.read()
+        timed.append(sum(gateway.core.observer.totals().histogram("relay_latency").counts))
+    assert timed == [2, 3]
 
 
 async def test_a_room_has_its_messages_errors_and_latency(start_gateway, page, visit):

@@ -45,6 +45,7 @@ class Mark(Struct, frozen=True):
     channel: str
     index: int
     turn: int = 1
+    among: int = 0  # The channel's markers at that time. A later revision adds more, and moves it.
 
 
 class Sighting(NamedTuple):

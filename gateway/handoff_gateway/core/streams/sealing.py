@@ -100,8 +100,10 @@ def located(
     for channel, in_channel in groupby(findings, lambda finding: finding.channel):
         text, markers, position = "".join(parts[channel]), 0, 0
         logged = len(text) - len(parts[channel][-1])
-        for finding in in_channel:
+        found = [(it, bool(lender and lender.handle_for(it))) for it in in_channel]
+        among = text.count(MARKER_OPENING) + sum(not is_lent for _, is_lent in found)
+        for finding, is_lent in found:
             markers += text.count(MARKER_OPENING, position, finding.start)
-            mark = None if lender and lender.handle_for(finding) else Mark(channel, markers)
+            mark = None if is_lent else Mark(channel, markers, among=among)
             yield NewFinding(finding, finding.start < logged, mark)
             markers, position = markers + bool(mark), finding.end

@@ -19,6 +19,7 @@ from handoff_filters.messages import (
     StreamAborted,
     is_utf8,
 )
+from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.quotas import Charge
 from handoff_gateway.core.scheduler import SENDER, Scheduler
 from handoff_gateway.protocol.errors import Code
@@ -70,6 +71,7 @@ class Pump:
         scans: bool = True,
         enforces: bool = True,
         frames: SocketFilter | None = None,
+        timer: Observer | None = None,
     ) -> None:
         """`frames` is the guard's filter, if it has one already."""
         self.guard, self.frames = guard, frames or SocketFilter(guard)
@@ -78,6 +80,7 @@ class Pump:
         self._cutovers, self._source, self._sink = cutovers, source, sink
         self._scans, self._enforces = scans, enforces
         self._scheduler = scheduler
+        self._scan_small = timer.timed(self._scan) if timer else self._scan
 
     async def run(self) -> Closing | None:
         """Forward until the source closes. None means that it vanished. May raise StreamAborted."""
@@ -111,7 +114,7 @@ class Pump:
                 if self.opposite:
                     self.opposite.events.take_turn()
                 if len(data) <= INLINE_BYTES:
-                    safe = self._scan(kind, data)
+                    safe = self._scan_small(kind, data)
                 else:
                     charge.set(len(data))
                     safe = await self._scheduler.run(self._scan, kind, data, size=len(data))

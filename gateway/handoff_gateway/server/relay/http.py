@@ -25,7 +25,7 @@ from handoff_filters.messages import (
 from handoff_gateway.protocol.errors import Code
 from handoff_gateway.server.api.routes import GATEWAY
 from handoff_gateway.server.filtering.call import Call
-from handoff_gateway.server.relay import a2a, failures, headers, mcp, traffic
+from handoff_gateway.server.relay import a2a, failures, headers, mcp
 from handoff_gateway.server.relay.client import UpstreamClient
 from handoff_gateway.server.relay.watchdog import Watchdog
 from handoff_gateway.server.transport import INLINE_BYTES, fast_paths
@@ -283,7 +283,7 @@ class _Reply:
         charge = self._call.request[CHARGE]
         is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
         client = self._call.request.transport if is_chunked and not compressor else None
-        feed = traffic.timed(body.feed, self._call.request.app[GATEWAY].observer)
+        feed = self._call.request.app[GATEWAY].observer.timed(body.feed)
 
         def scan(piece: bytes) -> bool:
             watchdog.waited = 0

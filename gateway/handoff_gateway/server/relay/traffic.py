@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from handoff_gateway.core.observer import TIME_ONE_IN, Observer, Place
+from handoff_gateway.core.observer import Observer, Place
 
 HAS_FAILED = web.RequestKey("has_failed", bool)  # A stream can break off after a 200.
 _ON_ANSWER: web.RequestKey[Callable[[], None]] = web.RequestKey("on_answer")
@@ -28,22 +28,3 @@ async def note_answer(request: web.Request, _: web.StreamResponse) -> None:
     """For `on_response_prepare`, which is when a stream and a whole reply both begin."""
     if on_answer := request.get(_ON_ANSWER):
         on_answer()
-
-
-def timed(
-    feed: Callable[[bytes, list[bytes]], None], observer: Observer
-) -> Callable[[bytes, list[bytes]], None]:
-    """`feed`, with a sample of its calls reported as added latency."""
-    untimed = 1  # The first read also sets the stream up.
-
-    def sampling(piece: bytes, out: list[bytes]) -> None:
-        nonlocal untimed
-        if untimed:
-            untimed -= 1
-            feed(piece, out)
-        else:
-            untimed, started = TIME_ONE_IN - 1, time.perf_counter()
-            feed(piece, out)
-            observer.relayed(time.perf_counter() - started)
-
-    return sampling

@@ -11,6 +11,7 @@ from multidict import CIMultiDict
 
 from handoff_filters.messages import UNKNOWN, Problem, SocketFilter, StreamAborted
 from handoff_gateway.protocol.errors import Close, Code
+from handoff_gateway.server.api.routes import GATEWAY
 from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.pump import Pump, Source, closing_for
 from handoff_gateway.server.relay import failures, headers
@@ -131,6 +132,7 @@ def _pumps(relay: UpstreamClient, call: Call, client: Socket, upstream: Socket) 
             scans=relay.scans(direction),
             enforces=relay.enforces(direction),
             frames=frames,
+            timer=call.request.app[GATEWAY].observer,
         )
         for direction, frames, source, sink in zip(
             directions, filters, sources, (upstream, client), strict=True

@@ -11,10 +11,11 @@ export class Transcript {
   #rest = h("div.rest");
   #channels = new Map();
   #pending = new Map();
+  #rests = [];
   #room = MAX_SHOWN_CHARS;
   #timer = null;
 
-  /** The markers that stand for a value which the reader had, each `{ channel, index }`. */
+  /** The markers that stand for a value which the reader had, as the gateway names them. */
   exposed = [];
 
   element = h("div.transcript", { tabindex: 0 }, this.#live, this.#cut, this.#rest);
@@ -34,11 +35,16 @@ export class Transcript {
 
   /** The text from the cut on, as pairs of a channel and its text. */
   showRest(rests) {
+    this.#rests = rests;
+    const exposedIn = (channel) => {
+      const before = (this.#channels.get(channel)?.text ?? "").split("[REDACTED:").length - 1;
+      return this.#exposedIn(channel).map((index) => index - before);
+    };
     const blocks = rests
       .filter(([, text]) => text)
       .map(([channel, text]) => [
         channelName(channel),
-        h("pre", marked(text.slice(0, MAX_SHOWN_CHARS))),
+        h("pre", marked(text.slice(0, MAX_SHOWN_CHARS), exposedIn(channel))),
         text.length > MAX_SHOWN_CHARS && tooLong(),
       ]);
     fill(this.#rest, blocks);
@@ -47,6 +53,7 @@ export class Transcript {
   clear() {
     for (const part of [this.#live, this.#cut, this.#rest]) fill(part);
     this.#channels.clear();
+    this.#rests = [];
     this.#pending.clear();
     this.#room = MAX_SHOWN_CHARS;
   }
@@ -58,8 +65,7 @@ export class Transcript {
     this.#following(() => {
       for (const [channel, text] of this.#pending) {
         const block = this.#block(channel);
-        const exposed = this.exposed.filter((mark) => mark.channel === channel);
-        const indexes = exposed.map((mark) => mark.index);
+        const indexes = this.#exposedIn(channel);
         block.text += text;
         // Markers are counted from the channel's start, so an exposed one has it all drawn again.
         if (indexes.length) fill(block.element, marked(block.text, indexes));
@@ -68,6 +74,16 @@ export class Transcript {
       if (this.#room <= 0) this.#live.append(tooLong());
     });
     this.#pending.clear();
+    if (this.exposed.length) this.showRest(this.#rests);
+  }
+
+  /** Each revision counts from the text as it left it, so its markers move the earlier ones on. */
+  #exposedIn(channel) {
+    const marks = this.exposed.filter((mark) => mark.channel === channel);
+    const distinct = new Map(marks.map((mark) => [`${mark.among} ${mark.index}`, mark]));
+    return [...distinct.values()]
+      .sort((a, b) => a.among - b.among || a.index - b.index)
+      .reduce((all, { index }) => [...all.map((n) => n + (n >= index)), index], []);
   }
 
   #block(channel) {

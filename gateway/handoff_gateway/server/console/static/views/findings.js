@@ -9,14 +9,14 @@ import * as ui from "../widgets.js";
 
 const PAGE = 50;
 const EXPOSURES = { "": "Any", true: "exposed", false: "not exposed" };
-const GROUPINGS = { "": "by credential", place: "by place" };
 
 export function findings({ query, signal, report }) {
   const { rule, agent, exposed, handoff, before, by } = query;
+  const regrouped = { ...query, by: !by && "place", before: null, handoff: null };
   const onChanged = () => refresh();
   const table = by ? placeTable() : credentialTable(onChanged);
   const [pager, allowed] = [ui.pager("findings", query, "before"), h("div.slot")];
-  const nothing = Object.keys(query).length
+  const nothing = Object.keys(query).some((name) => name !== "by")
     ? ui.empty("No finding matches", h("a", { href: link("findings") }, "Clear the filters"))
     : ui.empty("Nothing found so far", h("a", { href: link("playground") }, "Try the scanner"));
 
@@ -36,6 +36,7 @@ export function findings({ query, signal, report }) {
     ui.heading(
       "Findings",
       "Rotate what is exposed: a reader had it in the clear.",
+      h("a.button", { href: link("findings", regrouped) }, by ? "By credential" : "By place"),
       h("button", { onclick: lookUp }, "Look up a credential"),
     ),
     ui.filters("findings", [
@@ -43,7 +44,7 @@ export function findings({ query, signal, report }) {
       ui.field("Agent", ui.search("agent", agent, "Either side")),
       handoff && by && ui.field("Handoff", ui.search("handoff", handoff)),
       ui.field("Exposure", ui.select("exposed", EXPOSURES, exposed)),
-      ui.field("Group", ui.select("by", GROUPINGS, by)),
+      h("input", { type: "hidden", name: "by", value: by }),
       ui.periodFields(query),
     ]),
     h("div.card", table.element),
@@ -117,7 +118,7 @@ function credentialTable(onChanged) {
   const receivers = (row) => (row.exposed ? row.exposed_to : row.to).join(", ");
   return ui.table(
     [
-      ["Status", statusOf, "status"],
+      ["Status", statusOf, "outcome"],
       ["Credential", credentialRow, "main"],
       ["From and to", (row) => ui.arrow(row.from.join(", "), receivers(row)), "large"],
       ["Seen", (row) => labelled("seen", count(row.count)), "narrow.faint"],
@@ -147,7 +148,7 @@ const ruleOf = ({ rule, fingerprint }) =>
 function placeTable({ withRules = true } = {}) {
   return ui.table(
     [
-      ["Outcome", outcomeOf, "status"],
+      ["Outcome", outcomeOf, "outcome"],
       ["Place", (row) => placeOf(row, "a.row"), "main"],
       withRules && ["Rule", ruleOf, "medium"],
       ["From and to", (row) => ui.arrow(row.from, row.to), "large"],

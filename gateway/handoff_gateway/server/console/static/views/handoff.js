@@ -42,7 +42,6 @@ export function handoff({ query: { id = "" }, signal, pulse, report }) {
     ]);
     // An id can be used again, and findings are kept for longer than handoffs.
     const own = findings.filter((each) => each.time >= info.created_at - 1);
-    const exposures = own.filter((each) => each.exposed);
     columns.hidden = false;
     const { state, waiting_id: waitingId, retried_as: retriedAs, result, error } = info;
     const shown = [state, waitingId, retriedAs, info.exposed, info.envelope, endsOf(info)];
@@ -61,7 +60,7 @@ export function handoff({ query: { id = "" }, signal, pulse, report }) {
     redraw(history, [info, trail.records[0], end], () =>
       ui.card("Timeline", timeline(info, trail.records, end), all),
     );
-    await streams.update(info, exposures);
+    await streams.update(info, own);
   }
 
   const onError = (error) => {

@@ -47,7 +47,7 @@ export function handoffs({ query, signal, pulse, report }) {
     h(
       "div.toolbar",
       ui.filters("handoffs", [
-        ui.field("Agent", ui.search("agent", agent, "Or a route or queue")),
+        ui.field("Agent, route or queue", ui.search("agent", agent, "Either side")),
         parent && ui.field("Sub-tasks of", ui.search("parent", parent)),
         ui.field("State", ui.select("state", states, state)),
       ]),

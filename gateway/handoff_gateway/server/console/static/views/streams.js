@@ -24,12 +24,17 @@ class Pane {
   #evidence = h("p.evidence");
   #entry = null;
   #revision = null;
+  #dataGotOut = false;
 
   element = h("section.card", this.#header, this.#body, this.#evidence);
 
   /** Returns whether hindsight has changed the text since the page read it. */
-  noteRevision(turn, marks) {
-    const revision = turn.revised ? JSON.stringify([turn.version, marks]) : null;
+  noteRevision(turn, findings) {
+    const marks = findings.flatMap((each) => each.marks).filter((it) => it.turn === turn.turn);
+    // A sealed turn, or its rest, can be revised again whenever the handoff has a new finding.
+    const found = turn.sealed ? findings.reduce((sum, each) => sum + each.count, 0) : 0;
+    const revision = turn.revised || marks.length || found ? `${found} ${marks.length}` : null;
+    this.#dataGotOut = findings.some(({ place, exposed }) => exposed && place === "data");
     if (revision === this.#revision) return false;
     [this.#revision, this.#entry] = [revision, null];
     this.transcript.exposed = marks;
@@ -49,7 +54,12 @@ class Pane {
     fill(
       this.#header,
       h("div.inline", h("h2", title), h("span.faint", about)),
-      h("span", turn.interrupted && [badge("interrupted"), " "], statusOf(turn, info, isChat)),
+      h(
+        "span.inline",
+        isData && this.#dataGotOut && badge("exposed", "a value here reached the receiver"),
+        turn.interrupted && badge("interrupted"),
+        statusOf(turn, info, isChat),
+      ),
     );
     // Each read is audited, so a chat reads only the entries that have more to show.
     if (turn.sealed && !this.#entry && (!isChat || isData || turn.cut_by.length))
@@ -118,11 +128,10 @@ export class Streams {
     Object.assign(this, { id, signal, onNews });
   }
 
-  /** `exposures` are the handoff's findings whose values a reader had. */
-  async update(info, exposures) {
+  async update(info, findings) {
     const turns = turnsOf(info).map((turn) => [turn, this.#pane(turn)]);
     const revised = turns.filter(([turn, pane]) =>
-      pane.noteRevision(turn, marksIn(turn, exposures)),
+      pane.noteRevision(turn, findingsIn(turn, findings)),
     );
     for (const [, pane] of revised) pane.restart();
     if (!this.#reading || revised.length) this.#follow();
@@ -179,7 +188,5 @@ export class Streams {
   }
 }
 
-const marksIn = ({ reply, turn }, exposures) =>
-  exposures
-    .filter(({ place }) => place === (reply ? "reply" : "request"))
-    .flatMap(({ marks }) => marks.filter((mark) => mark.turn === turn));
+const findingsIn = ({ reply }, findings) =>
+  findings.filter(({ place }) => (reply ? ["reply"] : ["request", "data"]).includes(place));
