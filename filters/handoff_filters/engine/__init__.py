@@ -11,6 +11,7 @@ from handoff_filters.engine.gate import RiskGate
 from handoff_filters.engine.handles import HANDLE, keyed_hash, make_handle
 from handoff_filters.engine.hidden import HiddenValue, unescape
 from handoff_filters.engine.locator import Locator
+from handoff_filters.engine.memory import ScanMemory
 from handoff_filters.engine.pacing import PAUSE, checkpoint
 from handoff_filters.engine.scanner import (
     allow_values,
@@ -18,7 +19,9 @@ from handoff_filters.engine.scanner import (
     hold_values,
     learn_found,
     learned_count,
+    scan_count,
     shows_known_value,
+    use_memory,
 )
 
 __all__ = [
@@ -29,6 +32,7 @@ __all__ = [
     "Locator",
     "Piece",
     "RiskGate",
+    "ScanMemory",
     "allow_values",
     "checkpoint",
     "explain_failure",
@@ -37,7 +41,9 @@ __all__ = [
     "learn_found",
     "learned_count",
     "make_handle",
+    "scan_count",
     "shows_known_value",
     "unescape",
+    "use_memory",
     "value_of",
 ]

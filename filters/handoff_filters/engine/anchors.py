@@ -62,6 +62,11 @@ class Table:
         self.sticky_rows = [
             (state,) * 256 if self.ends[state] else row for state, row in enumerate(self.rows)
         ]
+        # So each such state has a twin, from which a walk goes on once the key has been seen to.
+        stops = [state for state, keys in enumerate(self.ends) if keys]
+        self._moving_on = {state: twin for twin, state in enumerate(stops, len(self.rows))}
+        self.sticky_rows += [self.rows[state] for state in stops]
+        self.ends += [()] * len(stops)
 
     def search(self, data: bytes) -> _Hits:
         rows, ends, state = self.rows, self.ends, 0
@@ -72,21 +77,22 @@ class Table:
                 hits += [(key, end - len(self._keys[key]), end) for key in ends[state]]
         return hits
 
-    def state_after(self, text: str) -> int | None:
-        """Where to go on from with `sticky_rows`. None if a key ends right there."""
+    def state_after(self, text: str) -> int:
+        """Where to go on from with `sticky_rows`."""
         rows, state = self.rows, 0
         for byte in _encode(text[-KEY_LENGTH:]):
             state = rows[state][byte]
-        return None if self.ends[state] else state
+        return self._moving_on.get(state, state)
 
 
-def _native_search(keys: Sequence[bytes], dense: bool) -> Callable[[bytes], _Hits] | None:
+def native_search(keys: Sequence[bytes], dense: bool = False) -> Callable[[bytes], _Hits] | None:
+    """Finds every key, in either case. None without the library."""
     try:
         from ahocorasick_rs import BytesAhoCorasick, Implementation
     except ImportError:
         return None
     kind = Implementation.DFA if dense else Implementation.ContiguousNFA
-    find = BytesAhoCorasick(keys, implementation=kind).find_matches_as_indexes
+    find = BytesAhoCorasick([key.lower() for key in keys], implementation=kind).find_matches_as_indexes
     return lambda data: find(data.lower(), True)
 
 
@@ -112,7 +118,7 @@ class AnchorSearch:
         self._searched += len(data)
         dense = self._searched > _DENSE_AFTER or self.has_prefilter
         if dense not in self._searches:
-            native = self._native and _native_search(self._keys, dense)
+            native = self._native and native_search(self._keys, dense)
             self._searches[dense] = native or Table(self._keys).search
         return self._searches[dense](data)
 

@@ -12,14 +12,13 @@ start together, the rule with the best priority.
 from heapq import heapify, heappop, heappush
 from itertools import chain, count
 
-from handoff_filters.engine.anchors import Table
 from handoff_filters.engine.candidate import Candidate
 from handoff_filters.engine.escapes import View
 from handoff_filters.engine.findings import Finding, Piece, Scanned, attach_value
 from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.engine.known import MAX_LEARNED_LENGTH, KnownValues, Label
 from handoff_filters.engine.pacing import checkpoint
-from handoff_filters.engine.ruleset import WORD_CHARACTERS, RuleSet
+from handoff_filters.engine.ruleset import PRINTABLE, WORD_CHARACTERS, RuleSet
 from handoff_filters.engine.scopes import OpenScopes
 from handoff_filters.rules.rule import (
     CONTEXT,
@@ -33,11 +32,8 @@ from handoff_filters.rules.rule import (
 )
 
 _HISTORY = CONTEXT + MAX_ANCHOR + LEAD_LIMIT  # How far back from a value a rule can look.
-_SLICE = 1 << 12  # A longer chunk is taken in slices, which bounds the candidates and the time.
+_SLICE = 1 << 13  # A longer chunk is taken in slices, which bounds the candidates and the time.
 _KNOWN_STRIDE = 2048  # Searching no further for known values keeps a run of hits linear.
-MAX_PASSED = 512
-_SHORT_WORD = 128
-_PRINTABLE = "".join(map(chr, range(0x21, 0x7F)))
 
 _tie_breaker = count()
 
@@ -79,7 +75,6 @@ class Channel:
         "_known",
         "_name",
         "_place",
-        "_quick_state",
         "_rules",
         "_scopes",
         "_searched",
@@ -88,8 +83,7 @@ class Channel:
         "_strict",
         "_unsent",
         "_view",
-        "idle_state",
-        "passed",
+        "has_fired",
     )
 
     def __init__(
@@ -107,95 +101,56 @@ class Channel:
         self._secret: _Secret | None = None
         self._sent = 0  # Input characters handed out or redacted.
         self._unsent = ""
-        # The prefilter's state while nothing is pending. The scanner then vets tokens by itself,
-        # and leaves them in `passed`.
-        self.idle_state: int | None = None
-        self.passed = ""
-        self._quick_state: int | None = None  # The prefilter's state while a little is pending.
+        self.has_fired = False  # Whether anything was found, even if it was then allowed.
 
     @property
     def held(self) -> int:
         secret = self._secret
         return len(self._unsent) + (len(secret.value.raw) if secret and secret.is_held else 0)
 
-    def resume_fast_path(self, prefilter: Table) -> None:
-        """If at most plain text is pending, let tokens that pass `prefilter` skip `feed`."""
-        text = self._view.text
-        if self._secret or self._view.mid_escape or self._unsent != text[self._place :]:
-            return
-        if self._scopes.open:
-            return
-        has_leads = self._candidates or self._scopes.waiting
-        if self._strict or self._known.initials:
-            # Inside a long word, `_pass_words` would not know its length.
-            in_word = self._strict and self._place and text[self._place - 1] in WORD_CHARACTERS
-            if not (in_word or has_leads):
-                self._quick_state = prefilter.state_after(text)
-        elif has_leads:
-            self._quick_state = None if self._unsent else prefilter.state_after(text)
-        else:
-            self.idle_state = prefilter.state_after(text)
+    @property
+    def recent(self) -> str:
+        """The end of the text, as rules see it."""
+        return self._view.text
 
-    def feed_quickly(self, chunk: str, prefilter: Table) -> str | None:
-        """What `feed` would hand out, in the common cases that need little work. Else None."""
-        state, rows = self._quick_state, prefilter.sticky_rows
-        if state is None:
-            return None
-        for byte in chunk.encode("utf-8", "surrogatepass"):
-            state = rows[state][byte]
-        if prefilter.ends[state]:
-            return None
-        self._quick_state = state
-        has_leads = self._candidates or self._scopes.waiting
-        return self._pass_leads(chunk) if has_leads else self._pass_words(chunk)
+    @property
+    def has_leads(self) -> bool:
+        """Whether an anchor has been seen that may yet lead to a value or open a scope."""
+        return bool(self._candidates or self._scopes.waiting)
 
-    def _pass_leads(self, chunk: str) -> str | None:
-        """Most anchors lead to no value, but take a few tokens to show it."""
-        if self._known.initials:
+    def plain_unsent(self) -> str | None:
+        """The input that is held, unless a value, scope, escape or long word is under way."""
+        text, place = self._view.text, self._place
+        if self._secret or self._scopes.open or self._view.mid_escape:
             return None
+        if self._strict and place and text[place - 1] in WORD_CHARACTERS:
+            return None
+        return self._unsent if self._unsent == text[place:] else None
+
+    def follow_leads(self, chunk: str) -> bool:
+        """Whether no value starts and no scope opens in a chunk. If so, it must be skipped."""
         text, waiting = self._view.text + chunk, []
         for entry in self._candidates:
             place = entry[2].rule.locate(text, entry[2].anchor_end, False)
             if place == (len(text), False):
                 waiting.append(entry)
-            elif place:
-                return None
+            elif place and not (place[1] and entry[2].rule.rules_out(text, place[0])):
+                return False
         if not self._scopes.stay_shut(text):
-            return None
+            return False
         self._candidates = sorted(waiting)
-        self.passed = chunk
-        self.absorb()
-        if not (waiting or self._scopes.waiting):
-            self.idle_state, self._quick_state = self._quick_state, None
-        return chunk
+        return True
 
-    def _pass_words(self, chunk: str) -> str | None:
-        """Hold the unfinished word, if words are held, and look out for known values."""
-        known, text = self._known, self._unsent + chunk
-        if len(text) >= (LONG_WORD if self._strict else _SHORT_WORD):
-            return None
-        ready = text.rstrip(_PRINTABLE if known.word_hold else WORD_CHARACTERS * self._strict)
-        if not known.initials.isdisjoint(ready) and known.may_start(text, len(ready)):
-            return None
-        self._unsent = text[len(ready) :]
-        self.passed += chunk
-        if len(self.passed) > MAX_PASSED:
-            self.absorb()
-        return ready
-
-    def absorb(self) -> None:
-        """Take note of the text in `passed`, of which only the end can be unsent."""
-        self._view.append_plain(self.passed)
-        self._sent = self._view.received - len(self._unsent)
+    def skip(self, text: str, unsent: str) -> None:
+        """Take note of input with no anchor or escape. All input but `unsent` has been sent."""
+        self._view.append_plain(text)
+        self._unsent = unsent
+        self._sent = self._view.received - len(unsent)
         self._searched = len(self._view.text)
-        self._place = self._searched - len(self._unsent)
-        self.passed = ""
+        self._place = self._searched - len(unsent)
         self._forget()
 
     def feed(self, chunk: str, final: bool = False) -> list[Piece]:
-        self.idle_state = self._quick_state = None
-        if self.passed:
-            self.absorb()
         pieces: list[Piece] = []
         start = 0
         while len(chunk) - start > _SLICE:
@@ -220,19 +175,22 @@ class Channel:
             self._send(view.input_start(self._place), pieces)
         else:
             self._send(view.received, pieces)  # Half an escape, too: it cannot start a value.
-        self._forget()
+        if not final:
+            self._forget()
 
     def _collect(self, text: str, final: bool) -> None:
         """Make a candidate of each new anchor."""
-        anchors = self._rules.anchors(text, self._searched)
+        anchors = self._rules.live_anchors(text, self._searched, final)
         if self._strict:
-            anchors = chain(anchors, self._rules.long_words(text, self._searched))
+            anchors = chain(anchors, self._rules.live_words(text, self._searched))
         for rule, origin, anchor_end in anchors:
             checkpoint()
             if rule.scope:
                 self._scopes.notice(rule, text, origin, anchor_end)
             elif rule.admits(text, origin) and (place := rule.locate(text, anchor_end, final)):
-                self._push(Candidate(rule, origin, anchor_end, *place))
+                start, is_settled = place
+                if not (is_settled and rule.rules_out(text, start)):
+                    self._push(Candidate(rule, origin, anchor_end, start, is_settled))
         if self._scopes.open or self._scopes.waiting:
             for candidate in self._scopes.candidates(text):
                 self._push(candidate)
@@ -249,7 +207,7 @@ class Channel:
             held = (len(word) - len(word.rstrip(WORD_CHARACTERS))) % LONG_WORD
         if self._known.word_hold:
             word = text[-self._known.word_hold :]
-            held = max(held, len(word) - len(word.rstrip(_PRINTABLE)))
+            held = max(held, len(word) - len(word.rstrip(PRINTABLE)))
         return held
 
     def _walk(self, text: str, final: bool, pieces: list[Piece]) -> None:
@@ -331,7 +289,7 @@ class Channel:
             is_held = self._known.holds_values or bool(self._known.allowed)
             if not is_held:
                 pieces.append(finding)
-            self._secret = _Secret(finding, start, label, is_held)
+            self._secret, self.has_fired = _Secret(finding, start, label, is_held), True
         elif end > self._secret.end:
             self._secret.value.known_as = ""  # It is more than that value.
         self._secret.may_pass &= label.rule not in (DECLARED, GUARDED)

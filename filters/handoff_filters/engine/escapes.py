@@ -8,6 +8,7 @@ edges of escapes, so a redaction replaces whole ones and JSON stays valid.
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 
 from handoff_filters.rules.rule import ESCAPED_QUOTES, INVISIBLE, OPENERS
 
@@ -58,6 +59,32 @@ def _meaning(escape: str) -> str:
         return _LETTER_ESCAPES[body]
     char = chr(int(body[1:], 16))
     return "" if char in INVISIBLE else ESCAPED_QUOTES[0] if char == '"' else char
+
+
+# JSON's own escapes, under any number of layers. Nearly all escapes are among them.
+_COMMON = {
+    escape: _meaning(escape)
+    for count in range(1, 17)
+    for escape in ("\\" * count + letter for letter in (*_LETTER_ESCAPES, '"'))
+    if escape[-1] != '"' or count & (count + 1) == 0
+}
+_BACKSLASHED = re.compile(rf"""(\\\\{{0,15}}+(?:[nrt/"']|{_ESC}{_COLOUR}[A-Za-z]|u{_HEX}{{4}})?)""")
+_PERCENT = re.compile(f"%{_HEX}{{2}}")
+
+
+def _resolve_at_once(source: str) -> tuple[list[str], list[str]] | None:
+    """Plain text and escapes in turn, as written and as meant. None unless all are simple."""
+    if "\x1b" in source or ("%" in source and _PERCENT.search(source)):
+        return None
+    if not source.isascii() and any(char in source for char in INVISIBLE):
+        return None
+    written = _BACKSLASHED.split(source) if "\\" in source else [source]
+    meanings = [_COMMON.get(it) or (it[-1] != '"' and _meaning(it)) or "" for it in written[1::2]]
+    if "" in meanings:
+        return None
+    meant = written.copy()
+    meant[1::2] = meanings
+    return written, meant
 
 
 def _escapes(source: str) -> Iterator[tuple[int, int]]:
@@ -116,6 +143,10 @@ class View:
         if not self._unfinished and len(chunk) < _LONGEST_ESCAPE and _OPENERS.isdisjoint(chunk):
             self.append_plain(chunk)
             return
+        if len(chunk) >= _LONGEST_ESCAPE:
+            chunk = self._append_at_once(chunk, final)
+            if not (chunk or self._unfinished):
+                return
         source = self._unfinished + chunk
         offset = self.received - len(self._unfinished)
         self.received += len(chunk)
@@ -149,6 +180,21 @@ class View:
         self._unfinished = unfinished[0] if unfinished else ""
         parts.append(source[done : len(source) - len(self._unfinished)])
         self.text = "".join(parts)
+
+    def _append_at_once(self, chunk: str, final: bool) -> str:
+        """Add what needs no step for each escape, and return the rest."""
+        stop = len(chunk) if final else chunk.rfind(" ") + 1  # No escape reaches past a space.
+        if not (stop and (parts := _resolve_at_once(self._unfinished + chunk[:stop]))):
+            return chunk
+        written, meant = parts
+        if len(written) > 1:
+            offset = self.received - len(self._unfinished)
+            self._inputs += [*accumulate(map(len, written), initial=offset)][2::2]
+            self._places += [*accumulate(map(len, meant), initial=len(self.text))][2::2]
+        self.text += "".join(meant)
+        self.received += stop
+        self._unfinished, self._invisible = "", 0
+        return chunk[stop:]
 
     @property
     def mid_escape(self) -> bool:
@@ -191,6 +237,10 @@ class View:
         self._encoded = [place - count for place in self._encoded if place >= count]
         self._verbatim = ""
         self.text = self.text[count:]
+
+
+def may_hold_escape(text: str) -> bool:
+    return not _OPENERS.isdisjoint(text)
 
 
 def resolve(text: str) -> str:

@@ -1,8 +1,9 @@
 """Values that are redacted wherever they appear: declared, guarded, or found earlier."""
 
 import json
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from handoff_filters.engine.escapes import resolve
@@ -70,6 +71,7 @@ class KnownValues:
     __slots__ = (
         "_by_head",
         "_openings",
+        "_pairs",
         "allowed",
         "holds_values",
         "initials",
@@ -85,6 +87,7 @@ class KnownValues:
         self.word_hold = 0  # With guarded values: how much of an unfinished word is held.
         self._by_head: dict[str, dict[str, Label]] = {}  # By their first MIN_LENGTH characters.
         self._openings: set[str] = set()  # Every prefix of a head.
+        self._pairs: set[tuple[str, str]] = set()  # The first two characters of each.
 
     def copy(self) -> "KnownValues":
         twin = KnownValues()
@@ -92,6 +95,7 @@ class KnownValues:
         twin.allowed, twin.holds_values = self.allowed, self.holds_values
         twin.initials |= self.initials
         twin._openings |= self._openings
+        twin._pairs |= self._pairs
         twin._by_head = {head: dict(values) for head, values in self._by_head.items()}
         return twin
 
@@ -138,6 +142,7 @@ class KnownValues:
         if len(value) >= MIN_LENGTH:
             self._by_head.setdefault(value[:MIN_LENGTH], {}).setdefault(value, label)
             self._openings.update(value[:length] for length in range(1, MIN_LENGTH + 1))
+            self._pairs.add((value[0], value[1]))
             self.initials.add(value[0])
 
     def declared_in(self, text: str) -> bool:
@@ -147,13 +152,28 @@ class KnownValues:
             for value, label in values.items()
         )
 
-    def may_start(self, text: str, stop: int) -> bool:
-        """A quick test of a few characters: whether a value might start in `text[:stop]`."""
+    @property
+    def heads(self) -> Collection[str]:
+        """No known value stands in a text that holds none of these."""
+        return self._by_head.keys()
+
+    def may_start(self, text: str) -> bool:
+        """A quick test of a few characters: whether a value might start in them."""
+        openings = self._openings
+        if text[-1:] in openings:
+            return True
+        return not self._pairs.isdisjoint(pairwise(text)) and self.clear_until(text) < len(text)
+
+    def clear_until(self, text: str, stop: int | None = None) -> int:
+        """Where, before `stop`, a few characters end in what may become a value; else `stop`.
+
+        Negative if a whole head stands there, and only `first` can tell.
+        """
         initials, openings = self.initials, self._openings
-        for place in range(stop):
-            if text[place] in initials and text[place : place + MIN_LENGTH] in openings:
-                return True
-        return False
+        for place, char in enumerate(text[:stop]):
+            if char in initials and text[place : place + MIN_LENGTH] in openings:
+                return place if place + MIN_LENGTH > len(text) else -1
+        return len(text) if stop is None else stop
 
     def first(
         self, text: str, start: int, stop: int, final: bool

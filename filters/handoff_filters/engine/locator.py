@@ -18,7 +18,7 @@ class Locator(Scanner):
 
     def __init__(self, scanner: Scanner) -> None:
         super().__init__(scanner._source, strict=scanner._strict, max_channels=sys.maxsize)
-        self._known, self._initials = scanner._known, scanner._initials
+        self._known = scanner._known
         self._prefilter = self._source.rules.search.prefilter
 
     @property
@@ -31,7 +31,7 @@ class Locator(Scanner):
 
     def suspects(self, channel: str) -> list[bool]:
         """For each rule that waits on a channel's text, whether it is a vendor's or has fired."""
-        current = self._channels[channel]
+        current = self._channels[channel].channel
         waiting = [entry[2].rule for entry in current._candidates]
         return [not rule.general for rule in waiting] + [True] * bool(current._secret)
 
@@ -41,14 +41,14 @@ class Locator(Scanner):
     def is_plain(self, text: str, *, long_words: bool = False) -> bool:
         """True only if nothing in the text, taken by itself, could wake a rule or be known."""
         is_long = len(text) >= LONG_WORD and not long_words
-        if is_long and (len(text) > _MAX_PLAIN or any(self._source.rules.long_words(text, 0))):
+        if is_long and (len(text) > _MAX_PLAIN or self._source.rules.long_words(text, 0)):
             return False
         state, rows = 0, self._prefilter.sticky_rows
         for byte in text.encode("utf-8", "surrogatepass"):
             state = rows[state][byte]
         if self._prefilter.ends[state]:
             return False
-        return not (self._initials and self._known.may_start(text, len(text)))
+        return not (self._known.initials and self._known.may_start(text))
 
     def probe(self, text: str, context: str = "", *, strict: bool = True) -> list[Finding]:
         """The findings in a text that ends here. Nothing is learned from them."""

@@ -2,23 +2,27 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from handoff_filters.engine.anchors import AnchorSearch, key_of
+from handoff_filters.engine.escapes import may_hold_escape
 from handoff_filters.engine.findings import MARKER_OPENING
 from handoff_filters.engine.handles import HANDLE_LENGTH, HANDLE_SO_FAR
 from handoff_filters.engine.known import rules_for
 from handoff_filters.rules.encoded import HEX, encoded_rule, spellings
 from handoff_filters.rules.loading import Document, build_rules, built_in_documents
-from handoff_filters.rules.rule import DECLARED, GUARDED, LONG_WORD, MAX_NAME, Rule, RuleError
+from handoff_filters.rules.rule import DECLARED, GUARDED, HOLD_LIMIT, LEAD_LIMIT, LONG_WORD, MAX_NAME, Rule, RuleError, compile_pattern
 from handoff_filters.text import read_toml
 
 WORD_CHARACTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_~-"
-_WORD = f"[{re.escape(WORD_CHARACTERS)}]"
-_LONG_WORD = re.compile(f"(?<!{_WORD}){_WORD}{{{LONG_WORD}}}")
+PRINTABLE = "".join(map(chr, range(0x21, 0x7F)))
+# In a text's *outline*, each character of a word is `w`, and any other a space.
+_OUTLINE = bytes(b" w"[chr(byte) in WORD_CHARACTERS] for byte in range(256))
+_LONG_WORD = re.compile(b" " + b"w" * LONG_WORD)
 
 BUNDLE = "bundle"  # In place of a scope's name.
 
@@ -61,8 +65,22 @@ def _bundled(rules: Sequence[Rule]) -> Iterator[Rule]:
         )
 
 
+_Screen = Callable[[str, int, int], object]
+
+
+def _lead_screen(rules: Sequence[Rule]) -> _Screen | None:
+    if all(rule.built_in and rule.lead for rule in rules):  # `re` has no timeout.
+        with suppress(re.error):  # A look-behind of varying width.
+            return re.compile("|".join(dict.fromkeys(it.lead for it in rules)), re.ASCII).match
+    return None
+
+
 class RuleSet:
-    """Rules, indexed by their anchors. Immutable, and shared by every scanner of a redactor."""
+    """Rules, indexed by their anchors. Immutable, and shared by every scanner of a redactor.
+
+    A *screen* is one pattern for all the rules that wake at a place. Where it does not match, none
+    of them could fire. Without `native` there are no screens, and the search is in Python.
+    """
 
     def __init__(self, rules: Sequence[Rule], native: bool = True, guarded: str = "") -> None:
         self.rules = tuple(rules)
@@ -82,21 +100,68 @@ class RuleSet:
                     triggers.setdefault(key_of(literal), []).append(trigger)
         self._triggers = list(triggers.values())
         self.search = AnchorSearch(triggers, native)
+        self._native = native
+        self._screens: dict[int, _Screen | None] = {}  # By key, once it has been seen.
 
     def anchors(self, text: str, after: int = 0) -> Iterator[tuple[Rule, int, int]]:
         """The rule, start and end of each anchor that ends past `after`."""
-        for key, end in self.search.find(text, after):
+        return self._triggered(text, self.search.find(text, after))
+
+    def wakes_none(self, context: str, text: str) -> bool:
+        """A quick test, true only if no rule can fire in a whole text."""
+        if not self._native or len(text) > LEAD_LIMIT or may_hold_escape(text):
+            return False  # A longer text would often be searched twice.
+        text = context + text
+        return not (any(self.live_anchors(text, 0, True)) or any(self.live_words(text, 0)))
+
+    def live_anchors(self, text: str, after: int, final: bool) -> Iterator[tuple[Rule, int, int]]:
+        """As `anchors`, less many that no lead follows."""
+        hits, screens = self.search.find(text, after), self._screens
+        settled = len(text) if final else len(text) - LEAD_LIMIT
+        if self._native and settled > after:
+            for key in {key for key, _ in hits if key not in screens}:
+                screens[key] = _lead_screen([it.rule for it in self._triggers[key]])
+            hits = [
+                (key, end)
+                for key, end in hits
+                if end > settled or not (match := screens[key]) or match(text, end, end + LEAD_LIMIT)
+            ]
+        return self._triggered(text, hits)
+
+    def _triggered(self, text: str, hits: list[tuple[int, int]]) -> Iterator[tuple[Rule, int, int]]:
+        for key, end in hits:
             for trigger in self._triggers[key]:
                 origin = end - len(trigger.literal)
                 seen = text[origin:end]
                 if (seen.lower() if trigger.ignore_case else seen) == trigger.literal:
                     yield trigger.rule, origin, end
 
-    def long_words(self, text: str, after: int) -> Iterator[tuple[Rule, int, int]]:
-        """Likewise for rules without an anchor, at each word that grew long past `after`."""
-        for word in _LONG_WORD.finditer(text, max(after - LONG_WORD + 1, 0)):
-            for rule in self._word_rules:
-                yield rule, word.start(), word.start()
+    def long_words(self, text: str, after: int) -> list[int]:
+        """The start of each word that grew long past `after`, if any rule tries such words."""
+        base = max(after - LONG_WORD + 1, 0)
+        if len(text) - base < LONG_WORD or not self._word_rules:
+            return []
+        outline = (text[base - 1 :] if base else f" {text}").encode("ascii", "replace")
+        return [base + word.start() for word in _LONG_WORD.finditer(outline.translate(_OUTLINE))]
+
+    def words(self, text: str) -> Iterator[tuple[Rule, int, int]]:
+        """As `anchors`, for the rules without an anchor, at each long word."""
+        return ((rule, at, at) for at in self.long_words(text, 0) for rule in self._word_rules)
+
+    def live_words(self, text: str, after: int) -> Iterator[tuple[Rule, int, int]]:
+        """As `words`, past `after`, less many that no such rule could match."""
+        starts = self.long_words(text, after)
+        if starts and (match := self._word_screen):
+            starts = [at for at in starts if match(text, at, at + HOLD_LIMIT, False, True)]
+        return ((rule, at, at) for at in starts for rule in self._word_rules)
+
+    @cached_property
+    def _word_screen(self) -> Callable[..., object] | None:
+        rules = self._word_rules
+        if not (self._native and all(rule.built_in and not rule.verbatim for rule in rules)):
+            return None
+        patterns = (rule.lead or f"(?:{rule.value})(?:{rule.tail})" for rule in rules)
+        return compile_pattern("|".join(patterns)).match
 
     def markers(self, text: str, start: int, end: int, final: bool) -> list[range] | None:
         """The markers and handles that overlap `text[start:end]`. None if one is unfinished."""

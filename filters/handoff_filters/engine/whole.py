@@ -1,16 +1,20 @@
 """Hindsight within a whole value: what is found in any of its texts is hidden in all of them.
 
-Every text is scanned once before any is handed out. Only those that came before a new value was
-learned, and may hold it, are scanned again. So no text is scanned more than twice.
+The rules go over every text first, and learn its values. Then each text is searched for all the
+values. The plain way would be to scan it again with them, and that is done wherever one stands
+outside the text's findings. Anywhere else, a second scan would only repeat the first.
 """
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
+from handoff_filters.engine.anchors import native_search
 from handoff_filters.engine.channel import Channel
-from handoff_filters.engine.escapes import resolve
-from handoff_filters.engine.findings import Piece, Scanned
-from handoff_filters.engine.known import MAX_LEARNED_LENGTH, KnownValues, Label
+from handoff_filters.engine.escapes import View
+from handoff_filters.engine.findings import Finding, Piece
+from handoff_filters.engine.known import MIN_LENGTH, KnownValues, Label
+from handoff_filters.engine.memory import ClientMemory
 from handoff_filters.engine.pacing import checkpoint
 from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.rules.randomness import worth_learning
@@ -18,7 +22,12 @@ from handoff_filters.rules.randomness import worth_learning
 _HEAD = 10  # No value that is worth learning is shorter.
 _MAX_LENGTHS = 64  # Of the values with one head. Each is looked up wherever that head stands.
 _WINDOW = 128  # Both kinds of value are sought this far, so that a run of hits stays linear.
-_BATCH = 8192  # Characters. A longer text is not searched for known values, but scanned again.
+_BATCH = 8192  # Characters between two checkpoints.
+_MAX_KEPT = 20_000  # Pieces. A text whose findings do not fit is scanned again.
+_FEW_HEADS = 4  # For more, one native search beats a search for each.
+_MAX_HEADS = 4096  # For more, building that search would keep other scans waiting.
+
+_Text = tuple[str, str]  # A text and its context.
 
 
 class _AllValues(KnownValues):
@@ -52,6 +61,15 @@ class _AllValues(KnownValues):
             self._longest = max(self._longest, len(value))
         self.learned += 1
 
+    @property
+    def heads(self) -> Collection[str]:
+        return {*super().heads, *(head[:MIN_LENGTH] for head in self._lengths)}
+
+    def listed(self) -> list[tuple[str, str]]:
+        """Each value with its rule, on which it depends whether a part of it is hidden too."""
+        tables = (*self._by_head.values(), self._extra)
+        return sorted((value, label.rule) for table in tables for value, label in table.items())
+
     def first(
         self, text: str, start: int, stop: int, final: bool
     ) -> tuple[int, int, Label | None] | None:
@@ -80,60 +98,154 @@ class _AllValues(KnownValues):
         return (max(start, undecided), len(text), None) if undecided < stop else None
 
 
+class _Learner(KnownValues):
+    """Has a channel search for nothing, and passes on what it learns."""
+
+    __slots__ = ("_pupil",)
+
+    def __init__(self, pupil: KnownValues) -> None:
+        super().__init__()
+        self.allowed, self._pupil = pupil.allowed, pupil
+
+    def learn(self, value: str, label: Label) -> None:
+        self._pupil.learn(value, label)
+
+
+class _ValueSearch:
+    """Searches whole texts for the values that are known now."""
+
+    def __init__(self, known: KnownValues) -> None:
+        self._known = known
+        self.heads = set(known.heads)
+        self._native = None
+        if _FEW_HEADS < len(self.heads) <= _MAX_HEADS:
+            self._native = native_search([head.encode("ascii", "replace") for head in self.heads])
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where each value stands in the text, in order of their starts."""
+        view, done = View(), 0
+        for start in range(0, len(text), _BATCH):
+            checkpoint()
+            is_last = start + _BATCH >= len(text)
+            view.append(text[start : start + _BATCH], is_last)
+            done = len(view.text) if is_last else max(len(view.text) - _HEAD, 0)
+            for place in self._places(view.text, done):
+                checkpoint()
+                if hit := self._known.first(view.text, place, place + 1, is_last):
+                    if hit[2] is None:
+                        done = place
+                        break
+                    yield view.input_start(place), view.input_end(hit[1])
+            if not is_last:
+                view.forget(done)
+
+    def _places(self, text: str, stop: int) -> list[int]:
+        """Every place before `stop` where a head stands, and perhaps others."""
+        if self._native:
+            hits = self._native(text.encode("ascii", "replace"))
+            return [start for _, start, _ in hits if start < stop]
+        if len(self.heads) > _FEW_HEADS:
+            return [at for at in range(stop) if text[at : at + MIN_LENGTH] in self.heads]
+        places = []
+        for head in self.heads:
+            place = -1
+            while 0 <= (place := text.find(head, place + 1)) < stop:
+                places.append(place)
+        return sorted(places)
+
+
 def shows_in(known: KnownValues, text: str) -> bool:
-    """Whether a known value may stand in the text."""
-    for start in range(0, len(text), _BATCH):
-        checkpoint()
-        part = resolve(text[start : start + _BATCH + MAX_LEARNED_LENGTH])
-        if known.first(part, 0, len(part), True):
-            return True
-    return False
+    """Whether a known value stands in the text."""
+    return any(_ValueSearch(known).spans(text))
 
 
 class WholeScan:
-    """Give `first` every text of a value, and then `final` the same texts in the same order."""
+    """The scan of one whole value's texts."""
 
-    __slots__ = ("_count", "_found", "_given", "_known", "_rules", "_stale", "has_findings")
-
-    def __init__(self, rules: RuleSet, known: KnownValues) -> None:
-        self.has_findings = False
-        self._rules, self._known = rules, _AllValues(known)
+    def __init__(
+        self, rules: RuleSet, known: KnownValues, memory: ClientMemory | None = None
+    ) -> None:
+        self._rules, self._known, self._memory = rules, _AllValues(known), memory
+        self._learner = _Learner(self._known)
+        self._digests: dict[_Text, bytes] = {}  # Of the texts in which no rule fired.
         self._found: dict[int, list[Piece]] = {}  # By the text's number. Empty: scan it again.
-        self._count = self._given = 0
-        self._stale = 0  # The texts up to this number were scanned without some known value.
+        self._room = _MAX_KEPT
 
-    def first(self, text: str, context: str = "", channel: str = "") -> list[Piece]:
-        """The text's pieces as far as is known now; for a long text, perhaps only the last."""
-        self._count += 1
-        learned, pieces = self._known.learned, list[Piece]()
-        for batch in self._scan(text, context, channel):
-            if self._known.learned > learned:
-                self._stale, pieces = self._count, batch
+    def changes(
+        self, texts: Sequence[_Text], channels: Sequence[str] = ()
+    ) -> Iterator[tuple[int, Iterable[list[Piece]]]]:
+        """The number of each text with a finding, in order, and its pieces in batches."""
+        for number, text in enumerate(texts):
+            if text not in self._digests:
+                self._apply_rules(number, text, channels[number] if channels else "")
+        if self._known.initials:
+            self._search_values(texts)
+        for number in sorted(self._found):
+            (text, context), name = texts[number], channels[number] if channels else ""
+            if pieces := self._found.pop(number):
+                yield number, [pieces]
             else:
-                pieces += batch
-        if self._stale == self._count or not all(isinstance(piece, str) for piece in pieces):
-            self.has_findings = True
-            self._found[self._count] = [] if self._stale == self._count else pieces
-        return pieces
+                yield number, _batches(Channel(name, self._rules, self._known, True, context), text)
 
-    def final(self, text: str, context: str = "", channel: str = "") -> Iterable[list[Piece]]:
-        """The text's pieces, in batches, so that a long text's findings need not all be kept."""
+    def _apply_rules(self, number: int, entry: _Text, name: str) -> None:
         checkpoint()
-        self._given += 1
-        pieces = self._found.pop(self._given, None)
-        if self._given <= self._stale and (pieces is not None or self._may_hold_a_value(text)):
-            return self._scan(text, context, channel)
-        return [pieces or [Scanned(text)]]
+        (text, context), memory = entry, self._memory
+        digest = memory.digest(text, context) if memory else b""
+        if not memory or memory.recall(digest) is None:
+            if not self._rules.wakes_none(context, text) and self._scan(number, entry, name):
+                return
+            if memory:
+                memory.remember(digest)
+        self._digests[entry] = digest
 
-    def _may_hold_a_value(self, text: str) -> bool:
-        return len(text) > _BATCH or shows_in(self._known, text)
+    def _scan(self, number: int, entry: _Text, name: str) -> bool:
+        """Whether a rule fires in the text. If so, keep its pieces while there is room."""
+        text, context = entry
+        channel, pieces = Channel(name, self._rules, self._learner, True, context), list[Piece]()
+        for batch in _batches(channel, text):
+            if len(pieces) <= self._room:
+                pieces += batch
+        if channel.has_fired:
+            self._found[number] = kept = pieces if len(pieces) <= self._room else []
+            self._room -= len(kept)
+        return channel.has_fired
 
-    def _scan(self, text: str, context: str, name: str) -> Iterator[list[Piece]]:
-        channel, unfinished = Channel(name, self._rules, self._known, True, context), list[Piece]()
-        for start in range(0, len(text) or 1, _BATCH):
-            checkpoint()
-            is_last = start + _BATCH >= len(text)
-            batch = unfinished + channel.feed(text[start : start + _BATCH], is_last)
-            # A finding comes before its value has ended, and a gate may need all of the value.
-            unfinished = [] if is_last or not batch else [batch.pop()]
-            yield batch
+    def _search_values(self, texts: Sequence[_Text]) -> None:
+        """Mark for a second scan each text with a known value outside its findings."""
+        search, memory, found = _ValueSearch(self._known), self._memory, self._found
+        # A remembered text's note names the values of which it is known to hold none.
+        note = memory.digest(repr(self._known.listed())) if memory else b""
+        holding = set()
+        for entry, digest in self._digests.items():
+            if len(entry[0]) < MIN_LENGTH or (memory and memory.recall(digest) == note):
+                continue
+            if any(search.spans(entry[0])):
+                holding.add(entry)
+            elif memory:
+                memory.remember(digest, note)
+        for number, pieces in found.items():
+            if pieces and not _covers(pieces, search.spans(texts[number][0])):
+                found[number] = []
+        if holding:
+            found |= {number: [] for number, entry in enumerate(texts) if entry in holding}
+
+
+def _covers(pieces: list[Piece], spans: Iterable[tuple[int, int]]) -> bool:
+    """Whether each span lies within one of the findings."""
+    findings = [piece for piece in pieces if isinstance(piece, Finding)]
+    starts = [finding.start for finding in findings]
+    return all(
+        (count := bisect_right(starts, start)) and end <= findings[count - 1].end
+        for start, end in spans
+    )
+
+
+def _batches(channel: Channel, text: str) -> Iterator[list[Piece]]:
+    unfinished = list[Piece]()
+    for start in range(0, len(text) or 1, _BATCH):
+        checkpoint()
+        is_last = start + _BATCH >= len(text)
+        batch = unfinished + channel.feed(text[start : start + _BATCH], is_last)
+        # A finding comes before its value has ended, and a gate may need all of the value.
+        unfinished = [] if is_last or not batch else [batch.pop()]
+        yield batch

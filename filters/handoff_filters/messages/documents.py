@@ -6,7 +6,7 @@ from typing import Any
 from handoff_filters.dialects.catalog import recognise
 from handoff_filters.dialects.paths import find, steps
 from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.engine import learned_count, shows_known_value
+from handoff_filters.engine import learned_count, scan_count, shows_known_value
 from handoff_filters.messages import codec
 from handoff_filters.messages.events import EventFilter
 from handoff_filters.messages.forms import is_exempt, redact_form, redact_page
@@ -24,13 +24,14 @@ def redact_document(guard: Guard, body: bytes, media: MediaType, *, is_reply: bo
     """Return the body to send, which is the same object if it is clean. May raise StreamAborted."""
     if is_reply and media.is_code:
         guard.narrow("formats")
-    learned = learned_count(guard.scanner)
+    learned, scans = learned_count(guard.scanner), scan_count(guard.scanner)
     try:
         clean = _redact(guard, body, media, is_reply)
         # Parts, lines and events are scanned one by one, so an early one may hold what a later
         # one showed to be a secret. A cutover or a restored value must not be gone over twice.
         is_plain = not (guard.blocked or guard.cuts or guard.restorer)
-        may_have_missed = is_plain and learned_count(guard.scanner) > learned
+        is_several = scan_count(guard.scanner) > scans + 1 or guard.scanner.channels
+        may_have_missed = is_plain and is_several and learned_count(guard.scanner) > learned
         if may_have_missed and shows_known_value(guard.scanner, clean.decode(errors="replace")):
             clean = _redact(guard, clean, media, is_reply)
     except RecursionError:

@@ -161,6 +161,12 @@ class Rule:
         is_open = len(text) < limit and self._may_grow(self._lead, text, anchor_end, limit)
         return Wait.MORE if is_open else None
 
+    def rules_out(self, text: str, start: int) -> bool:
+        """A quick test, true only if `judge` will find nothing at `start` whatever follows."""
+        if self.verbatim or not self.built_in or start == len(text):
+            return False
+        return not self._value.match(text, start, start + HOLD_LIMIT, False, True)
+
     def _may_follow(self, text: str, start: int) -> bool:
         limit = start + HOLD_LIMIT
         return self._may_grow(self._value, text, start, limit) or bool(

@@ -34,7 +34,7 @@ def explain(redactor: Redactor, text: str) -> Iterator[str]:
     view = View()
     view.append(text, final=True)
     rules = redactor.rule_set
-    for rule, origin, end in (*rules.anchors(view.text), *rules.long_words(view.text, 0)):
+    for rule, origin, end in (*rules.anchors(view.text), *rules.words(view.text)):
         position = view.input_start(origin)
         if rule.scope:
             continue  # Its values stand elsewhere, and are listed above.

@@ -68,7 +68,7 @@ def test_check_ends_on_repetitive_values(check):
 def test_scopes_are_bounded_in_number_and_in_what_they_keep():
     scanner = LIVE.scanner()
     scanner.feed("id,password\n" * 50)
-    scopes = scanner._channels[""]._scopes
+    scopes = scanner._channels[""].channel._scopes
     assert sum(scope.rule.scope == "table" for scope in scopes.open) == 2
     scanner.feed("1," + "a" * (MAX_UNIT - 3))
     assert scopes.open

@@ -60,13 +60,10 @@ def scanned(monkeypatch):
     return texts
 
 
-def test_a_text_is_scanned_again_only_if_it_may_hold_a_new_value(scanned):
-    scanner, value = REDACTOR.scanner(), ["clean", f"use {V}", f"password={V}", f"and {V}"]
-    scanner.redact_json(value)
-    assert scanned == [*value, *value[1:3]]
-    scanned.clear()
-    scanner.redact_json(value)
-    assert scanned == value
+def test_a_text_is_scanned_again_only_for_a_value_outside_its_findings(scanned):
+    value = ["clean " * 40, f"{'so ' * 50}{V}", f"password={V}", f"password={V} and {V}"]
+    REDACTOR.redact_json(value)
+    assert scanned == [*value, value[1], value[3]]
 
 
 def test_work_grows_in_step_with_the_number_of_values():
