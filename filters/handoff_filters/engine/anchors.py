@@ -92,7 +92,9 @@ def native_search(keys: Sequence[bytes], dense: bool = False) -> Callable[[bytes
     except ImportError:
         return None
     kind = Implementation.DFA if dense else Implementation.ContiguousNFA
-    find = BytesAhoCorasick([key.lower() for key in keys], implementation=kind).find_matches_as_indexes
+    find = BytesAhoCorasick(
+        [key.lower() for key in keys], implementation=kind
+    ).find_matches_as_indexes
     return lambda data: find(data.lower(), True)
 
 

@@ -15,7 +15,17 @@ from handoff_filters.engine.handles import HANDLE_LENGTH, HANDLE_SO_FAR
 from handoff_filters.engine.known import rules_for
 from handoff_filters.rules.encoded import HEX, encoded_rule, spellings
 from handoff_filters.rules.loading import Document, build_rules, built_in_documents
-from handoff_filters.rules.rule import DECLARED, GUARDED, HOLD_LIMIT, LEAD_LIMIT, LONG_WORD, MAX_NAME, Rule, RuleError, compile_pattern
+from handoff_filters.rules.rule import (
+    DECLARED,
+    GUARDED,
+    HOLD_LIMIT,
+    LEAD_LIMIT,
+    LONG_WORD,
+    MAX_NAME,
+    Rule,
+    RuleError,
+    compile_pattern,
+)
 from handoff_filters.text import read_toml
 
 WORD_CHARACTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_~-"
@@ -124,7 +134,9 @@ class RuleSet:
             hits = [
                 (key, end)
                 for key, end in hits
-                if end > settled or not (match := screens[key]) or match(text, end, end + LEAD_LIMIT)
+                if end > settled
+                or not (match := screens[key])
+                or match(text, end, end + LEAD_LIMIT)
             ]
         return self._triggered(text, hits)
 

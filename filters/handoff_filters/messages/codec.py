@@ -13,6 +13,8 @@ from handoff_filters.engine import checkpoint
 
 # orjson reads an integer past 64 bits as a float.
 _LONG_NUMBER = re.compile(rb"[:,\[]\s*-?\d{19}")
+# For a far quicker first look: digits become 0, and what may precede a number becomes a colon.
+_OUTLINE = bytes.maketrans(b"123456789,[", b"000000000::")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _PUNCTUATION = re.compile(r"[\s,:\]}]*")
 
@@ -28,7 +30,8 @@ _DECODER = json.JSONDecoder(parse_float=_Float, parse_constant=_CONSTANTS.get)
 
 def loads(data: bytes) -> Any:
     """Parse a document, NaN and half a surrogate pair included, or raise ValueError."""
-    if not _LONG_NUMBER.search(data):
+    outline = data.translate(_OUTLINE, b" \t\r\n-")
+    if not (b":0000000000000000000" in outline and _LONG_NUMBER.search(data)):
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
@@ -60,7 +63,8 @@ def dumps(value: Any) -> bytes:
 def rewrite(data: bytes, new: Any) -> bytes:
     """The document `data`, changed to hold `new`. Whatever is the same keeps its spelling."""
     old = loads(data)
-    if hides_text(data, old):
+    compact = dumps(old)
+    if compact == data or _quotes(data) > _quotes(compact):
         return dumps(new)
     text, out = data.decode(), list[str]()
     end = _splice(text, 0, old, new, out)
@@ -93,7 +97,8 @@ def hides_text(data: bytes, value: Any) -> bool:
 
     What was dropped was not scanned, so the original bytes must not be forwarded.
     """
-    return _quotes(data) > _quotes(dumps(value))
+    compact = dumps(value)
+    return compact != data and _quotes(data) > _quotes(compact)
 
 
 def _quotes(data: bytes) -> int:

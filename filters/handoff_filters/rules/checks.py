@@ -64,6 +64,12 @@ def _name(value: Value) -> str:
     )
 
 
+def _last_word(text: str) -> str:
+    """The last name in the text. To search all of the text for an ending would be slow."""
+    backwards = re.match(r"\W*+([\w.-]*+)", text[::-1])
+    return backwards[1][::-1] if backwards else ""
+
+
 def _assigned(value: Value) -> bool:
     """Whether the value follows an operator or a flag on its line, rather than stands in prose."""
     return bool(re.search(r"([:=>：|│?→⇒]([^\w\n]|&quot;)*|--[\w-]+ \W?)\Z", value.before[-40:]))
@@ -251,21 +257,22 @@ def password(value: Value) -> Confidence | None:
         announced = re.search(r"\bis:\s*\Z", value.before) and re.search(r"\d", text)
         # A word on the line after the name is usually just the next line of code.
         return "low" if announced or (len(text) >= 12 and looks_random(text)) else None
-    weak_name = re.search(r"(?<![A-Z_])(pass|Pass|pw|mdp|psk)\W*$", value.before) and not (
+    name_end = _last_word(value.before)
+    weak_name = re.search(r"(?<![A-Z_])(pass|Pass|pw|mdp|psk)$", name_end) and not (
         re.fullmatch(r"\S{6,}\d{3}\S*", text)  # Words and a number, as people choose them.
     )
     identifier = re.fullmatch(r"[^\W\d]++([./-]++[^\W\d]++)*+\W?|_\w+", text)
     if looks_random(text) and not (identifier and re.search(r"[_./-]", text)):
         return "high" if _assigned(value) or not identifier or len(text) >= 12 else None
-    if re.search(r"(?i)(password|passwd|pwd)[_.-]?[a-z]{2,}\W*$", value.before):
+    if re.search(r"(?i)(password|passwd|pwd)[_.-]?[a-z]{2,}$", name_end):
         return None  # About a password: `password_hint`.
-    if re.search(r"(?i)pass(word|wd)|pwd", text) and (identifier or not _quoted(value)):
+    if re.search(r"pass(word|wd)|pwd", text.lower()) and (identifier or not _quoted(value)):
         return None if re.fullmatch(r"[\w.-]*[^\d]\d?", text) else "low"
     verb = rf"(?i)(\b{words.pattern('is')}|{words.pattern('glued_is')})\W*$"
     spoken = re.search(verb, value.before[-32:])
     if (spoken or _assigned(value)) and not weak_name:
         # In code, `name_2024` may be a variable. After `NAME=` it is not.
-        is_setting = re.search(r"[A-Z]=$|: $", value.before) or "_" not in text
+        is_setting = re.search(r"[A-Z]=$|: $", value.before[-3:]) or "_" not in text
         if _is_passphrase(text) or (is_setting and _is_memorable(text)):
             return "low"
     if not identifier and re.search(r"[A-Za-z]", text) and re.search(r"\d|\w[!@#$%^&*+]", text):

@@ -19,9 +19,10 @@ _TEMPLATE = (
     r"|^\$([A-Z_][A-Z_0-9]*|[a-z_][A-Za-z_]*\d?|\d)($|[/:.@ $_-])|^\[[A-Za-z_ -]*\]?$|\.\.\.|…"
 )
 _WHOLE_TEMPLATE = r"\$\{.*\}?|\$\(.*\)|\{\{.*|\$[A-Z_\d]+|<[\w -]+>|\{[\w.]+\}|%\w+%|.*….*"
-_FILLER = r"(?i)x{6}|\*{3}|•{3}|0{12}"
+# These two are for text in lower case: a search that ignores case is several times slower.
+_FILLER = r"xxxxxx|\*\*\*|•••|000000000000"
 _PLACEHOLDER = (
-    r"(?i)your|example|placeholder|redacted|change.?(me|this|it)|replace|insert|dummy"
+    r"your|example|placeholder|redacted|change.?(me|this|it)|replace|insert|dummy"
     r"|random[_ -](value|string)|[_ -]here$"
 )
 ABOUT_PASSWORDS = (
@@ -82,7 +83,7 @@ def stands_in(text: str) -> bool:
     if template or len(set(text)) < 3:
         return True
     if looks_random(text):
-        return bool(re.search(_FILLER, text)) and not looks_random(
+        return bool(re.search(_FILLER, text.lower())) and not looks_random(
             re.sub("[xX]{3,}|0{3,}", "", text)
         )
-    return bool(re.search(_FILLER, text) or re.search(_PLACEHOLDER, text))
+    return bool(re.search(_FILLER, text.lower()) or re.search(_PLACEHOLDER, text.lower()))

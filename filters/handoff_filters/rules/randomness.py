@@ -13,32 +13,32 @@ _FOLLOWERS = """
 """
 _COMMON_PAIRS = frozenset(row[0] + letter for row in _FOLLOWERS.split() for letter in row[2:])
 
-_WORDS = r"([^A-Za-z0-9]?)([A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+)"
+_WORDS = re.compile(r"([^A-Za-z0-9]?)([A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+)")
+_NOT_ALNUM = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _SYMBOL = r"[!-/:-@\[-`{-~\u00a1-\u00bf\u20ac\u2033]"
 
 
-def _oddity(text: str) -> tuple[int, int]:
-    """How many things in `text` are unlike words, and how many letters and digits it has.
+def is_odd(text: str, least: int, share: float) -> bool:
+    """Whether so many things in `text`, and such a share of its letters and digits, are odd.
 
     Odd are a rare pair of letters, a long number, and a number or scrap glued to a word.
     """
-    odd = size = 0
-    for gap, word in re.findall(_WORDS, " " + text[:96]):
+    text = text[:96]
+    size = len(text.encode("ascii", "ignore").translate(None, _NOT_ALNUM))
+    missing = max(least, size * share)
+    for match in _WORDS.finditer(" " + text):
+        gap, word = match.groups()
         length = len(word)
-        size += length
         if word.isdigit():
-            odd += (not gap) + (length - 1) // 4
-            continue
-        odd += not gap and length < 3
-        word = word.lower()
-        for at in range(length - 1):
-            odd += word[at : at + 2] not in _COMMON_PAIRS
-    return odd, size
-
-
-def is_odd(text: str, least: int, share: float) -> bool:
-    odd, size = _oddity(text)
-    return odd >= max(least, size * share)
+            missing -= (not gap) + (length - 1) // 4
+        else:
+            missing -= not gap and length < 3
+            word = word.lower()
+            for at in range(length - 1):
+                missing -= word[at : at + 2] not in _COMMON_PAIRS
+        if missing <= 0:
+            return True
+    return missing <= 0
 
 
 def has_generated_part(text: str) -> bool:
@@ -76,8 +76,8 @@ def looks_scrambled(text: str) -> bool:
     size = len(re.findall("[A-Za-z0-9]", text))
     in_words = sum(
         len(word)
-        for _, word in re.findall(_WORDS, text)
-        if len(word) >= 3 and word.isalpha() and not _oddity(word)[0]
+        for _, word in _WORDS.findall(text)
+        if len(word) >= 3 and word.isalpha() and not is_odd(word, 1, 0)
     )
     kinds = sum(bool(re.search(kind, text)) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
     return kinds >= 2 and in_words <= size * (0.5 if kinds == 3 else 0.35)

@@ -53,7 +53,7 @@ def test_work_is_linear(opening, unit, chunk):
     def calls(size):
         return calls_made(lambda: feed(STRICT.scanner(), opening, unit, size, chunk))
 
-    feed(STRICT.scanner(), opening, unit, 1000, chunk)  # Compiles the rules involved.
+    feed(STRICT.scanner(), opening, unit, 8000, chunk)  # Compiles the rules involved.
     assert calls(8000) < 6 * calls(2000)
 
 

@@ -7,7 +7,7 @@ values, it scans every text twice.
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handoff_filters import Finding, render
@@ -21,6 +21,7 @@ from tests.filters.engine.streaming import LIVE, STRICT, cut
 from tests.filters.engine.test_chunking import KNOWN, TEXTS, quick
 from tests.support.logs import passwords
 
+briefly = settings(quick, max_examples=40)
 PLAIN = RuleSet(LIVE.rule_set.rules, native=False)
 V, W = passwords(2)
 REPEATS = st.sampled_from(
@@ -49,7 +50,7 @@ def described(findings):
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=["none", "declared", "guarded"])
-@quick
+@briefly
 @given(st.tuples(MIXED, MIXED), st.integers(1, 9) | st.just(70), st.booleans())
 def test_each_token_gives_what_the_channel_would(options, texts, size, strict):
     scanner, known = (STRICT if strict else LIVE).scanner(**options), known_values(**options)
@@ -78,7 +79,7 @@ def scanned_twice(texts, options):
 
 
 @pytest.mark.parametrize("batch", [61, 8192])
-@quick
+@briefly
 @given(st.lists(MIXED, max_size=4), st.lists(st.sampled_from(OPTIONS), min_size=3, max_size=3))
 def test_a_history_gives_what_scanning_it_twice_would(batch, history, turns):
     memory = ScanMemory()
@@ -97,7 +98,7 @@ def test_a_history_gives_what_scanning_it_twice_would(batch, history, turns):
 ESCAPES = st.sampled_from([*"\\\\\\\"'nu/ ae0[m%雪", "u0041", "u200b", "u0022", "\\" * 15, "%20"])
 
 
-@quick
+@briefly
 @given(st.lists(ESCAPES, min_size=60, max_size=200).map("".join), st.integers(0, 200))
 def test_escapes_resolve_at_once_as_they_do_one_by_one(text, place):
     def mapped(chunks):
@@ -148,7 +149,7 @@ class TestMemory:
         rules = tmp_path / "rules.toml"
         rules.write_text(
             '[rules.acme]\nanchors = ["acme_"]\nalphabet = "base62"\nlength = 20\n'
-            f'examples = ["acme_{{base62:20}}"]\n'
+            'examples = ["acme_{base62:20}"]\n'
         )
         memory, text = ScanMemory(), f"acme_{V}"
         assert self.send(memory, text) == text

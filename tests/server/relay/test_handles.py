@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 
 from handoff_filters.engine import HANDLE
+from handoff_filters.engine.channel import Channel
 from handoff_gateway.config.source import RelaySource
 from handoff_gateway.server.auth.installation import VARIABLE
 from handoff_gateway.server.process.run import running
@@ -49,6 +50,17 @@ async def test_a_key_goes_out_as_a_handle_and_comes_back(net, dialect, caplog):
     assert await model.call(net, url) == await model.call(net, f"{url}?whole") == {"content": KEY}
     assert model.bodies == [json.dumps(dialect.request(read(model.seen)))] * 2
     assert not leaks(KEY, model.seen + caplog.text)
+
+
+@pytest.mark.parametrize("settings", [{}, {"restore": "none"}], ids=["handles", "markers"])
+async def test_a_resent_text_is_scanned_once_for_each_client(net, monkeypatch, settings):
+    model, scanned, feed = Model(), [], Channel.feed
+    monkeypatch.setattr(Channel, "feed", lambda *args: scanned.append(args[1]) or feed(*args))
+    model.text, file = "done", "a clean file " * 20
+    url = await net.relay(model.answer, **settings)
+    for key, scans in [("ann", 1), ("ann", 1), ("bob", 2)]:
+        await model.call(net, url, file, key)
+        assert scanned.count(file) == scans
 
 
 @pytest.mark.parametrize("settings", [{"restore": "none"}, {"scan": "requests"}])

@@ -10,7 +10,7 @@ from handoff_filters.dialects import calls
 from handoff_filters.dialects.calls import Call, Form
 from handoff_filters.dialects.paths import Place, find, get, replace, steps
 from handoff_filters.dialects.spec import StreamAborted, holds
-from handoff_filters.engine import checkpoint, value_of
+from handoff_filters.engine import MARKER_OPENING, checkpoint, value_of
 from handoff_filters.engine.findings import Finding
 from handoff_filters.engine.handles import HANDLE_LENGTH
 from handoff_filters.engine.scanner import Scanner
@@ -119,7 +119,7 @@ class Trip:
         self._keep(clean, {it for place in places if isinstance(it := get(clean, place), str)})
         if self.declare_restored(scanner):
             self._keep(clean := redact(clean), set())
-        self.shown = "\n".join(filter(spelling.STAND_IN.search, _strings(clean)))
+        self.shown = "\n".join(filter(_may_hold_stand_in, _strings(clean)))
         for literal in literals:
             if not self.entry(literal):
                 self._entries[literal] = Entry(literal, literal)
@@ -220,10 +220,21 @@ def _objects(values: Any) -> list[dict[str, Any]]:
 
 
 def _strings(value: Any) -> Iterator[str]:
-    return (it for _, it in find(value, steps("**")) if isinstance(it, str))
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            yield item
+        elif isinstance(item, dict | list):
+            pending += reversed(item.values() if isinstance(item, dict) else item)
+
+
+def _may_hold_stand_in(text: str) -> bool:
+    """Many times quicker than the pattern."""
+    return "hgk" in text or MARKER_OPENING in text
 
 
 def _stand_ins(value: Any) -> Iterator[str]:
     for text in _strings(value):
         checkpoint()
-        yield from spelling.STAND_IN.findall(text)
+        if _may_hold_stand_in(text):
+            yield from spelling.STAND_IN.findall(text)

@@ -11,6 +11,7 @@ from aiohttp import WSCloseCode, web
 from multidict import CIMultiDict
 
 from handoff_filters import Scanner
+from handoff_filters.engine import ScanMemory
 from handoff_filters.messages import Cut, Guard, StreamAborted, Trip
 from handoff_gateway.core.scheduler import Scheduler
 from handoff_gateway.protocol.errors import GatewayError
@@ -59,6 +60,8 @@ class Call:
     guarded: tuple[str, ...] = field(default=(), repr=False)
     cutovers: Cutovers | None = None
     trip: Trip | None = None
+    # Where the texts of earlier requests are remembered, and under which client.
+    history: tuple[ScanMemory, str] | None = None
     # The subprotocol to agree on with the client if the upstream chooses none.
     own_protocol: str | None = None
     # Makes an upload address usable without the caller's token.

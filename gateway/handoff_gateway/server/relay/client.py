@@ -9,6 +9,7 @@ import aiohttp
 from aiohttp import web
 
 from handoff_filters import Finding, Redactor
+from handoff_filters.engine import use_memory
 from handoff_filters.messages import Guard, Policy, StreamAborted, custom
 from handoff_gateway.config import ConfigError
 from handoff_gateway.config.relays import Upstream
@@ -146,6 +147,8 @@ class UpstreamClient:
 
     def guard(self, direction: str, call: Call) -> Guard:
         guard = self._new_guard(direction, call)
+        if call.history and direction == "requests":
+            use_memory(guard.scanner, *call.history)
         call.watchers[direction](guard)
         return guard
 

@@ -7,7 +7,7 @@ from functools import partial
 from aiohttp import web
 
 from handoff_filters import Redactor
-from handoff_filters.engine import HANDLE
+from handoff_filters.engine import HANDLE, ScanMemory
 from handoff_filters.messages import Memory
 from handoff_gateway.config import Config
 from handoff_gateway.core.findings.records import Origin
@@ -32,7 +32,7 @@ from handoff_gateway.server.filtering.call import Call, Closing
 from handoff_gateway.server.filtering.findings import watch
 from handoff_gateway.server.relay import failures, tickets, traffic
 from handoff_gateway.server.relay.borrowing import borrow, closing_with_loan
-from handoff_gateway.server.relay.handles import MEMORY, trip_for
+from handoff_gateway.server.relay.handles import MEMORY, SCAN_MEMORY, owner_of, trip_for
 from handoff_gateway.server.relay.http import forward_http
 from handoff_gateway.server.relay.polling import forward_poll, is_poll
 from handoff_gateway.server.relay.registry import Upstreams
@@ -53,6 +53,7 @@ def install(app: web.Application) -> None:
     app[UPSTREAMS] = Upstreams(gateway.background)
     app[_VAULT_AUDIT] = VaultAudit(gateway)
     app[MEMORY] = Memory()
+    app[SCAN_MEMORY] = ScanMemory()
     commit = prepare(app, gateway.config, gateway.redactor)
 
     async def connected(_: web.Application) -> AsyncIterator[None]:
@@ -134,7 +135,9 @@ async def forward(
     answered = Origin("relay", "reply", *ends[::-1], call=line)
     call.watchers["requests"] = partial(watch, gateway.findings, asked)
     call.watchers["responses"] = partial(watch, gateway.findings, answered)
-    call.trip = trip_for(call.request, caller.agent, app[UPSTREAMS].clients[name].config)
+    owner = owner_of(call.request, caller.agent)
+    call.history = app[SCAN_MEMORY], owner
+    call.trip = trip_for(call.request, owner, app[UPSTREAMS].clients[name].config)
     call.cutovers = entries.on_board(gateway, caller.agent, answered)
     call.scheduler = gateway.background.scheduler
     with app[CONNECTIONS].hold(caller, _CallConnection(call, gateway.config.server.drain_s)):
