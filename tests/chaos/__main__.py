@@ -1,6 +1,7 @@
 """`python -m tests.chaos --store redis --faults 200 --seed 1`. Exits with 1 on a violation."""
 
 import asyncio
+import math
 import pickle
 import sys
 import tempfile
@@ -23,12 +24,13 @@ _SHOWN = 20
 @click.option("--seed", type=int, default=1)
 @click.option("--plant", type=click.Choice(list(BUGS)), multiple=True, help="A bug to be caught.")
 @click.option("--settle", default=90.0, help="Seconds to wait for outcomes after the last fault.")
+@click.option("--minutes", default=math.inf, help="Inflict no more faults after this long.")
 @click.option("--save", type=click.File("wb"), help="Pickle the history to this file.")
-def main(store, faults, seed, plant, settle, save):
+def main(store, faults, seed, plant, settle, minutes, save):
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as directory:
-        work = run(Path(directory), store, faults, seed, planted=plant, settle_s=settle)
-        history = asyncio.run(work)
+        options = {"planted": plant, "settle_s": settle, "limit_s": 60 * minutes}
+        history = asyncio.run(run(Path(directory), store, faults, seed, **options))
     if save:
         pickle.dump(history, save)
     violations = check(history)
@@ -38,6 +40,9 @@ def main(store, faults, seed, plant, settle, save):
         "faults": _tally(history.faults.elements()),
         "handoffs": _tally(states),
         "frames": _tally(frame["type"] for frame in history.frames),
+        "kinds": _tally(handoff.rstrip("0123456789") for handoff in history.opened),
+        "streams stored": len(history.stored_streams),
+        "read whole by": _tally(each.reader for each in history.readings if each.finished),
         "keys sent": len(history.secrets),
         "board writes": f"{len(history.written)}, and {history.unanswered_writes} unanswered",
         "explicit errors": _tally(code for _, code in history.errors),

@@ -51,6 +51,11 @@ def leak():
         return resume(self)
 
 
+def forget():
+    """A conversation's new scanner is not told of the turns before it."""
+    writer.StreamWriter.recall = lambda self, chunk: None
+
+
 def vanish():
     """A blackboard write is acknowledged a second before it is committed."""
     pending = set()
@@ -89,5 +94,6 @@ def no_outcome():
 
 
 BUGS = {
-    bug.__name__: bug for bug in (lose, repeat, reorder, leak, vanish, two_outcomes, no_outcome)
+    bug.__name__: bug
+    for bug in (lose, repeat, reorder, leak, forget, vanish, two_outcomes, no_outcome)
 }

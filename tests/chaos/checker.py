@@ -1,5 +1,6 @@
 """Finds the broken promises in a history. It is pure, and imports nothing of the product."""
 
+import itertools
 import json
 import re
 from collections import Counter, defaultdict
@@ -9,6 +10,7 @@ from tests.chaos.history import Outcome, StreamId
 
 LEAK_RUN = 10  # This many characters of a secret, in a row, are a leak.
 _LONG_WORD = re.compile(rb"[A-Za-z0-9]{%d,}" % LEAK_RUN)
+_EXPOSED = re.compile(r"(?<=\()[^)]*")
 
 
 class Violation(NamedTuple):
@@ -17,21 +19,47 @@ class Violation(NamedTuple):
 
 
 def check(history):
-    checks = (_readings, _chunk_frames, _acknowledgements, _outcomes, _leaks)
+    checks = (_readings, _rooms, _chunk_frames, _acknowledgements, _outcomes, _leaks)
     return list(dict.fromkeys(violation for each in checks for violation in each(history)))
 
 
 def _readings(history):
     for reading in history.readings:
-        expected = history.expected.get(reading.stream, {})
-        yield from _compare(reading.texts, expected, f"{reading.stream}, as read", reading.finished)
+        streams = (reading.stream._replace(turn=turn) for turn in itertools.count(1))
+        said = [
+            history.expected[each] for each in itertools.takewhile(history.expected.get, streams)
+        ]
+        heard = reading.turns if reading.turns[-1] else reading.turns[:-1]
+        channels = {channel for turn in (*said, *heard) for channel in turn}
+        got, expected = _joined(heard, channels), _joined(said, channels)
+        if reading.stream in history.exposed:  # A cut or a seal may come anywhere in that copy.
+            for texts in (got, expected):
+                texts[""] = _EXPOSED.sub("", texts[""], count=1)
+        where = f"{reading.stream}, as {reading.reader} got it"
+        yield from _compare(got, expected, where, reading.finished)
+
+
+def _joined(turns, channels):
+    """One text for each channel, in which the turns' ends show."""
+    return {channel: "\f".join(turn.get(channel, "") for turn in turns) for channel in channels}
+
+
+def _rooms(history):
+    """While both connections last, a member gets each of a speaker's messages, in order."""
+    for visit in history.visits:
+        by_speaker = defaultdict(list)
+        for speaker, number in visit:
+            by_speaker[speaker].append(number)
+        for speaker, numbers in by_speaker.items():
+            if numbers != (wanted := list(range(min(numbers), max(numbers) + 1))):
+                yield Violation(_difference(numbers, wanted), f"the messages of {speaker}")
 
 
 def _chunk_frames(history):
     """The SDK drops a `seq` that it has had, which would hide a gateway that reuses one."""
     first = {}
     for frame in history.frames:
-        if frame["type"] == "chunk":
+        if frame["type"] == "chunk" and _stream_of(frame) not in history.exposed:
             content = frame["text"], frame.get("channel")
             if first.setdefault((_stream_of(frame), frame["seq"]), content) != content:
                 yield Violation("altered", f"{_stream_of(frame)}: one seq with two texts")
@@ -46,7 +74,7 @@ def _acknowledgements(history):
     for stream in sorted((history.sealed | ends) - history.stored_streams.keys()):
         yield Violation("vanished", f"the entry for {stream}")
     for stream, texts in history.stored_streams.items():
-        yield from _compare(texts, history.expected[stream], f"{stream}, as stored", True)
+        yield from _compare(texts, history.expected.get(stream, {}), f"{stream}, as stored", True)
     for (key, version), value in history.written.items():
         if history.stored_values.get((key, version)) != value:
             yield Violation("vanished", f"version {version} of {key}")
@@ -70,28 +98,42 @@ def _outcomes(history):
 
 
 def _leaks(history):
-    runs = {
-        secret[at : at + LEAK_RUN].encode()
-        for secret in history.secrets
-        for at in range(len(secret) - LEAK_RUN + 1)
-    }
     # Chunks are shorter than a run, so they are joined first.
     joined = defaultdict(dict)
     for frame in history.frames:
         if frame["type"] == "chunk":
             joined[_stream_of(frame), frame.get("channel")][frame["seq"]] = frame["text"]
     texts = ["".join(text for _, text in sorted(each.items())) for each in joined.values()]
+    readings = [text for each in history.readings for turn in each.turns for text in turn.values()]
     stored = [*history.stored_streams.values(), *history.stored_values.values()]
     places = {
-        "frames": json.dumps([history.frames, texts]).encode(),
-        "what agents read": json.dumps([each.texts for each in history.readings]).encode(),
+        "frames": json.dumps([history.frames, texts]).encode() + history.traffic,
+        "what agents read": json.dumps(readings).encode(),
         "the blackboard": json.dumps(stored).encode(),
+        "the stored chunks": json.dumps([*history.stored_logs.values()]).encode(),
         **history.files,
     }
+    exposed = set(history.exposed.values())
+    removed = {each for stream, each in history.exposed.items() if stream in history.stored_streams}
+    keys, hidden = _runs(history.secrets), _runs(history.passwords - exposed)
+    gone = hidden | _runs(removed)
     for place, data in places.items():
-        words = set(_LONG_WORD.findall(data))
-        if any(word[at : at + LEAK_RUN] in runs for word in words for at in range(len(word))):
+        runs = _runs(word.decode() for word in set(_LONG_WORD.findall(data)))
+        # Redis keeps what it has overwritten in its append-only file.
+        may_have_exposed = place in ("frames", "what agents read") or place.endswith(".aof")
+        if not runs.keys().isdisjoint(keys):
             yield Violation("leaked", place)
+        if found := runs.keys() & (hidden if may_have_exposed else gone).keys():
+            yield Violation("bare copy", f"{place}: {gone[min(found)]}")
+    for reading in history.readings:
+        if password := history.exposed.get(reading.stream):
+            _, _, after_its_name = reading.turns[0].get("", "").partition("password=")
+            if any(run in after_its_name for run in _runs([password])):
+                yield Violation("bare copy", f"{reading.stream}, as {reading.reader} got it")
+
+
+def _runs(words):
+    return {w[at : at + LEAK_RUN]: w for w in words for at in range(len(w) - LEAK_RUN + 1)}
 
 
 def _compare(got, expected, where, finished):
@@ -115,7 +157,7 @@ def _is_subsequence(part, whole):
 
 
 def _stream_of(frame):
-    return StreamId(frame["id"], frame.get("reply", False))
+    return StreamId(frame["id"], frame.get("reply", False), frame.get("turn", 1))
 
 
 def outcome_of(frame):

@@ -2,9 +2,10 @@
 
 import asyncio
 import signal
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import aiohttp
+import psutil
 
 from tests.chaos.node import Node
 from tests.chaos.proxy import Proxy
@@ -14,9 +15,13 @@ from tests.support.secrets import random_text
 OPERATOR_TOKEN = random_text(40, "operator")
 
 # A quick heartbeat finds half-open sockets within a short run. All else is as it ships.
-_CONFIG = "[limits]\nheartbeat_s = 2\n"
-_REDIS_NODES = 3
-_DOWN_S = (0, 1)
+_CONFIG = """
+limits.heartbeat_s = 2
+rooms.team.members = ["*"]
+upstreams.model = {{ url = "{model_url}", agents = ["*"] }}
+"""
+_STORE_TIMEOUT_S = 4
+_DOWN_S = (0, 0.5)
 
 
 class Cluster:
@@ -24,15 +29,21 @@ class Cluster:
         self.directory, self.nodes, self.front = directory, nodes, front
         self.redis, self.back = redis, back
         self.url = f"http://127.0.0.1:{front.port}"
-        self.faults = [self.sigkill, self.sigterm, self.cut, self.half_open, self.lose_answers]
+        self.process_faults = [self.sigkill, self.sigterm]
+        self.network_faults = [self.cut, self.half_open, self.lose_answers]
         if redis:
-            self.faults += [self.restart_redis, self.lose_store_answers]
+            self.process_faults += [self.kill_worker, self.restart_redis, self.pause_redis]
+            self.network_faults += [self.lose_store_answers]
 
     async def sigkill(self, rng):
-        await _restart(rng.choice(self.nodes), signal.SIGKILL, rng)
+        await _restart(rng.choice(self.nodes[:2]), signal.SIGKILL, rng)
 
     async def sigterm(self, rng):
-        await _restart(rng.choice(self.nodes), signal.SIGTERM, rng)
+        await _restart(rng.choice(self.nodes[:2]), signal.SIGTERM, rng)
+
+    async def kill_worker(self, rng):
+        """Its supervisor is left to replace it."""
+        rng.choice(await _some(lambda: [*filter(_listens, self.nodes[2].workers())], rng)).kill()
 
     async def cut(self, rng):
         for pipe in await _some_pipes(self.front, rng):
@@ -55,6 +66,12 @@ class Cluster:
         await asyncio.sleep(rng.uniform(*_DOWN_S))
         await asyncio.to_thread(self.redis.start)
 
+    async def pause_redis(self, rng):
+        """Now and then for so long that gateways give up on commands, which Redis then runs."""
+        self.redis.process.send_signal(signal.SIGSTOP)
+        await asyncio.sleep(_STORE_TIMEOUT_S + 0.5 if rng.random() < 0.2 else rng.uniform(0.1, 1))
+        self.redis.process.send_signal(signal.SIGCONT)
+
     async def crash_everything(self):
         """Only the first gateway comes back."""
         for node in self.nodes:
@@ -74,18 +91,22 @@ class Cluster:
 
 
 @asynccontextmanager
-async def cluster(directory, store, seed, planted=()):
+async def cluster(directory, store, seed, model_url, planted=()):
     config = directory / "gateway.toml"
-    config.write_text(_CONFIG)
-    flags, env = ["--config", config], {"HANDOFF_OPERATOR_TOKEN": OPERATOR_TOKEN}
+    config.write_text(_CONFIG.format(model_url=model_url))
+    flags = ["--config", config]
+    env = {"HANDOFF_OPERATOR_TOKEN": OPERATOR_TOKEN, "HANDOFF_SECRET": random_text(43, "secret")}
+    env["TMPDIR"] = str(directory)  # A supervisor that is killed leaves its folder there.
     async with AsyncExitStack() as stack:
         redis = back = None
         if store == "redis":
             redis = stack.enter_context(RedisServer(directory / "redis", appendonly=True))
             back = await stack.enter_async_context(Proxy([redis.port]))
-            flags += ["--store", f"redis://127.0.0.1:{back.port}/0"]
-        count = _REDIS_NODES if redis else 1
-        nodes = [Node(directory / f"gateway{n}", flags, env, planted) for n in range(count)]
+            flags += ["--store", f"redis://127.0.0.1:{back.port}/0?timeout={_STORE_TIMEOUT_S}"]
+        nodes = [
+            Node(directory / f"gateway{n}", [*flags, "--workers", workers], env, planted)
+            for n, workers in enumerate([1, 1, 2] if redis else [1])
+        ]
         for node in nodes:
             await asyncio.to_thread(node.start)
             stack.callback(node.stop)
@@ -101,9 +122,18 @@ async def _restart(node, number, rng):
     await asyncio.to_thread(node.start)
 
 
+def _listens(worker):
+    with suppress(psutil.Error):
+        return any(each.status == psutil.CONN_LISTEN for each in worker.net_connections())
+
+
 async def _some_pipes(proxy, rng):
-    """At least one, so that every fault that is counted has hit something."""
+    return await _some(lambda: proxy.pipes, rng)
+
+
+async def _some(find, rng):
+    """Mostly one, and never none, so that every fault that is counted has hit something."""
     async with asyncio.timeout(60):
-        while not (pipes := proxy.pipes):  # noqa: ASYNC110
+        while not (found := find()):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-    return rng.sample(pipes, rng.randint(1, len(pipes)))
+    return rng.sample(found, 1 + int(len(found) * rng.random() ** 8))

@@ -1,6 +1,6 @@
 """`handoff-gateway serve` in a process that is forked with its imports done.
 
-A long run starts about a hundred gateways, and would otherwise spend most of its time importing.
+A long run starts hundreds of gateways, and would otherwise spend most of its time importing.
 """
 
 import multiprocessing
@@ -8,22 +8,17 @@ import os
 import re
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from handoff_gateway.cli import main
 from tests.chaos.bugs import BUGS
 from tests.support.process import WAIT_S, environment
 
 _forker = multiprocessing.get_context("forkserver")
-_forker.set_forkserver_preload(
-    [
-        __name__,
-        "handoff_gateway.cli.commands.serve",
-        "handoff_gateway.server.process.run",
-        "redis.asyncio",
-        "uvloop",
-    ]
-)
+_forker.set_forkserver_preload([__name__, "tests.chaos.preload", "redis.asyncio"])
 
 
 class Node:
@@ -54,10 +49,17 @@ class Node:
             time.sleep(0.02)
         self.url, self.port = ready[1], int(ready[2])
 
+    def workers(self):
+        return psutil.Process(self._process.pid).children()
+
     def stop(self, number=signal.SIGKILL):
         """Signal it, and return its exit code."""
         if self._process.is_alive():
+            workers = self.workers() if number == signal.SIGKILL else []
             os.kill(self._process.pid, number)
+            for worker in workers:  # They would drain.
+                with suppress(psutil.NoSuchProcess):
+                    worker.kill()
         self._process.join(WAIT_S)
         return self._process.exitcode
 

@@ -8,11 +8,14 @@ from contextlib import suppress
 from websockets.frames import Frame, Opcode
 from websockets.streams import StreamReader
 
+_UPGRADED = b"HTTP/1.1 101"
+
 
 class Pipe:
     """One client's connection, joined to one backend."""
 
     def __init__(self, client, backend):
+        self.record = bytearray()  # What the backend has sent, if the proxy keeps that.
         self.ends = {"client": client, "backend": backend}
         self.deaf = set()  # The ends that hear nothing more, not even that the other has closed.
 
@@ -67,6 +70,10 @@ class Proxy:
         """Those that work."""
         return [pipe for pipe in self._pipes if not pipe.deaf]
 
+    @property
+    def websockets(self):
+        return sum(pipe.record.startswith(_UPGRADED) for pipe in self.pipes)
+
     async def _join(self, from_client, client):
         for port in self._rng.sample(self._ports, len(self._ports)):
             with suppress(OSError):
@@ -77,7 +84,7 @@ class Proxy:
             return
         pipe, record = Pipe(client, backend), None
         if self.recordings is not None:
-            self.recordings.append(record := bytearray())
+            self.recordings.append(record := pipe.record)
         self._pipes[pipe] = asyncio.current_task()
         try:
             await asyncio.gather(
@@ -91,7 +98,7 @@ class Proxy:
 def frames_in(recording):
     """The JSON frames that a gateway sent on one connection, up to where it broke."""
     head, _, body = recording.partition(b"\r\n\r\n")
-    if not head.startswith(b"HTTP/1.1 101"):
+    if not head.startswith(_UPGRADED) or b"handoff.room.v1" in head:
         return
     reader = StreamReader()
     reader.feed_data(body)

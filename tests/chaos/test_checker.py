@@ -5,6 +5,7 @@ from tests.chaos.history import History, Outcome, Reading, StreamId
 from tests.support.secrets import random_text
 
 STREAM, TEXT, SECRET = StreamId("h", False), "one two three ", random_text(36)
+PASSWORD = random_text(18, "password")
 DONE = Outcome("completed", 1)
 
 
@@ -13,13 +14,28 @@ def chunk(seq, text):
 
 
 def read(text, finished=True):
-    return {"readings": [Reading(STREAM, {"": text}, finished)]}
+    return {"readings": [Reading(STREAM, "its reader", [{"": text}], finished)]}
+
+
+def heard(*turns, finished=True):
+    """A watcher's reading of a conversation of three turns."""
+    said = {STREAM._replace(turn=n): {"": text} for n, text in enumerate([TEXT, "b ", "c "], 1)}
+    reading = Reading(STREAM, "a watcher", [*({"": text} for text in turns), {}], finished)
+    return {"expected": said, "readings": [reading]}
+
+
+def exposed(early="#", late="#", **changes):
+    """A stream whose password stands bare before its name and after it, and a reading of that."""
+    redacted = {STREAM: {"": "(#) password=# # "}}
+    stream = {"expected": redacted, "stored_streams": redacted, "exposed": {STREAM: PASSWORD}}
+    return stream | read(f"({early}) password=# {late} ") | changes
 
 
 def kinds_with(**changes):
     sound = {
         "expected": {STREAM: {"": TEXT}},
         "secrets": {SECRET},
+        "passwords": {PASSWORD},
         "opened": {"h"},
         "sealed": {STREAM},
         "written": {("key", 1): "value"},
@@ -34,7 +50,16 @@ def kinds_with(**changes):
 
 @pytest.mark.parametrize(
     "changes",
-    [read(TEXT), read("one t", finished=False), {"frames": [chunk(1, "one"), chunk(1, "one")]}],
+    [
+        read(TEXT),
+        read("one t", finished=False),
+        {"frames": [chunk(1, "one"), chunk(1, "one"), chunk(1, "b") | {"turn": 2}]},
+        heard(TEXT, "b ", "c "),
+        heard(TEXT, "b", finished=False),
+        {"visits": [[("ann", 4), ("bob", 0), ("ann", 5)], [("ann", 9)]]},
+        exposed(early=PASSWORD),
+        exposed(files={"redis/log.aof": PASSWORD.encode()}),
+    ],
 )
 def test_sound_history_passes(changes):
     assert kinds_with(**changes) == []
@@ -45,7 +70,7 @@ def test_sound_history_passes(changes):
     [
         ("lost", read("one three ")),
         ("lost", read("one two ")),
-        ("lost", {"readings": [Reading(STREAM, {}, finished=True)]}),
+        ("lost", {"readings": [Reading(STREAM, "its reader", finished=True)]}),
         ("lost", {"stored_streams": {STREAM: {"": "one "}}}),
         ("repeated", read("one two two three ")),
         ("reordered", read("two one three ")),
@@ -53,6 +78,20 @@ def test_sound_history_passes(changes):
         ("altered", {"frames": [chunk(1, "one"), chunk(1, "one ")]}),
         ("leaked", {"frames": [chunk(1, SECRET[5:11]), chunk(2, SECRET[11:17])]}),
         ("leaked", {"files": {"gateway.log": f"got x{SECRET[-10:]}".encode()}}),
+        ("leaked", {"traffic": f"data: {SECRET}".encode()}),
+        ("lost", heard(TEXT, "c ")),
+        ("lost", heard(TEXT, "b ")),
+        ("lost", heard(TEXT, "b c ")),
+        ("repeated", heard(TEXT, "b ", "b ", "c ")),
+        ("reordered", heard(TEXT, "c ", "b ")),
+        ("lost", {"visits": [[("ann", 4), ("ann", 6)]]}),
+        ("repeated", {"visits": [[("ann", 4), ("ann", 4)]]}),
+        ("reordered", {"visits": [[("ann", 5), ("ann", 4)]]}),
+        ("bare copy", {"frames": [chunk(1, PASSWORD[:6]), chunk(2, PASSWORD[6:])]}),
+        ("bare copy", {"files": {"redis/log.aof": PASSWORD.encode()}}),
+        ("bare copy", exposed(files={"gateway.db-wal": PASSWORD.encode()})),
+        ("bare copy", exposed(stored_logs={STREAM: f"({PASSWORD})"})),
+        ("vanished", {"stored_streams": {STREAM: {"": TEXT}}, "sealed": {STREAM._replace(turn=2)}}),
         ("vanished", {"stored_outcomes": {}}),
         ("vanished", {"stored_outcomes": {"h": None}}),
         ("vanished", {"stored_streams": {}}),
@@ -65,3 +104,7 @@ def test_sound_history_passes(changes):
 )
 def test_each_violation_is_named(kind, changes):
     assert kinds_with(**changes) == [kind]
+
+
+def test_only_the_copy_before_the_name_may_reach_a_reader():
+    assert kinds_with(**exposed(early=PASSWORD, late=PASSWORD)) == ["altered", "bare copy"]

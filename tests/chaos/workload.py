@@ -3,116 +3,197 @@
 import asyncio
 import itertools
 import random
+from contextlib import asynccontextmanager
 
-from handoff_gateway import GatewayError, HandoffError, Text, Unreachable
-from tests.chaos.history import Outcome, Reading, StreamId
-from tests.chaos.texts import passage, script
+from handoff_gateway import End, GatewayError, HandoffError, Text, Unreachable
+from tests.chaos.history import Outcome, StreamId
+from tests.chaos.texts import paced, script
 
 CALLEE = "writer"
+WATCHER = "reviewer"
 QUEUE = "jobs"
 
-_PAUSES_S = (0, 0, 0.01, 0.04)  # Between chunks: bursts and gaps, as from a model.
 _MODES = ("stream",) * 5 + ("pull", "pull", "push")
+_LARGE = {"words": (30_000, 30_000), "key_share": 0.0005}  # About 400 KB.
+_RAMBLE = "…"  # It begins a turn that goes on until it is interrupted.
 
 
 class Workload:
     def __init__(self, history, seed):
         self.stopping = False
-        self._history = history
-        self._seed = seed
+        self.history = history
+        self.seed = seed
+        self.watcher = None
         self._numbers = itertools.count(1)
 
-    async def keep_calling(self, agent):
+    def ids(self, kind):
         while not self.stopping:
-            handoff_id = f"h{next(self._numbers)}"
-            try:
-                await self._call(agent, handoff_id)
-            except* (GatewayError, HandoffError) as errors:
-                self._history.errors.append((handoff_id, errors.exceptions[0].code))
-                await asyncio.sleep(0.1)
-            self._history.answered.add(handoff_id)
+            yield f"{kind}{next(self._numbers)}"
+
+    def script(self, name, **options):
+        self.history.note(made := script(f"{self.seed} {name}", **options))
+        return made
+
+    def script_for(self, stream, **options):
+        self.history.expect(stream, made := self.script(stream, **options))
+        return made
+
+    async def keep_calling(self, agent):
+        for handoff_id in self.ids("h"):
+            rng, request = random.Random(f"{self.seed} {handoff_id}"), StreamId(handoff_id, False)
+            summary = self.script(handoff_id, words=(20, 20))
+            if (mode := rng.choice(_MODES)) != "stream":
+                content = {"data": self.script_for(request, early=True).raw}
+            elif rng.random() < 0.25:
+                content = {"stream": self._stream(request, known=summary.password)}
+            else:
+                content = {"stream": self._stream(request)}
+            await self._call(agent, handoff_id, summary.raw, mode=mode, **content)
+
+    async def keep_talking(self, agent):
+        for handoff_id in self.ids("talk"):
+            await self._call(agent, handoff_id, "Pair on it", conversation=True)
 
     async def keep_writing(self, agent):
-        for number in itertools.count():
-            if self.stopping:
-                return
-            key = f"output/{agent.name}/notes/{number // 3}"
-            raw, redacted = self._passage(random.Random(f"{self._seed} {agent.name} {number}"))
-            try:
-                written = await agent.board.put(key, {"number": number, "text": raw})
-            except GatewayError as error:
-                # The SDK does not repeat a write that may have been applied.
-                if isinstance(error, Unreachable) or error.code == "store_unavailable":
-                    self._history.unanswered_writes += 1
-                else:
-                    self._history.errors.append((key, error.code))
+        for number, name in enumerate(self.ids("note")):
+            text = self.script(name, words=(20, 20), early=True)
+            await self._put(agent, f"output/{agent.name}/notes/{number // 3}", text)
+            await asyncio.sleep(0.2)
+
+    async def keep_sending_large_values(self, agent):
+        ways = itertools.cycle(["data", "put", "stream"])
+        for name, way in zip(self.ids("large"), ways, strict=False):
+            if way == "put":
+                text = self.script(name, early=True, **_LARGE)
+                await self._put(agent, f"output/{agent.name}/{name}", text)
             else:
-                value = {"number": number, "text": redacted}
-                # If a version were given out twice, the first would be the one that vanished.
-                self._history.written.setdefault((key, written.version), value)
-            await asyncio.sleep(0.1)
+                text = self.script_for(StreamId(name, False), early=way == "data", **_LARGE)
+                await self._call(agent, name, "Read it all", **{way: text.raw})
+            await asyncio.sleep(2)
 
     async def answer(self, task):
         """The callee's handler. Half of its replies begin while the request is still coming."""
-        reading = self._read(StreamId(task.id, False), task.events())
-        if task.params["overlap"]:
-            await asyncio.gather(reading, self._reply(task))
+        request, reply = StreamId(task.id, False), StreamId(task.id, True)
+        if task.conversation:
+            await self._converse(task, reply)
+        elif task.params.get("overlap"):
+            await asyncio.gather(self._read(request, task), self._reply(task, reply))
         else:
-            await reading
-            await self._reply(task)
+            await self._read(request, task)
+            await self._reply(task, reply)
         result = {"attempt": task.attempt}
         await task.complete(result)
-        self._history.outcomes.append((task.id, Outcome("completed", result)))
+        self.history.outcomes.append((task.id, Outcome("completed", result)))
 
-    async def _reply(self, task):
-        stream = StreamId(task.id, True)
+    async def _reply(self, task, stream):
         await task.reply(self._stream(stream))
-        self._history.sealed.add(stream)
+        self.history.sealed.add(stream)
 
-    async def _call(self, agent, handoff_id):
-        rng, request = random.Random(f"{self._seed} {handoff_id}"), StreamId(handoff_id, False)
-        mode = rng.choice(_MODES)
-        if mode == "stream":
-            content = {"stream": self._stream(request)}
+    async def _call(self, agent, handoff_id, summary, **options):
+        rng = random.Random(f"{self.seed} {handoff_id} options")
+        async with self._noting_errors(handoff_id), asyncio.TaskGroup() as group:
+            handoff = await agent.hand_off(
+                QUEUE if options.get("mode") == "pull" else CALLEE,
+                summary,
+                id=handoff_id,
+                on_risk=rng.choice(["redact", "cutover"]),
+                params={"overlap": rng.random() < 0.5},
+                watchers=[WATCHER],
+                **options,
+            )
+            self.history.opened.add(handoff_id)
+            if "data" in options:
+                self.history.sealed.add(StreamId(handoff_id, False))
+            if handoff.conversation or rng.random() < 0.3:
+                group.create_task(self._watch(handoff_id, after_s=rng.choice([0, 0, 1])))
+            if handoff.conversation:
+                await self._converse(handoff, StreamId(handoff_id, False))
+            else:
+                await self._read(StreamId(handoff_id, True), handoff)
+            self.history.outcomes.append((handoff_id, Outcome("completed", await handoff.result())))
+        self.history.answered.add(handoff_id)
+
+    @asynccontextmanager
+    async def _noting_errors(self, handoff_id):
+        try:
+            yield
+        except* (GatewayError, HandoffError) as errors:
+            self.history.errors.append((handoff_id, errors.exceptions[0].code))
+            await asyncio.sleep(0.1)
+
+    async def _put(self, agent, key, text):
+        try:
+            written = await agent.board.put(key, {"text": text.raw})
+        except GatewayError as error:
+            # The SDK does not repeat a write that may have been applied.
+            if isinstance(error, Unreachable) or error.code == "store_unavailable":
+                self.history.unanswered_writes += 1
+            else:
+                self.history.errors.append((key, error.code))
         else:
-            raw, redacted = self._passage(rng)
-            content, self._history.expected[request] = {"data": raw}, {"": redacted}
-        handoff = await agent.hand_off(
-            QUEUE if mode == "pull" else CALLEE,
-            self._passage(rng)[0],
-            id=handoff_id,
-            mode=mode,
-            on_risk=rng.choice(["redact", "cutover"]),
-            params={"overlap": rng.random() < 0.5},
-            **content,
-        )
-        self._history.opened.add(handoff_id)
-        if mode != "stream":
-            self._history.sealed.add(request)
-        await self._read(StreamId(handoff_id, True), handoff.events())
-        self._history.outcomes.append((handoff_id, Outcome("completed", await handoff.result())))
+            # If a version were given out twice, the first would be the one that vanished.
+            self.history.written.setdefault((key, written.version), {"text": text.redacted})
 
-    async def _read(self, stream, events):
-        self._history.readings.append(reading := Reading(stream))
-        async for event in events:
-            if isinstance(event, Text):
-                channel = event.channel or ""
-                reading.texts[channel] = reading.texts.get(channel, "") + event.text
+    async def _converse(self, side, own):
+        """Both sides speak at once."""
+        await asyncio.gather(
+            self._speak(side, own), self._read(own._replace(reply=not own.reply), side)
+        )
+
+    async def _speak(self, side, first):
+        rng, known = random.Random(f"{self.seed} {first} turns"), None
+        for turn in range(1, rng.randint(3, 6)):
+            stream = first._replace(turn=turn)
+            if rng.random() < 0.2:
+                await side.say(self._ramble(stream))
+            else:
+                text = self.script_for(stream, channels=2, words=(5, 20), known=known)
+                known = text.password
+                await side.say(paced(text))
+            self.history.sealed.add(stream)
+        await side.end()
+
+    async def _ramble(self, stream):
+        expected = self.history.expected[stream] = {"": ""}
+        for word in (f"{_RAMBLE} ", *(f"and.{number} " for number in range(200))):
+            expected[""] += word
+            yield word
+            await asyncio.sleep(0.02)
+
+    async def _read(self, stream, side):
+        reading = self.history.reading(stream, "its reader")
+        async for event in side.events():
+            _note(reading, event)
+            if isinstance(event, Text) and _RAMBLE in event.text:
+                await _interrupt(side)
         reading.finished = True
 
-    def _stream(self, stream):
-        seed = f"{self._seed} {stream}"
-        events, self._history.expected[stream], secrets = script(seed)
-        self._history.secrets.update(secrets)
-        return _paced(events, random.Random(seed))
+    async def _watch(self, handoff_id, after_s):
+        await asyncio.sleep(after_s)
+        request, reply = (
+            self.history.reading(StreamId(handoff_id, each), "a watcher") for each in (False, True)
+        )
+        async for event in self.watcher.watch(handoff_id):
+            _note(reply if event.sender == CALLEE else request, event)
+        request.finished = reply.finished = True
 
-    def _passage(self, rng):
-        raw, redacted, secrets = passage(rng, 20)
-        self._history.secrets.update(secrets)
-        return raw, redacted
+    def _stream(self, stream, known=None):
+        early = not known and random.Random(f"{self.seed} {stream} early").random() < 0.2
+        text = self.script(stream, channels=3, early=early, known=known)
+        self.history.expect(stream, text._replace(is_exposed=early))
+        return paced(text)
 
 
-async def _paced(events, rng):
-    for event in events:
-        yield event
-        await asyncio.sleep(rng.choice(_PAUSES_S))
+def _note(reading, event):
+    if isinstance(event, Text):
+        reading.add(event.text, event.channel)
+    elif isinstance(event, End) and event.more:
+        reading.turns.append({})
+
+
+async def _interrupt(side):
+    try:
+        await side.interrupt()
+    except GatewayError as error:
+        if error.code != "wrong_state":  # The turn was over.
+            raise
