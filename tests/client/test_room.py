@@ -11,6 +11,7 @@ from handoff_gateway import GatewayError, Unreachable, connect, sync
 from handoff_gateway.client import room as room_module
 from handoff_gateway.protocol.rooms import SUBPROTOCOL
 from handoff_gateway.server.rooms.history import MAX_CHARS
+from handoff_gateway.store.contract import Unavailable
 from tests.server.rooms.helpers import KEY, join, receive, text_until, until_closed
 from tests.support.gateway import WAIT_S, eventually
 from tests.support.process import GatewayProcess
@@ -185,6 +186,20 @@ async def test_bad_input_gets_a_coded_error(start_gateway):
         with pytest.raises(GatewayError, match=f"^{code}"):
             async with (await node.agent(agent)).room(name):
                 pass
+
+
+async def test_a_history_that_cannot_be_stored_is_a_retryable_error(start_gateway, monkeypatch):
+    node = await start_gateway(rooms=team())
+
+    async def fail(*_, **__):
+        raise Unavailable
+
+    async with (await node.agent("ann")).room("team") as room:
+        monkeypatch.setattr(node.core.store, "commit", fail)
+        with pytest.raises(GatewayError, match=r"^store_unavailable") as raised:
+            await room.say("hello")
+        monkeypatch.undo()
+    assert raised.value.retryable
 
 
 async def test_unread_messages_are_bounded(start_gateway, monkeypatch):

@@ -75,7 +75,7 @@ class GatewayError(Exception):
 
     def __init__(self, code: str, message: str, retryable: bool | None = None) -> None:
         if retryable is None:
-            retryable = isinstance(code, Code) and code.retryable
+            retryable = any(code == each and each.retryable for each in Code)
         super().__init__(str(code), message, retryable)
         self.code = str(code)
         self.message = message

@@ -6,7 +6,9 @@ import ssl
 from contextlib import suppress
 
 import pytest
+from websockets.exceptions import InvalidHandshake
 
+from handoff_gateway.server.transport.socket import Socket
 from tests.support.gateway import WAIT_S
 from tests.support.secrets import github_token, leaks
 
@@ -91,6 +93,23 @@ async def test_malformed_http_gets_a_code_and_no_echo(gateway, dial, caplog, req
     answer = (await until_closed(reader)).decode()
     assert json.loads(answer.partition("\r\n\r\n")[2])["code"] == "bad_request"
     assert not leaks(github_token(), answer + caplog.text)
+
+
+async def test_a_client_that_leaves_in_its_handshake_is_no_error(gateway, caplog, monkeypatch):
+    accept, tried = Socket.accept, asyncio.Event()
+
+    async def accept_too_late(self):
+        self.request.transport.close()
+        try:
+            await accept(self)
+        finally:
+            tried.set()
+
+    monkeypatch.setattr(Socket, "accept", accept_too_late)
+    with pytest.raises(InvalidHandshake):
+        await gateway.wire("a")
+    await tried.wait()
+    assert "could not be served" not in caplog.text
 
 
 async def test_a_slow_upload_outlasts_the_deadline(start_gateway, dial):

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from http import HTTPStatus
 
-from aiohttp import web
+from aiohttp import ClientConnectionResetError, web
 
 from handoff_gateway.config import ConfigError
 from handoff_gateway.core.failures import is_out_of_descriptors, out_of_descriptors
@@ -266,4 +266,5 @@ def _without_details(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     record.msg = f"a request could not be served: {type(error).__name__}"
     record.args, record.exc_info = (), None
-    return error is not None
+    # Writing to a client that has left is no fault, and anybody can cause it.
+    return error is not None and not isinstance(error, ClientConnectionResetError)
