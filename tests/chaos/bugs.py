@@ -1,7 +1,8 @@
-"""Bugs to patch into a gateway, to show that the checker notices. Only faults expose them."""
+"""Bugs to patch into a gateway, to show that the checker notices."""
 
 import asyncio
 
+from handoff_filters.engine.known import KnownValues
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.handoffs.feed import Feed
 from handoff_gateway.core.session import Session
@@ -51,6 +52,11 @@ def leak():
         return resume(self)
 
 
+def bare_copy():
+    """A value that was found is not remembered."""
+    KnownValues.learn = lambda self, value, label: None
+
+
 def forget():
     """A conversation's new scanner is not told of the turns before it."""
     writer.StreamWriter.recall = lambda self, chunk: None
@@ -95,5 +101,5 @@ def no_outcome():
 
 BUGS = {
     bug.__name__: bug
-    for bug in (lose, repeat, reorder, leak, forget, vanish, two_outcomes, no_outcome)
+    for bug in (lose, repeat, reorder, leak, bare_copy, forget, vanish, two_outcomes, no_outcome)
 }

@@ -23,9 +23,14 @@ async def test_one_fault_of_each_kind_breaks_no_promise(tmp_path, store, kinds):
 
 
 async def test_planted_bugs_are_caught(tmp_path):
-    bugs = ["vanish", "two_outcomes"]
+    bugs = ["vanish", "two_outcomes", "bare_copy"]
     history = await run(tmp_path, "sqlite", faults=5, seed=1, planted=bugs, settle_s=1)
 
     violations = check(history)
     assert any(kind == "vanished" and where.startswith("version") for kind, where in violations)
-    assert any(kind == "two outcomes" for kind, _ in violations)
+    assert any(kind == "bare copy" for kind, _ in violations)
+    # Whether the store has another outcome by the end, or none yet, depends on the machine's speed.
+    assert any(
+        kind == "two outcomes" or (kind == "vanished" and "no outcome" in where)
+        for kind, where in violations
+    )
