@@ -137,6 +137,8 @@ class KnownValues:
         if room and value not in alike and worth_learning(value):
             self._add(value, label)
             self.learned += 1
+        if " " in value:  # The password may be the first group alone, and the rest another's.
+            self.learn(value.partition(" ")[0], Label(label.rule, label.confidence))
 
     def _add(self, value: str, label: Label) -> None:
         if len(value) >= MIN_LENGTH:

@@ -40,6 +40,13 @@ def test_channels_are_separate_and_bounded():
     assert render(scanner.feed("x", "c")) == "x"
 
 
+def test_password_is_learned_though_its_marker_took_the_next_word_too():
+    text = f"a password={VALUE} {random_text(13, seed=4)} b {VALUE} c"
+    scanner = LIVE.scanner()
+    redacted = render([*scanner.feed(text), *scanner.close()])
+    assert redacted == "a password=[REDACTED:password] b [REDACTED:password] c"
+
+
 def test_random_value_is_learned_in_every_channel_but_a_plain_word_is_not():
     scanner = LIVE.scanner()
     scanner.feed("warm", "b"), scanner.feed(" up", "b")
