@@ -1,6 +1,6 @@
 """Who did what, and when. A record names things and never holds their content."""
 
-import secrets
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -60,7 +60,7 @@ class Audit:
             version=version,
             detail=detail,
         )
-        cursor = stamp(record.time) + secrets.token_hex(3)
+        cursor = stamp(record.time) + f"{random.getrandbits(24):06x}"  # Only tells ties apart.
         member = f"{cursor}{SEPARATOR}{msgspec.json.encode(record).decode()}"
         return [Add(index, member) for index in _indexes(agent, handoff, key)]
 

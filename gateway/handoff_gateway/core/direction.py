@@ -16,3 +16,4 @@ class Direction(StrEnum):
 
 # A global is quicker to read than an enum's attribute, which counts once per token.
 REQUEST, REPLY = Direction.REQUEST, Direction.REPLY
+DIRECTIONS = REQUEST, REPLY

@@ -139,6 +139,7 @@ class Gateway:
             loans,
             scanner,
             routing,
+            offers,
             streams,
             hindsight,
             self.handoffs,

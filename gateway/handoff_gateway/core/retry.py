@@ -3,7 +3,6 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
@@ -24,10 +23,12 @@ async def retry_on_conflict(
 
     Callers that name the same `lock` take turns, so that only other nodes contend with them.
     """
-    async with _locks.setdefault(lock, asyncio.Lock()) if lock else nullcontext():
-        for failures in range(_TRIES):
-            try:
-                return await attempt(*args)
-            except Conflict:
-                await asyncio.sleep(random.random() * 0.002 * failures)
+    if lock:
+        async with _locks.setdefault(lock, asyncio.Lock()):
+            return await retry_on_conflict(attempt, *args)
+    for failures in range(_TRIES):
+        try:
+            return await attempt(*args)
+        except Conflict:
+            await asyncio.sleep(random.random() * 0.002 * failures)
     raise GatewayError(Code.OVERLOADED, "too many others are changing this at once; try again")

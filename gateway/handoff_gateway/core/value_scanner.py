@@ -163,7 +163,7 @@ def scan_failure(error: Exception) -> GatewayError:
 
 def _scan(raw: bytes, scanner: Scanner, max_depth: int, lender: Lender | None) -> ScannedValue:
     value = msgspec.json.decode(raw)
-    if _is_deeper(value, max_depth):
+    if raw.count(b"[") + raw.count(b"{") > max_depth and _is_deeper(value, max_depth):
         raise GatewayError(Code.TOO_DEEP, f"the JSON is nested deeper than {max_depth} levels")
     try:
         clean = ScannedJson(encode(scanner.redact_json(value, gate=lending_gate(lender))))

@@ -248,9 +248,10 @@ class Feed:
         if self._closed:
             return
         has_everything = self._advance_readers(handoff)
-        for direction, writes in ((REQUEST, self._is_caller), (REPLY, self._attempt is not None)):
-            if writes:
-                self._tell_writer(handoff, direction)
+        if self._is_caller:
+            self._tell_writer(handoff, REQUEST)
+        if self._attempt is not None:
+            self._tell_writer(handoff, REPLY)
         if verdict := handoff.verdict:
             if has_everything:
                 fields = msgspec.structs.asdict(verdict)
@@ -274,7 +275,8 @@ class Feed:
         while True:
             has_everything, replaying = True, False
             # A client that reads both directions gets past turns in the order in which they ended.
-            for direction in sorted(self._readers, key=order):
+            readers = self._readers
+            for direction in sorted(readers, key=order) if len(readers) > 1 else list(readers):
                 reader = self._readers.get(direction)
                 if reader is None or (replaying and not reader.has_begun):
                     continue

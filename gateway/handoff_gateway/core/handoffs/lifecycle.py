@@ -74,9 +74,9 @@ def _move(handoff: Handoff, move: Move) -> Handoff:
 
 def _amend(handoff: Handoff, **changes: Any) -> Handoff:
     """Change the attempt under way, if there is one."""
-    if handoff.attempt is None:
+    if (attempt := handoff.attempt) is None:
         return handoff
-    return replace(handoff, attempts=(*handoff.attempts[:-1], replace(handoff.attempt, **changes)))
+    return replace(handoff, attempts=(*handoff.attempts[:-1], replace(attempt, **changes)))
 
 
 def _later(now: float, seconds: float | None) -> float | None:
@@ -448,7 +448,7 @@ def due(handoff: Handoff) -> float | None:
         times.append(handoff.caller_away_until)
     if attempt := handoff.attempt:
         times += [time for time, _, _ in _attempt_timers(handoff, attempt)]
-    return min(time for time in times if time is not None)
+    return min([time for time in times if time is not None])
 
 
 def expire(handoff: Handoff, now: float) -> Handoff:

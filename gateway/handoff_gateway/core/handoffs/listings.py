@@ -1,11 +1,15 @@
 """Where a handoff is listed. Listings derive from the record, so they cannot drift from it."""
 
+from typing import TypeAlias
+
 from handoff_gateway.core import indexes
 from handoff_gateway.core.direction import REPLY, REQUEST
 from handoff_gateway.core.handoffs import lifecycle
 from handoff_gateway.core.handoffs.record import Handoff
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.envelope import State
+
+Entries: TypeAlias = set[tuple[str, str]]
 
 
 def thread(handoff: Handoff) -> str:
@@ -30,7 +34,7 @@ def connected(handoff: Handoff) -> set[Peer]:
     return {peer for peer in peers if peer.node}
 
 
-def entries(handoff: Handoff | None) -> set[tuple[str, str]]:
+def entries(handoff: Handoff | None) -> Entries:
     """Each (index, member) that the record implies."""
     if handoff is None:
         return set()

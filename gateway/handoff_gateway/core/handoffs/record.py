@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from handoff_gateway.config.routes import Step
-from handoff_gateway.core.direction import REPLY, REQUEST, Direction
+from handoff_gateway.core.direction import DIRECTIONS, REPLY, REQUEST, Direction
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.protocol.envelope import Envelope, Failure, OnRisk, Refusal, State
 from handoff_gateway.protocol.events import AttemptInfo
@@ -227,17 +227,19 @@ class Handoff(_Value, frozen=True, kw_only=True):
 
     def stream(self, direction: Direction, turn: int | None = None) -> Stream | None:
         """The present turn, or the one with this number."""
-        turns = self.turns(direction)
-        number = turn or len(turns)
-        return turns[number - 1] if 0 < number <= len(turns) else None
+        later = self.later_replies if direction is REPLY else self.later_requests
+        if turn == 1 or not (turn or later):
+            return self.reply if direction is REPLY else self.request
+        if not turn:
+            return later[-1]
+        return later[turn - 2] if 1 < turn <= len(later) + 1 else None
 
     def new_cuts(self, old: "Handoff | None") -> list[tuple[Direction, tuple[str, ...]]]:
         """The direction and the rules of each cut that `old` did not have."""
         cuts = []
-        for direction in Direction:
-            turn = old.turn(direction) if old else 1
-            was, now = old and old.stream(direction), self.stream(direction, turn)
-            if now and now.cut_by and not (was and was.cut_by):
+        for direction in DIRECTIONS:
+            now = self.stream(direction, old.turn(direction) if old else 1)
+            if now and now.cut_by and not (old and (was := old.stream(direction)) and was.cut_by):
                 cuts.append((direction, now.cut_by))
         return cuts
 

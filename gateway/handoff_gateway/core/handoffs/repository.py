@@ -8,6 +8,7 @@ any node can act on any handoff, and a lost notice only delays the news.
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -19,7 +20,7 @@ from handoff_gateway.core.audit import Audit
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.board.blackboard import Board
 from handoff_gateway.core.bus import Bus
-from handoff_gateway.core.direction import REPLY, REQUEST, Direction
+from handoff_gateway.core.direction import DIRECTIONS, REPLY, REQUEST, Direction
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.found_values import FoundValues
 from handoff_gateway.core.handoffs.record import Handoff
@@ -66,7 +67,7 @@ class ActiveHandoff:
         self.version = version
         self._all_logs = logs
         self.logs = {
-            each: self.log(each, handoff.turn(each)) for each in Direction
+            each: self.log(each, handoff.turn(each)) for each in DIRECTIONS
         }  # Present turns.
         self.watcher_count = 0
         self.writers: dict[Direction, StreamWriter] = {}
@@ -79,6 +80,8 @@ class ActiveHandoff:
         self.reply_needs_seq = False  # A chunk was rejected before the reply had a writer.
         self.lock = asyncio.Lock()
         self.stale = False
+        self.committing = 0  # The version that this node is trying to store.
+        self.listed: listings.Entries | None = None  # Those of `handoff`, if they are at hand.
 
     def log(self, direction: Direction, turn: int) -> StreamLog:
         return self._all_logs.get(self.handoff.id, direction, turn)
@@ -94,11 +97,14 @@ class ActiveHandoff:
         """Hand each writer to its present owner and turn, or retire it."""
         handoff = self.handoff
         for direction, log in list(self.logs.items()):
-            stream, turn = handoff.stream(direction), handoff.turn(direction)
-            self.logs[direction] = present = self.log(direction, turn)
-            if log.writer and (stream is None or stream.scanner != log.writer):
+            if handoff.envelope.conversation:
+                self.logs[direction] = self.log(direction, handoff.turn(direction))
+            if not log.writer:
+                continue
+            stream, present = handoff.stream(direction), self.logs[direction]
+            if stream is None or stream.scanner != log.writer:
                 log.resign()
-            elif log.writer and present is not log and (writer := self.writers.get(direction)):
+            elif present is not log and (writer := self.writers.get(direction)):
                 present.assign(writer.name, 0)
                 writer.next_turn(present)
         for direction, writer in list(self.writers.items()):
@@ -216,8 +222,10 @@ class HandoffRepository:
 
     async def create(self, proposal: Proposal) -> ActiveHandoff:
         """Store a new handoff, or raise `Conflict` if its id is taken."""
-        await self._commit(None, 0, proposal)
+        listed = await self._commit(None, 0, proposal, set())
         active = self._activate(proposal.handoff, 1)
+        if active.version == 1:
+            active.listed = listed
         self._announce(None, proposal.handoff)
         return active
 
@@ -239,13 +247,18 @@ class HandoffRepository:
         async def attempt() -> Handoff:
             await self._reread(active)
             old, version = active.handoff, active.version
+            before = active.listed or listings.entries(old)
             proposal = await propose(old)
             if proposal.handoff == old and not proposal.changes:
                 return old
             active.stale = True  # Until it is known how the commit went.
-            await self._commit(old, version, proposal)
+            active.committing = version + 1
+            try:
+                listed = await self._commit(old, version, proposal, before)
+            finally:
+                active.committing = 0
             active.stale = False
-            self._adopt(active, proposal.handoff, version + 1)
+            self._adopt(active, proposal.handoff, version + 1, listed)
             self._announce(old, proposal.handoff)
             return proposal.handoff
 
@@ -311,9 +324,15 @@ class HandoffRepository:
         if record and record.version > active.version:
             self._adopt(active, _decode(record.data), record.version)
 
-    def _adopt(self, active: ActiveHandoff, handoff: Handoff, version: int) -> None:
+    def _adopt(
+        self,
+        active: ActiveHandoff,
+        handoff: Handoff,
+        version: int,
+        listed: listings.Entries | None = None,
+    ) -> None:
         if version > active.version:
-            active.handoff, active.version = handoff, version
+            active.handoff, active.version, active.listed = handoff, version, listed
             writers = list(active.writers.values())
             active.align_writers()
             self.keep(active)
@@ -330,12 +349,13 @@ class HandoffRepository:
         if active := self._active.get(handoff_id):
             if (version := int(payload)) == 0:
                 del self._active[handoff_id]
-            elif version > active.version:
+            # Whoever is committing that version adopts it, or meets a conflict and reads it.
+            elif version > active.version and version != active.committing:
                 self._background.spawn(self._catch_up(active, version))
 
     async def _catch_up(self, active: ActiveHandoff, version: int) -> None:
         async with active.lock:
-            if version > active.version:  # Unless the notice was of this node's own commit.
+            if version > active.version:
                 active.stale = True
                 await self._reread(active)
 
@@ -343,14 +363,17 @@ class HandoffRepository:
         for hook in self.after_commit:
             hook(old, new)
 
-    async def _commit(self, old: Handoff | None, version: int, proposal: Proposal) -> None:
+    async def _commit(
+        self, old: Handoff | None, version: int, proposal: Proposal, before: listings.Entries
+    ) -> listings.Entries:
+        """Replace `old`, which is listed as `before`, and say how the new record is listed."""
         new, key = proposal.handoff, _key(proposal.handoff.id)
-        before, after = listings.entries(old), listings.entries(new)
+        after = listings.entries(new)
         changes: list[Change] = [
             Expect(key, version),
             Put(key, encode(new)),
-            *(Remove(index, member) for index, member in before - after),
-            *(Add(index, member, proposal.limits.get(index)) for index, member in after - before),
+            *starmap(Remove, before - after),
+            *[Add(index, member, proposal.limits.get(index)) for index, member in after - before],
             *proposal.changes,
             *self._audit_notes(old, new),
             Notify(f"handoff/{new.id}", str(version + 1).encode()),
@@ -366,6 +389,7 @@ class HandoffRepository:
         if waits_in := listings.offered_in(new):
             changes.append(Notify(waits_in))
         await self._store.commit(changes)
+        return after
 
     def _audit_notes(self, old: Handoff | None, new: Handoff) -> list[Change]:
         notes: list[tuple[str, str, str | None]] = []

@@ -25,6 +25,7 @@ from handoff_gateway.core.operations.hindsight import ENVELOPE, Hindsight
 from handoff_gateway.core.operations.streaming import Place, Streams, new_scanner_name
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.retry import retry_on_conflict
+from handoff_gateway.core.routing.offers import Offers
 from handoff_gateway.core.routing.router import Routing
 from handoff_gateway.core.streams.log import log_name
 from handoff_gateway.core.streams.writer import blocked
@@ -68,6 +69,7 @@ class Opener:
     _loans: Loans
     _value_scanner: ValueScanner
     _routing: Routing
+    _offers: Offers
     _streams: Streams
     _hindsight: Hindsight
     _handoffs: Handoffs
@@ -81,6 +83,12 @@ class Opener:
     ) -> Opening:
         # Queues are ordered by this, so it is taken before any wait and never repeats.
         created_at = self._last_created_at = max(self._clock(), self._last_created_at + 2e-6)
+        with self._offers.expecting(created_at):
+            return await self._open(peer, request, created_at, answers_only)
+
+    async def _open(
+        self, peer: Peer, request: requests.Open, created_at: float, answers_only: bool
+    ) -> Opening:
         scanned = await self._scan(request, self._loans.rules_for(request.lend))
 
         async def attempt() -> Opening:
@@ -101,13 +109,7 @@ class Opener:
             raise
         if opening.is_new:
             self._count(scanned)
-        if opening.is_new and scanned.findings:
-            handoff = opening.active.handoff
-            is_blocked = handoff.on_risk == "block" and self._value_scanner.is_risky(
-                scanned.findings
-            )
-            on_risk = handoff.on_risk if is_blocked or handoff.request.cut_by else "redact"
-            await self._record(origins.from_caller(handoff, ""), scanned, on_risk)
+        # Before any wait, since the callee may have its offer already.
         if request.secrets or scanned.findings:
             if writer := opening.active.writers.get(REQUEST):  # A repeat may declare more.
                 self._value_scanner.declare(writer.scanner, request.secrets)
@@ -118,6 +120,13 @@ class Opener:
                 *([(REQUEST, 1)] if scanned.data and scanned.data.json != b"null" else ()),
             ]
             self._hindsight.learn(opening.active, scanned.scanner, clean if opening.is_new else ())
+        if opening.is_new and scanned.findings:
+            handoff = opening.active.handoff
+            is_blocked = handoff.on_risk == "block" and self._value_scanner.is_risky(
+                scanned.findings
+            )
+            on_risk = handoff.on_risk if is_blocked or handoff.request.cut_by else "redact"
+            await self._record(origins.from_caller(handoff, ""), scanned, on_risk)
         return opening
 
     def _count(self, scanned: _ScannedOpen) -> None:
@@ -297,7 +306,7 @@ class Opener:
         opened, backlog = indexes.opened_by(handoff.sender), indexes.backlog(handoff.route)
         limits = {**proposal.limits, opened: open_limit, backlog: capacity}
         try:
-            return await self._repository.create(proposal._replace(limits=limits))
+            return await self._offers.create(proposal._replace(limits=limits))
         except Full as full:
             if full.index == opened:
                 message = f"this agent has {open_limit} handoffs open; let some end"

@@ -333,12 +333,12 @@ class Streams:
         if writer.retired:
             return  # The text that was held to the end has blocked the handoff.
         log, scanner, turn, direction = writer.log, writer.scanner, writer.turn, writer.direction
-        await log.flush()
+        entries = await log.flushed_entries()
         rescanner = scanner.fork()
         sealed = await self._background.scheduler.run(
             sealing.seal,
             rescanner,
-            await log.entries(),
+            entries,
             {channel: text.getvalue() for channel, text in writer.rest.items()},
             list(scanner.findings),
             {"ruleset": scanner.version, "scanned_chars": writer.size},

@@ -1,8 +1,9 @@
 """Matching waiting attempts with this node's connections. An inbox and a queue work alike."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import msgspec
@@ -13,7 +14,7 @@ from handoff_gateway.core.board.permissions import matches_any
 from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.handoffs import lifecycle, listings
 from handoff_gateway.core.handoffs.record import Handoff
-from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository
+from handoff_gateway.core.handoffs.repository import ActiveHandoff, HandoffRepository, Proposal
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.routing import contracts
 from handoff_gateway.core.routing.contracts import Schemas
@@ -22,7 +23,7 @@ from handoff_gateway.core.routing.router import Routing
 from handoff_gateway.core.value_scanner import ValueScanner
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.errors import Code, GatewayError
-from handoff_gateway.store.contract import Store
+from handoff_gateway.store.contract import Conflict, Full, Store
 
 _BATCH = 64
 
@@ -55,8 +56,12 @@ class Offers:
     def __post_init__(self) -> None:
         self._consumers: dict[str, deque[Consumer]] = {}  # Those with credit, in turn.
         self._matching: dict[str, bool] = {}  # Whether there is a reason to look once more.
-        self._bus.on("inbox", lambda name, _: self._wake(indexes.inbox(name)))
-        self._bus.on("queue", lambda name, _: self._wake(indexes.queue(name)))
+        # A lone node hears of every arrival at once, so it can know that nothing waits.
+        self._empty: set[str] = set()
+        self._arriving: Counter[str] = Counter()  # New handoffs that are being committed.
+        self._opening: dict[float, None] = {}  # Those that have not got that far, oldest first.
+        self._bus.on("inbox", lambda name, _: self._arrived(indexes.inbox(name)))
+        self._bus.on("queue", lambda name, _: self._arrived(indexes.queue(name)))
 
     def consumer(
         self, peer: Peer, queue: str | None, on_offer: Callable[[ActiveHandoff, events.Offer], None]
@@ -82,20 +87,74 @@ class Offers:
             self._consumers[consumer.index].remove(consumer)
             self._drop_if_empty(consumer.index)
         consumer.credit = -1
+        self._empty.discard(consumer.index)
+
+    @contextmanager
+    def expecting(self, created_at: float) -> Iterator[None]:
+        """Until this handoff reaches `create`, no later one is offered by its own commit."""
+        self._opening[created_at] = None
+        try:
+            yield
+        finally:
+            self._opening.pop(created_at, None)
+
+    async def create(self, proposal: Proposal) -> ActiveHandoff:
+        """Store a new handoff. If it would be offered next anyway, take it in the same commit."""
+        handoff, index = proposal.handoff, listings.offered_in(proposal.handoff)
+        is_oldest = next(iter(self._opening), None) == handoff.created_at
+        self._opening.pop(handoff.created_at, None)
+        if index is None or handoff.envelope.mode == "pull":
+            return await self._repository.create(proposal)
+        is_next = is_oldest and index in self._empty and index not in self._arriving
+        if is_next and (consumer := self._next_consumer(index)):
+            return await self._create_taken(proposal, consumer)
+        self._arriving[index] += 1
+        try:
+            return await self._repository.create(proposal)
+        finally:
+            self._arriving[index] -= 1
+            if not self._arriving[index]:
+                del self._arriving[index]
+
+    async def _create_taken(self, proposal: Proposal, consumer: Consumer) -> ActiveHandoff:
+        handoff = lifecycle.take(proposal.handoff, consumer.peer, consumer.lease_s, self._clock())
+        try:
+            active = await self._repository.create(proposal._replace(handoff=handoff))
+        except BaseException as error:
+            self.grant(consumer)
+            if not isinstance(error, Conflict | Full):
+                self._background.retry(lambda: self._put_back_untold(handoff, consumer.peer))
+            raise
+        # After the caller's `opened`, and once the request has its writer.
+        asyncio.get_running_loop().call_soon(consumer.on_offer, active, offer_of(handoff))
+        return active
+
+    async def _put_back_untold(self, handoff: Handoff, peer: Peer) -> None:
+        """The commit may go through even now, with nobody to be told of the offer."""
+        await self._store.commit([])  # A lone node's commits end in order.
+        active = await self._repository.find(handoff.id)
+        if active and active.handoff.created_at == handoff.created_at:  # Else it is a retry's.
+            await self._repository.update(
+                active, lambda h: lifecycle.put_back(h, peer, self._clock())
+            )
 
     async def recheck(self) -> None:
         """Make up for any notice that was lost, or look that failed."""
         wanted = list(self._consumers)
         for index, count in zip(wanted, await self._store.count(*wanted), strict=True):
             if count:
-                self._wake(index)
+                self._arrived(index)
 
     def _drop_if_empty(self, index: str) -> None:
         if not self._consumers[index]:
             del self._consumers[index]
 
+    def _arrived(self, index: str) -> None:
+        self._empty.discard(index)
+        self._wake(index)
+
     def _wake(self, index: str) -> None:
-        if index in self._consumers:
+        if index in self._consumers and index not in self._empty:
             if index not in self._matching:
                 self._background.spawn(self._match(index))
             self._matching[index] = True
@@ -105,6 +164,9 @@ class Offers:
             while self._matching[index] and index in self._consumers:
                 self._matching[index] = False
                 members = await self._store.members(index, limit=_BATCH)
+                is_settled = index in self._consumers and not self._matching[index]
+                if is_settled and not members and not self._store.shared:
+                    self._empty.add(index)
                 pairs = [
                     (each, consumer) for each in members if (consumer := self._next_consumer(index))
                 ]

@@ -198,6 +198,14 @@ class StreamLog:
         finally:
             self.reads.pop(after, None)
 
+    async def flushed_entries(self) -> list[LogEntry]:
+        """Commit the tail, and give all of the log. A short one has not left memory yet."""
+        only = None if self.committed else self.batch()
+        await self.flush()
+        if only and self.writer == only.append.writer and self.length == only.append.position:
+            return [LogEntry(only.append.position, only.append.data)]
+        return await self.entries()
+
     async def entries(self) -> list[LogEntry]:
         """All that is committed."""
         entries: list[LogEntry] = []

@@ -199,18 +199,19 @@ class StreamWriter:
         seq, text, channel = chunk.seq, chunk.text, chunk.channel or ""
         if seq is not None and seq < self.next_seq:
             return
+        size = len(text)
         try:
             if self._turns and self.next_seq == 1:
                 self.check_turn_limit()
                 self._stop_recalling()
-            self._admit(seq, len(text), channel)
+            self._admit(seq, size, channel)
         except GatewayError:
             self.halt()
             raise
         self.next_seq += 1
-        self.size += len(text)
+        self.size += size
         self._observer.chunks += 1
-        self._observer.scanned_chars += len(text)
+        self._observer.scanned_chars += size
         if self.max_chars is not None and self.earlier_size + self.size > self.max_chars:
             self.failure = over_budget(self.max_chars)
             return
@@ -234,7 +235,8 @@ class StreamWriter:
             raise GatewayError(Code.TOO_MANY_TURNS, message)
 
     def end_channel(self, channel: str) -> None:
-        self._check_flowing()
+        if self._halted:
+            raise _rejected()
         self._stop_recalling()
         if channel not in self._channels:
             self._open_channel(channel)
@@ -273,12 +275,9 @@ class StreamWriter:
         self._quotas.release(self.owner.agent, self._reserved)
         self._reserved = 0
 
-    def _check_flowing(self) -> None:
-        if self._halted:
-            raise resume_required("a chunk was rejected")
-
     def _admit(self, seq: int | None, size: int, channel: str) -> None:
-        self._check_flowing()
+        if self._halted:
+            raise _rejected()
         if seq is None:
             if self._needs_seq:
                 raise resume_required("a frame was lost, and this chunk has no `seq`")
@@ -316,18 +315,24 @@ class StreamWriter:
 
     def _scan(self, text: str | None, channel: str) -> None:
         """Scan more of a channel, or with None its end."""
+        scanner = self.scanner
         try:
             if text is None:
-                pieces = (self._turns or self.scanner).close(channel)
+                pieces = (self._turns or scanner).close(channel)
+            elif self._turns or scanner.finding_count or not scanner.passes(text, channel):
+                pieces = (self._turns or scanner).feed(text, channel)
             else:
-                pieces = (self._turns or self.scanner).feed(text, channel)
+                pieces = None
         except Exception as error:
             self.failure = scan_failure(error)
             return
-        if self.scanner.finding_count and learned_count(self.scanner) > self._learned:
-            self._learned = learned_count(self.scanner)
+        if pieces is None:  # Nearly every token.
+            self._emit(text, channel, as_sent=not self._held_since)  # type: ignore[arg-type]
+            return
+        if scanner.finding_count and learned_count(scanner) > self._learned:
+            self._learned = learned_count(scanner)
             if self._on_learned:
-                self._on_learned(self.scanner)
+                self._on_learned(scanner)
         if self.recalled:
             return
         if len(pieces) == 1 and isinstance(clean := pieces[0], str) and clean == text:
@@ -398,6 +403,10 @@ def resume_required(why: str) -> GatewayError:
     return GatewayError(
         Code.RESUME_REQUIRED, f"{why}; repeat `open` or `accept`, then continue at `next_seq`"
     )
+
+
+def _rejected() -> GatewayError:
+    return resume_required("a chunk was rejected")
 
 
 def blocked(rules: Iterable[str]) -> GatewayError:

@@ -43,6 +43,8 @@ STARTUP_ERRORS = (ConfigError, RuleError, StoreError)
 
 _COMMON_ANCHORS = "key token secret pass password bearer authorization _api http://"
 _GIL_SWITCH_S = 0.0002
+# At Python's 700, handoffs that are under way would be collected over and over.
+_GC_YOUNG_OBJECTS = 10_000
 
 logger = logging.getLogger("handoff_gateway")
 
@@ -178,6 +180,7 @@ def shorten_pauses() -> None:
     """Shorten the two pauses that stall every stream: garbage collection, and waits for the GIL."""
     gc.collect()
     gc.freeze()  # Later collections skip the objects made at start-up.
+    gc.set_threshold(_GC_YOUNG_OBJECTS)
     sys.setswitchinterval(_GIL_SWITCH_S)
 
 

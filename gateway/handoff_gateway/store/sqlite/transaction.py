@@ -103,7 +103,8 @@ class _Transaction:
         return None
 
     def commit(self, write: Write) -> None:
-        write.result = written = {}
+        written: dict[str, Record | None] = {}
+        write.result = written
         for key, changes in write.records.items():
             for change in changes:
                 if isinstance(change, Put):
