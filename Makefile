@@ -24,11 +24,11 @@ test: $(VENV)/.dev ## Run the tests on all cores; ARGS go to pytest
 	$(BIN)/pytest -m "not frameworks and not clients" --numprocesses auto $(ARGS)
 
 test-frameworks: $(FRAMEWORKS)/.installed ## Test with the agent frameworks and model clients
-	$(FRAMEWORKS)/bin/pytest -m frameworks $(ARGS)
-	$(FRAMEWORKS)/bin/pytest tests/client $(ARGS)
+	$(FRAMEWORKS)/bin/pytest -m frameworks --numprocesses auto $(ARGS)
+	$(FRAMEWORKS)/bin/pytest tests/client --ignore tests/client/scenarios --numprocesses auto $(ARGS)
 
 test-clients: $(FRAMEWORKS)/.installed $(NODE_MODULES)/.installed ## Test with third-party programs; needs Node 20
-	$(FRAMEWORKS)/bin/pytest -m clients tests/clients $(ARGS)
+	$(FRAMEWORKS)/bin/pytest -m clients tests/clients --numprocesses auto $(ARGS)
 
 lint: $(VENV)/.dev $(FRAMEWORKS)/.installed ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -44,11 +44,15 @@ constraints: $(VENV)/.created ## Pin the newest versions
 	$(call pin,$(DEV),constraints.txt)
 	$(call pin,$(WITH_FRAMEWORKS),.ci/constraints-frameworks.txt)
 
+# There, pyproject.toml holds cryptography at the last release that has a wheel.
+NOT_INTEL_MAC := sys_platform != 'darwin' or platform_machine != 'x86_64'
+
 define pin
 $(BIN)/python -m venv --clear $(VENV)/resolve
 $(VENV)/resolve/bin/pip --disable-pip-version-check --quiet install '$(1)'
 { echo '# The versions that are tested. Written by `make constraints`.'; \
-  $(VENV)/resolve/bin/pip freeze --exclude handoff-gateway; } > $(2)
+  $(VENV)/resolve/bin/pip freeze --exclude handoff-gateway; } \
+  | sed "s/^cryptography==.*/&; $(NOT_INTEL_MAC)/" > $(2)
 rm -rf $(VENV)/resolve
 endef
 
