@@ -85,9 +85,15 @@ def gateway(
 
 
 @contextmanager
-def relay(processes: ProcessGroup, upstream: str) -> Iterator[Endpoint]:
+def relay(
+    processes: ProcessGroup, upstream: str, checkout: str | None = None
+) -> Iterator[Endpoint]:
     with processes.folder() as folder:
-        command = [*COMMAND, "relay", upstream, "--port", "0", "--data", str(folder)]
+        command = [*COMMAND, "relay", upstream, "--port", "0"]
+        if checkout:  # The first release's relay stores nothing, and has no --data.
+            command = python_of(checkout, ["env", f"HANDOFF_DATA={folder}", *command])
+        else:
+            command += "--data", str(folder)
         with _announced(processes, "the relay", command) as started:
             yield started
 

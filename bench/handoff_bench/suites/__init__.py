@@ -14,6 +14,7 @@ from handoff_bench.suites import (
     interference,
     joining,
     neighbours,
+    prompts,
     streaming,
     throughput,
 )
@@ -40,6 +41,8 @@ _FURTHER = {
     "half-rate": Suite("Latency at half of the highest rate", streaming.half_rate),
     "small-handoffs": Suite("Many small handoffs", throughput.small_handoffs),
     "short-streams": Suite("Short streams, opened and sealed", throughput.short_streams),
+    "history": Suite("A resent history", prompts.history),
+    "scanning": Suite("Whole values, dense text and tokens", prompts.scanning_speed),
     "joining": Suite("The relay on JSON that no dialect describes", joining.joining),
     "chunks": Suite("The scanner on small and large chunks", filtering.chunks),
     "startup": Suite("Start-up of `redact`", filtering.startup),

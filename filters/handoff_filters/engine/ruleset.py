@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 from handoff_filters.engine.anchors import AnchorSearch, key_of
@@ -83,6 +83,22 @@ def _lead_screen(rules: Sequence[Rule]) -> _Screen | None:
         with suppress(re.error):  # A look-behind of varying width.
             return re.compile("|".join(dict.fromkeys(it.lead for it in rules)), re.ASCII).match
     return None
+
+
+def _value_screen(pattern: str) -> _Screen:
+    """Matches a part of the pattern too, where the text may go on to complete it."""
+    from handoff_filters.rules.patterns import stays_on_its_line
+
+    # Before a line break such a pattern is decided, and `re` is several times faster.
+    match = re.compile(pattern, re.ASCII).match if stays_on_its_line(pattern) else None
+    compiled = cache(partial(compile_pattern, pattern))
+
+    def screen(text: str, start: int, limit: int) -> object:
+        if match and text.find("\n", start, limit) >= 0:
+            return match(text, start, limit)
+        return compiled().match(text, start, limit, False, True)
+
+    return screen
 
 
 class RuleSet:
@@ -164,16 +180,15 @@ class RuleSet:
         """As `words`, past `after`, less many that no such rule could match."""
         starts = self.long_words(text, after)
         if starts and (match := self._word_screen):
-            starts = [at for at in starts if match(text, at, at + HOLD_LIMIT, False, True)]
+            starts = [at for at in starts if match(text, at, at + HOLD_LIMIT)]
         return ((rule, at, at) for at in starts for rule in self._word_rules)
 
     @cached_property
-    def _word_screen(self) -> Callable[..., object] | None:
+    def _word_screen(self) -> _Screen | None:
         rules = self._word_rules
         if not (self._native and all(rule.built_in and not rule.verbatim for rule in rules)):
             return None
-        patterns = (rule.lead or f"(?:{rule.value})(?:{rule.tail})" for rule in rules)
-        return compile_pattern("|".join(patterns)).match
+        return _value_screen("|".join(it.lead or f"(?:{it.value})(?:{it.tail})" for it in rules))
 
     def markers(self, text: str, start: int, end: int, final: bool) -> list[range] | None:
         """The markers and handles that overlap `text[start:end]`. None if one is unfinished."""

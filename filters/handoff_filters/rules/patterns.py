@@ -74,6 +74,12 @@ def _characters(kind: str, argument: Any) -> frozenset[int]:
     return _EVERYTHING - {argument} if kind == "NOT_LITERAL" and argument < 128 else _EVERYTHING
 
 
+def stays_on_its_line(pattern: str) -> bool:
+    """True only if no part of the pattern can read a line break."""
+    leaves = (it for it in _descend(parse(pattern)) if it[0] != "AT" and not _children(*it))
+    return not any(ord("\n") in _characters(*leaf) for leaf in leaves)
+
+
 def _ways(tree: Any, following: frozenset[int]) -> tuple[float, frozenset[int]]:
     """A bound on the ways to read one text, and the characters that the reading can start with.
 

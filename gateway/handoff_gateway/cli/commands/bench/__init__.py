@@ -75,7 +75,8 @@ def bench(ctx: click.Context, /, suites: tuple[str, ...], token: str | None, **f
     \b
         default  transport, capacity, relay, modes, cutover, memory, scanner, filters
         all      those, and half-rate, chunks, startup, sealing, metrics, length,
-                 storage, findings, idle, joining and conversation
+                 storage, findings, idle, joining, conversation, large-values,
+                 small-handoffs, short-streams, history and scanning
         soak     ten minutes with a reader that never reads; not part of `all`
 
     \b
