@@ -63,8 +63,7 @@ def dumps(value: Any) -> bytes:
 def rewrite(data: bytes, new: Any) -> bytes:
     """The document `data`, changed to hold `new`. Whatever is the same keeps its spelling."""
     old = loads(data)
-    compact = dumps(old)
-    if compact == data or _quotes(data) > _quotes(compact):
+    if hides_text(data, old):
         return dumps(new)
     text, out = data.decode(), list[str]()
     end = _splice(text, 0, old, new, out)
@@ -97,8 +96,7 @@ def hides_text(data: bytes, value: Any) -> bool:
 
     What was dropped was not scanned, so the original bytes must not be forwarded.
     """
-    compact = dumps(value)
-    return compact != data and _quotes(data) > _quotes(compact)
+    return _quotes(data) > _quotes(dumps(value))
 
 
 def _quotes(data: bytes) -> int:

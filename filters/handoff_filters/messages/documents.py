@@ -65,7 +65,8 @@ def _redact(guard: Guard, body: bytes, media: MediaType, is_reply: bool) -> byte
 
 
 def _redact_json(guard: Guard, value: Any, data: bytes, is_reply: bool) -> bytes | None:
-    changed = codec.hides_text(data, value)
+    is_compact = codec.dumps(value) == data  # As most clients write it: no spelling to keep.
+    changed = not is_compact and codec.hides_text(data, value)
     first = value[0] if isinstance(value, list) and value else None
     if recognise(first, guard.policy.dialect).texts and all(isinstance(v, dict) for v in value):
         # Without `alt=sse`, Gemini sends its stream as one array.
@@ -84,7 +85,9 @@ def _redact_json(guard: Guard, value: Any, data: bytes, is_reply: bool) -> bytes
     streamable = {place for path in paths for place, _ in find(value, steps(path))}
     values = Values(guard, dialect, frozenset(), streamable)
     clean = values.redact(value)
-    return codec.rewrite(data, clean) if changed or values.changed else None
+    if not (changed or values.changed):
+        return None
+    return codec.dumps(clean) if is_compact else codec.rewrite(data, clean)
 
 
 def _redact_events(events: Framing, body: bytes) -> bytes:

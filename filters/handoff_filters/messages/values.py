@@ -23,6 +23,7 @@ from handoff_filters.messages.numbers import keep_types
 _OPAQUE: dict[str, list[tuple[str, ...]]] = {}
 for _opaque in (*OPAQUE, *(row for dialect in DIALECTS for row in dialect.opaque)):
     _OPAQUE.setdefault(_opaque.field, []).append(_opaque.within)
+_LIFTED_FIELDS, _LIFTED_STARTS = {*_OPAQUE, *BASE64_FIELDS}, ("data:", *MEDIA_STARTS)
 
 _ENCODED = re.compile(r"[\w+/=.:~-]*", re.ASCII)
 _MIN_MEDIA_CHARS = 128  # Longer than any key that is nothing but base64.
@@ -156,7 +157,7 @@ class Values:
                         self._keep(
                             node, key, at, keep_types(child, clean, key) if is_call else clean
                         )
-                    elif not self._lift_repeat(node, key, key, at):
+                    elif self._may_lift(key, child) and not self._lift_repeat(node, key, key, at):
                         self._lift_opaque(node, key, under, at)
                 elif child and isinstance(child, dict | list):
                     if key in self._spelled_keys:
@@ -164,6 +165,10 @@ class Values:
                         node[key] = None
                     else:
                         self._lift(child, (*at, key), key)
+
+    def _may_lift(self, key: str, text: str) -> bool:
+        """False for nearly every string of a long history."""
+        return key in _LIFTED_FIELDS or key in self._repeats or text.startswith(_LIFTED_STARTS)
 
     def _keep(self, node: Any, step: str | int, at: Place, value: Any) -> None:
         self.changed |= value != node[step]
