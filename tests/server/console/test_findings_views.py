@@ -43,6 +43,18 @@ async def test_exactly_the_value_that_got_out_is_marked(gateway, page, visit, en
     await expect(page.get_by_role("heading", name="Draft")).to_be_visible()
 
 
+async def test_text_that_nobody_read_leaves_the_page_unmarked(gateway, page, visit):
+    handoff = await (await gateway.agent("researcher")).hand_off("writer", "Draft", id="h1")
+    await visit(gateway, "handoff?id=h1")
+    request = page.get_by_role("region", name="Request")
+    await handoff.send(f"Try {VALUE} first. ")
+    await expect(request).to_contain_text(VALUE)
+    await handoff.send(f"It is in DB_PASSWORD={VALUE} too.")
+    await handoff.end()
+    await expect(request).to_contain_text(re.compile(r"Try \[REDACTED:[\w-]+] first"))
+    assert not leaks(VALUE, await page.content())
+
+
 async def test_a_later_revision_moves_the_marks_and_reaches_the_rest(gateway, page, visit):
     early, late = random_text(24, seed=5), random_text(24, seed=6)
     callee, caller = await gateway.wire("writer"), await gateway.wire("researcher")
