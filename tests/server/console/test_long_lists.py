@@ -82,7 +82,8 @@ async def test_the_audit_trail_by_time_and_by_keyboard(gateway, page, visit):
     await (await gateway.agent("researcher")).hand_off("writer", "Draft")
     await visit(gateway, "audit")
     rows = page.locator("tbody tr")
-    await expect(rows).to_have_count(3)
+    await expect(rows).to_have_count(4)  # With the two tokens that were issued.
+    await page.keyboard.press("Escape")  # The filter has kept the focus.
     for key, focused in (
         ("j", rows.first.locator("a")),
         ("j", rows.nth(1)),
