@@ -229,6 +229,39 @@ def test_a_restored_word_is_not_hidden_in_every_sentence():
     agent, file = Agent(), "postgres://app:postgres@db"
     assert agent.write(agent.send(read(file))) == file
     assert agent.send(read("image: postgres")) == "image: postgres"
+    own = Turn("bash", {"command": "docker run postgres"}, "postgres is up")
+    assert agent.send(read(file), own) == own.result
+    assert "docker run postgres" in json.dumps(agent.sent)
+
+
+@each_dialect
+@pytest.mark.parametrize("password", ["sunshine", "Tr0ub", "x7#q"])
+def test_a_short_value_or_a_word_is_hidden_in_the_call_that_got_it_and_its_result(
+    dialect, password
+):
+    agent, file = Agent(dialect), read(f"postgres://app:{password}@db")
+    (handle,) = HANDLE.findall(agent.send(file))
+    written = {"command": f'echo {handle} "{handle}"\n{handle}'}
+    echo = Turn("bash", agent.call(written, "bash"), f"{password} {password}s\n")
+    prose = Turn("bash", {"command": "cat poem"}, f"Oh {password}!")
+    assert agent.send(file, prose, echo, prose) == prose.result
+    seen = echo._replace(arguments=written, result=f"{handle} {password}s\n")
+    hidden = read(f"postgres://app:{handle}@db")
+    assert agent.sent == dialect.request(hidden, prose, seen, prose)
+    assert HANDLE.fullmatch(agent.send(read(password.encode().hex())))
+
+
+def test_a_word_is_hidden_in_the_script_that_got_it():
+    trip, file = RoundTrip(), {"type": "function_call_output", "output": "redis://a:sunshine@db"}
+    request = {"input": [file], "tools": [{"type": "custom", "name": "exec"}]}
+    (handle,) = HANDLE.findall(json.dumps(trip.hide(request)))
+    script = f'await tools.exec_command({{cmd: "{handle}\\necho \\"{handle}\\""}})'
+    call = {"type": "custom_tool_call", "call_id": "c", "name": "exec", "input": script}
+    (restored,) = trip.restore({"output": [call]})["output"]
+    assert restored["input"] == script.replace(handle, "sunshine")
+    result = {"type": "custom_tool_call_output", "call_id": "c", "output": '"a\\nsunshine"'}
+    sent = trip.hide({**request, "input": [file, restored, result]})["input"]
+    assert sent[1:] == [call, {**result, "output": f'"a\\n{handle}"'}]
 
 
 @each_dialect

@@ -7,7 +7,7 @@ that wakes a rule; the text after it is a *candidate*, held until it proves a se
 """
 
 from handoff_filters.engine.findings import MARKER_OPENING, Piece, value_of
-from handoff_filters.engine.gate import RiskGate
+from handoff_filters.engine.gate import STALL_S, RiskGate
 from handoff_filters.engine.handles import HANDLE, keyed_hash, make_handle
 from handoff_filters.engine.hidden import HiddenValue, unescape
 from handoff_filters.engine.locator import Locator
@@ -16,7 +16,9 @@ from handoff_filters.engine.pacing import PAUSE, checkpoint
 from handoff_filters.engine.scanner import (
     allow_values,
     explain_failure,
+    held_findings,
     hold_values,
+    is_allowed,
     learn_found,
     learned_count,
     scan_count,
@@ -28,6 +30,7 @@ __all__ = [
     "HANDLE",
     "MARKER_OPENING",
     "PAUSE",
+    "STALL_S",
     "HiddenValue",
     "Locator",
     "Piece",
@@ -36,7 +39,9 @@ __all__ = [
     "allow_values",
     "checkpoint",
     "explain_failure",
+    "held_findings",
     "hold_values",
+    "is_allowed",
     "keyed_hash",
     "learn_found",
     "learned_count",

@@ -109,6 +109,11 @@ class Channel:
         return len(self._unsent) + (len(secret.value.raw) if secret and secret.is_held else 0)
 
     @property
+    def held_finding(self) -> Finding | None:
+        """The finding that waits for its value's end."""
+        return self._secret.finding if self._secret and self._secret.is_held else None
+
+    @property
     def recent(self) -> str:
         """The end of the text, as rules see it."""
         return self._view.text

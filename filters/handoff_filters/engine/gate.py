@@ -6,12 +6,16 @@ piece and all that follow. Its owner stores them (a cut) or drops them (a block)
 """
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from typing import NamedTuple
 
 from handoff_filters.engine.findings import Finding, Piece, RiskMeter, Scanned
 from handoff_filters.engine.pacing import checkpoint
 
 _CLOSING_ACTIONS = ("cutover", "review", "block")
+# A block waits for the end of its value, so that the fingerprint is whole, but not through a
+# silence of this length.
+STALL_S = 0.5
 
 
 class Gated(NamedTuple):
@@ -59,6 +63,9 @@ class RiskGate:
             if self._on_finding:
                 self._on_finding(finding)
         return self.is_due
+
+    def would_block(self, findings: Iterable[Finding]) -> bool:
+        return self.action == "block" and any(map(copy(self._meter).add, findings))
 
     def render(self, pieces: Iterable[Piece]) -> Scanned:
         """A whole value's text. Its findings may make the action due, but nothing is withheld."""

@@ -34,6 +34,19 @@ def allow_values(scanner: "Scanner", allowed: Container[HiddenValue]) -> None:
     scanner._known.allowed = allowed
 
 
+def is_allowed(scanner: "Scanner", text: str) -> bool:
+    value = HiddenValue()
+    value.extend(text)
+    return bool(scanner._known.allowed) and value in scanner._known.allowed
+
+
+def held_findings(scanner: "Scanner") -> list[Finding]:
+    """Those that wait for their value's end, unless it may yet turn out to be an allowed one."""
+    if scanner._known.allowed:
+        return []
+    return [found for it in scanner._channels.values() if (found := it.channel.held_finding)]
+
+
 def learn_found(scanner: "Scanner", other: "Scanner") -> bool:
     """Teach a scanner what another has found, but not what it was given. True if any was new."""
     before = scanner._known.learned

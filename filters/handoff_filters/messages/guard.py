@@ -14,7 +14,7 @@ from typing import Any
 from handoff_filters import Finding, Redactor, Scanned, render
 from handoff_filters.dialects.exemptions import ADDRESS, Exemptions
 from handoff_filters.dialects.spec import Dialect, StreamAborted
-from handoff_filters.engine import Piece, RiskGate, explain_failure
+from handoff_filters.engine import STALL_S, Piece, RiskGate, explain_failure, held_findings
 from handoff_filters.engine.narrowing import Scope, narrowed
 from handoff_filters.messages.numbers import JsonText
 from handoff_filters.messages.restoring import OpenCall, Restorer, Trip
@@ -152,9 +152,7 @@ class Guard:
         self.report: Callable[[Finding, str], None] = lambda *_: None
         self.hider = policy.trip if policy.direction == "requests" else None
         self.restorer: Restorer | None = None
-        if self.hider:
-            self.hider.declare_restored(self.scanner)
-        elif policy.trip:
+        if policy.trip and not self.hider:
             self.restorer = Restorer(
                 policy.trip,
                 policy.redactor,
@@ -341,6 +339,18 @@ class Guard:
         if self.holds_vault_value(overlap + data):
             raise StreamAborted("blocked", "binary content holds a credential from the vault", 422)
         self.observer.passed("binary", len(data))
+
+    @property
+    def stall_s(self) -> float | None:
+        """If a block waits only for its value's end: the silence after which to `block_now`."""
+        is_near = self._gate.action == "block" and self._gate.would_block(
+            held_findings(self.scanner)
+        )
+        return STALL_S if is_near else None
+
+    def block_now(self) -> None:
+        self._gate.weigh(held_findings(self.scanner))
+        self.check()
 
     def check(self) -> None:
         if self.blocked:

@@ -1,8 +1,11 @@
+import json
+
 from aiohttp import web
 
 from tests.support.findings import ask, listed, matched, put, say
 from tests.support.gateway import eventually, text_of
 from tests.support.secrets import GITHUB_MARKER, github_token
+from tests.support.tool_turns import CHAT, read
 
 FIXTURE, REAL = github_token(1), github_token(2)
 
@@ -77,3 +80,21 @@ async def test_only_so_many_fingerprints_that_were_seen_can_be_allowed(gateway, 
     await ask(gateway, "PUT", f"/allowed/{'0' * 16}", 404)
     await allow(gateway, FIXTURE)
     await allow(gateway, REAL, 400)
+
+
+async def test_a_value_that_a_relay_has_restored_can_still_be_allowed(start_gateway, serve):
+    async def write_back(request):
+        seen.append(CHAT.last_result(await request.json()))
+        return web.json_response(CHAT.whole("write", json.dumps({"content": seen[-1]})))
+
+    async def call():
+        async with http.post("/v1/upstreams/m", json=CHAT.request(read(FIXTURE))) as response:
+            assert CHAT.from_whole(await response.json()) == {"content": FIXTURE}
+
+    seen, url = [], await serve(write_back)
+    gateway = await start_gateway(upstreams={"m": {"agents": ["*"], "url": url}})
+    http = await gateway.http("researcher")
+    await call()
+    await allow(gateway, FIXTURE)
+    await call()
+    assert seen[0] != seen[1] == FIXTURE

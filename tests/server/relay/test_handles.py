@@ -42,6 +42,19 @@ class Model:
             return self.dialect.from_stream(streams.parse_sse(await response.read()))
 
 
+async def test_a_restored_value_is_hidden_in_a_body_that_is_not_json(net):
+    async def answer(request):
+        if request.content_type == "text/plain":
+            return web.Response(text=(await request.text())[::-1])
+        return await model.answer(request)
+
+    model = Model()
+    url = await net.relay(answer)
+    await model.call(net, url, f"password={PASSWORD}")
+    async with net.http.post(url, data=PASSWORD, headers={"Authorization": "Bearer ann"}) as reply:
+        assert (await reply.text())[::-1] == "[REDACTED:declared]"
+
+
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda it: type(it).__name__)
 async def test_a_key_goes_out_as_a_handle_and_comes_back(net, dialect, caplog):
     caplog.set_level("DEBUG")

@@ -6,7 +6,7 @@ import re
 from handoff_filters.dialects.calls import Form
 from handoff_filters.dialects.spec import StreamAborted
 from handoff_filters.engine import checkpoint
-from handoff_filters.messages.restoring import spelling
+from handoff_filters.messages.restoring import spelling, weak
 from handoff_filters.messages.restoring.memory import Entry
 from handoff_filters.messages.restoring.trip import Trip
 
@@ -60,6 +60,7 @@ class Restoration:
         if entry is None:
             raise Refused(UNKNOWN)
         self.used[match[0]] = entry
+        weak.note(entry, match)
         return spelling.spell(entry, match, is_quoted)
 
     def _json(self, text: str) -> str:

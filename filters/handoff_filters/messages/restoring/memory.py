@@ -20,10 +20,12 @@ class Entry:
     # Only for a value with quotes or backslashes: how it was written after each lead.
     spellings: dict[str, str] = field(default_factory=dict)
     is_restored: bool = False
+    settings: tuple[str, ...] = ()  # Only for a weak value: where calls have had it.
 
     @property
     def size(self) -> int:
-        return _ENTRY_COST + len(self.raw) + sum(len(a + b) for a, b in self.spellings.items())
+        texts = self.raw, *self.spellings, *self.spellings.values(), *self.settings
+        return _ENTRY_COST + sum(map(len, texts))
 
 
 class _Client:

@@ -10,24 +10,24 @@ from handoff_filters.dialects import calls
 from handoff_filters.dialects.calls import Call, Form
 from handoff_filters.dialects.paths import Place, find, get, replace, steps
 from handoff_filters.dialects.spec import StreamAborted, holds
-from handoff_filters.engine import MARKER_OPENING, checkpoint, value_of
+from handoff_filters.engine import MARKER_OPENING, checkpoint, is_allowed, value_of
 from handoff_filters.engine.findings import Finding
 from handoff_filters.engine.handles import HANDLE_LENGTH
 from handoff_filters.engine.scanner import Scanner
 from handoff_filters.messages import codec
-from handoff_filters.messages.restoring import spelling
+from handoff_filters.messages.restoring import spelling, weak
 from handoff_filters.messages.restoring.memory import Entry, Memory
-from handoff_filters.rules.randomness import looks_random, worth_learning
+from handoff_filters.rules.randomness import worth_learning
 
 # On one socket, whose scanner cannot forget a value. Several times what the memory holds.
 MAX_DECLARED = 8192
 _KEY_BLOCKS = ("private-key", "private-key-body", "putty-key")
 _BETWEEN_LINES = re.compile(r"((?:\s|\\{1,16}+[nrt])++)")
-_WORD = re.compile("[A-Za-z][a-z]{,11}")
 _CALL_PATHS = [(steps(path), row) for row in calls.CALLS for path in row.paths]
+_Found = tuple[Place, dict[str, Any], Call]
 
 
-def find_calls(message: dict[str, Any]) -> Iterator[tuple[Place, dict[str, Any], Call]]:
+def find_calls(message: dict[str, Any]) -> Iterator[_Found]:
     for path, row in _CALL_PATHS:
         if path[0] in message:
             for place, item in find(message, path):
@@ -75,8 +75,10 @@ class Trip:
         self._declared |= fresh
         if len(self._declared) > MAX_DECLARED:
             raise StreamAborted("stream_too_large", "too many values were restored; reconnect")
-        # A password such as `postgres` would be hidden in every sentence and tool name.
-        values = [value for value in fresh if looks_random(value) or not _WORD.fullmatch(value)]
+        values: list[str] = []
+        for value in fresh:
+            if not is_allowed(scanner, value):
+                values += weak.encodings(value) if weak.is_weak(value) else [value]
         for value in values:
             with suppress(ValueError):  # Too short to be told from other text.
                 scanner.declare([value])
@@ -119,6 +121,7 @@ class Trip:
         self._keep(clean, {it for place in places if isinstance(it := get(clean, place), str)})
         if self.declare_restored(scanner):
             self._keep(clean := redact(clean), set())
+        self._hide_weak(clean, local, scanner)
         self.shown = "\n".join(filter(_may_hold_stand_in, _strings(clean)))
         for literal in literals:
             if not self.entry(literal):
@@ -135,6 +138,25 @@ class Trip:
         if get(clean, steps(calls.STREAMED_ARGUMENTS)):
             replace(clean, steps(calls.STREAMED_ARGUMENTS), False)
         return clean
+
+    def _hide_weak(self, clean: Any, local: list[_Found], scanner: Scanner) -> None:
+        entries = {
+            self._handle(entry.raw): entry
+            for entry in self._memory.restored(self._owner)
+            if entry.settings and not is_allowed(scanner, entry.raw)
+        }
+        if not entries:
+            return
+        # By the call's id or, without one, its message's position: the result is in the next.
+        written: dict[object, dict[str, str]] = {}
+        for place, item, row in local:
+            id_ = _call_id(clean, place, item)
+            if handles := weak.hide_in_call(clean, (*place, row.arguments), entries):
+                written.setdefault(repr(id_) if id_ else place[1], {}).update(handles)
+        for place, _, id_ in _results(clean):
+            key = repr(id_) if id_ else int(place[1]) - 1
+            if key in written:
+                weak.hide_in_result(clean, place, written[key])
 
     def _add(self, raw: str) -> str:
         handle = self._handle(raw)
@@ -166,21 +188,29 @@ class Trip:
             checkpoint()
             self._memory.put(self._owner, handle, entry)
 
-    def _literals(
-        self, request: dict[str, Any], earlier: list[tuple[Place, dict[str, Any], Call]]
-    ) -> Iterator[str]:
+    def _literals(self, request: dict[str, Any], earlier: list[_Found]) -> Iterator[str]:
         """Handles and markers that a file itself holds, and that so stand for themselves."""
         names = {
-            repr(item.get("call_id") or item.get("id") or get(request, (*place[:-1], "id"))): name
+            repr(_call_id(request, place, item)): name
             for place, item, _ in earlier
             if (name := tool_name(item))
         }
-        for path, when, id_key in calls.RESULTS:
-            for _, result in find(request, steps(path)):
-                if isinstance(result, dict) and holds(when, result):
-                    name = tool_name(result) or names.get(repr(result.get(id_key)), "")
-                    if not name or self.is_local(name) or _matches(name, calls.READING_TOOLS):
-                        yield from _stand_ins(result)
+        for _, result, id_ in _results(request):
+            name = tool_name(result) or names.get(repr(id_), "")
+            if not name or self.is_local(name) or _matches(name, calls.READING_TOOLS):
+                yield from _stand_ins(result)
+
+
+def _call_id(request: Any, place: Place, item: dict[str, Any]) -> Any:
+    return item.get("call_id") or item.get("id") or get(request, (*place[:-1], "id"))
+
+
+def _results(request: Any) -> Iterator[tuple[Place, dict[str, Any], Any]]:
+    """Each tool result, with its call's id."""
+    for path, when, id_key in calls.RESULTS:
+        for place, result in find(request, steps(path)):
+            if isinstance(result, dict) and holds(when, result):
+                yield place, result, result.get(id_key)
 
 
 def _offered_names(request: dict[str, Any]) -> Iterator[str]:
@@ -198,9 +228,7 @@ def _offered_names(request: dict[str, Any]) -> Iterator[str]:
             yield from filter(None, map(tool_name, _objects(declared or nested)))
 
 
-def _parse_arguments(
-    request: dict[str, Any], found: list[tuple[Place, dict[str, Any], Call]]
-) -> Iterator[tuple[Place, str]]:
+def _parse_arguments(request: dict[str, Any], found: list[_Found]) -> Iterator[tuple[Place, str]]:
     """Parse JSON arguments in place, so that a value there gets the handle that the model wrote."""
     for place, item, row in found:
         if row.form is Form.JSON and isinstance(text := item.get(row.arguments), str):

@@ -189,6 +189,7 @@ class Streams:
             lender=self._loans.lender_of(active.handoff) if direction is REQUEST else None,
             revised=stream.revised_start,
             on_learned=partial(self._hindsight.learn, active),
+            on_stall=lambda writer: self._background.retry(partial(self.settle, active, writer)),
         )
         if active.found and not logged:  # A replay has to give the text that it gave before.
             active.writers[direction].learn_found(active.found.scanner)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from io import StringIO
 
 from handoff_filters import Finding, Scanned, Scanner
-from handoff_filters.engine import hold_values, learn_found, learned_count
+from handoff_filters.engine import STALL_S, held_findings, hold_values, learn_found, learned_count
 from handoff_gateway.core.direction import Direction
 from handoff_gateway.core.findings.records import Origin, Sighting
 from handoff_gateway.core.lender import Lender
@@ -85,6 +85,7 @@ class StreamWriter:
         lender: Lender | None = None,
         revised: Mapping[str, tuple[int, int]] | None = None,
         on_learned: Callable[[Scanner], None] | None = None,
+        on_stall: Callable[["StreamWriter"], object] | None = None,
     ) -> None:
         self.name = log.writer
         self.direction = direction
@@ -110,6 +111,8 @@ class StreamWriter:
 
         self._id = handoff_id
         self._on_learned = on_learned
+        self._on_stall = on_stall  # Has the failure settled, as no chunk is coming to do so.
+        self._stall: asyncio.TimerHandle | None = None
         self._learned = learned_count(scanner)
         self._observer = observer
         self._turns = TurnScanner(scanner) if is_conversation else None
@@ -344,6 +347,17 @@ class StreamWriter:
         if withheld:
             self._act()
             self._emit(withheld, channel)
+        if self._stall:
+            self._stall.cancel()
+        if self._on_risk == "block" and held_findings(self.scanner):
+            self._stall = asyncio.get_running_loop().call_later(STALL_S, self._block_stalled)
+
+    def _block_stalled(self) -> None:
+        held = held_findings(self.scanner)
+        if self._on_stall and not (self.retired or self.failure) and self._gate.would_block(held):
+            self._gate.weigh(held)
+            self._act()
+            self._on_stall(self)
 
     def _found(self, finding: Finding) -> None:
         self._observer.found(finding, self._id)

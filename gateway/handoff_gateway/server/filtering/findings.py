@@ -12,6 +12,8 @@ _ACTIONS: dict[str, Action] = {**RISK_ACTIONS, "handle": "handle", "passed": "pa
 
 def watch(findings: Findings, origin: Origin, guard: Guard) -> None:
     scanner = findings.prepare(guard.scanner, guard.policy.on_risk)
+    if guard.hider:  # Only now, since an allowed value is not to be hidden.
+        guard.hider.declare_restored(scanner)
     scanned: Origin | None = None
 
     def report(finding: Finding, outcome: str) -> None:

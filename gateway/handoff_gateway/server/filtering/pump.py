@@ -91,17 +91,23 @@ class Pump:
         guard, receive, send = self.guard, self._source.receive, self._sink.send_frame
         turn, limit = 0, guard.policy.max_event_bytes
         waiting = self.frames.waiting if self._enforces else ()
+        may_block = guard.policy.on_risk == "block"
         while True:
             if turn > INLINE_BYTES:  # Reading from a full buffer never suspends.
                 turn, data, safe = 0, None, None  # Hold no large message while idle.
                 charge.set(0)
                 await asyncio.sleep(0)
             quiet_s = self._quiet_timeout_s() if guard.pointer else None
+            if may_block:
+                quiet_s = guard.stall_s
             try:
                 kind, data, extra = await receive(self.frames.wait_s if waiting else quiet_s)
             except TimeoutError:
                 if waiting:
                     await self.send(self.frames.expire())
+                    continue
+                if may_block:
+                    guard.block_now()
                     continue
                 reason = f"continued at {guard.pointer}".encode()
                 await self._finish()

@@ -284,14 +284,15 @@ class _Reply:
         is_chunked = response.headers.get("Transfer-Encoding") == "chunked"
         client = self._call.request.transport if is_chunked and not compressor else None
         feed = self._call.request.app[GATEWAY].observer.timed(body.feed)
+        guard, may_block = self._guard, self._guard.policy.on_risk == "block"
 
         def scan(piece: bytes) -> bool:
             watchdog.waited = 0
             feed(piece, out)
-            return not cuts and body.wait_s is None
+            return not cuts and body.wait_s is None and not (may_block and guard.stall_s)
 
         while True:
-            wait_s = body.wait_s
+            wait_s = guard.stall_s if may_block and body.wait_s is None else body.wait_s
             if (
                 client
                 and not (unsent_bytes or wait_s)
@@ -299,7 +300,10 @@ class _Reply:
             ):
                 watchdog.waited, unsent_bytes = None, size
             elif (chunk := await _next_chunk(upstream.content, wait_s)) is None:
-                body.expire(out)
+                if body.wait_s is None:
+                    guard.block_now()
+                else:
+                    body.expire(out)
             elif chunk:
                 watchdog.waited = None
                 if compressor and (inflated := inflated + len(chunk)) > limit:

@@ -53,7 +53,11 @@ class MessageInput:
         try:
             await self._welcome(history_count)
             while True:
-                kind, data, _ = await self._frames.receive(None)
+                try:
+                    kind, data, _ = await self._frames.receive(self._frames.guard.stall_s)
+                except TimeoutError:
+                    self._frames.guard.block_now()
+                    continue
                 if kind not in (WSMsgType.TEXT, WSMsgType.BINARY):
                     await self._abandon("interrupted")
                     return None
