@@ -1,16 +1,17 @@
 """The texts of parsed JSON, each with its context, and a copy in which they can be changed."""
 
-from collections.abc import Mapping
+from array import array
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from handoff_filters.engine.pacing import checkpoint
 
 _MAX_DEPTH = 100  # Far inside Python's recursion limit.
 _STRIDE = 64  # Items between two checkpoints.
+_MAX_CONTEXTS = 4096  # That are shared.
 
 # In {"name": "DB_PASSWORD", "value": "..."}, the name is the value's context.
 _NAME_FIELDS = ("name", "Name", "key", "Key")
-_KEY = object()  # In place of a step: the text is one of the container's keys.
 
 
 class TooDeep(ValueError):
@@ -21,53 +22,75 @@ class JsonCopy:
     """A copy of parsed JSON. `texts` lists its keys, strings and long integers in order."""
 
     def __init__(self, value: Any) -> None:
-        self.texts: list[tuple[str, str]] = []
-        self._places: list[tuple[Any, Any, Any]] = []  # Container, step, and what stands there.
+        # Lists side by side, since a tuple for each of millions of strings would outweigh them.
+        self.texts: list[str] = []
+        self.contexts: list[str] = []
+        self._parents: list[Any] = []
+        self._positions = array("q")  # In the parent. For a key, the complement of its position.
+        self._shared: dict[str, str] = {}
         self._count = 0
-        self._root = [value]
-        self._visit(self._root, 0, value, "", 0)
+        self._root = [self._copy(value, None, 0, "", 0)]
 
-    def _visit(self, parent: Any, step: Any, value: Any, context: str, depth: int) -> None:
+    def _copy(self, value: Any, parent: Any, position: int, context: str, depth: int) -> Any:
         if depth > _MAX_DEPTH:
             raise TooDeep(f"JSON is nested more than {_MAX_DEPTH} levels deep")
         self._count += 1
         if not self._count % _STRIDE:
             checkpoint()
         if isinstance(value, str):
-            self.texts.append((value, context))
-            self._places.append((parent, step, value))
+            self.texts.append(value)
         elif isinstance(value, dict):
-            parent[step] = entries = dict(value)
-            for key, child in value.items():
-                self._visit(entries, _KEY, key, "", depth + 1)
-                name = key
-                if key in ("value", "Value"):
-                    names = (value.get(field) for field in _NAME_FIELDS)
-                    name = next((it for it in names if isinstance(it, str)), key)
-                # The opening quote is one that values do not use, so all of the value is inside it.
-                self._visit(entries, key, child, f'"{str(name)[-64:]}": «', depth + 1)
-        elif isinstance(value, list | tuple) and step is not _KEY:
-            parent[step] = items = list(value)
-            for index, item in enumerate(value):
-                self._visit(items, index, item, context, depth + 1)
-        elif isinstance(value, int):
-            if abs(value) >= 100_000:  # Else too short to be a password or a known value.
-                self.texts.append((str(value), context))
-                self._places.append((parent, step, value))
-        elif not (value is None or isinstance(value, float)):
+            return self._copy_object(value, depth + 1)
+        elif isinstance(value, list | tuple):
+            items: list[Any] = []
+            for at, item in enumerate(value):
+                items.append(self._copy(item, items, at, context, depth + 1))
+            return items
+        elif isinstance(value, int) and abs(value) >= 100_000:  # Else too short to be a secret.
+            self.texts.append(str(value))
+        elif value is None or isinstance(value, int | float):
+            return value
+        else:
             raise TypeError(f"{type(value).__name__} is not a JSON type")
+        self.contexts.append(context)
+        self._parents.append(parent)
+        self._positions.append(position)
+        return value
 
-    def changed(self, texts: Mapping[int, str]) -> Any:
+    def _copy_object(self, value: dict[Any, Any], depth: int) -> dict[Any, Any]:
+        entries: dict[Any, Any] = {}
+        for at, (key, child) in enumerate(value.items()):
+            name = key = self._copy(key, entries, ~at, "", depth)
+            if key in ("value", "Value"):
+                names = (value.get(field) for field in _NAME_FIELDS)
+                name = next((it for it in names if isinstance(it, str)), key)
+            context = self._shared.get(name) or self._context(name)
+            entries[key] = self._copy(child, entries, at, context, depth)
+        return entries
+
+    def _context(self, name: Any) -> str:
+        # The opening quote is one that values do not use, so all of the value is inside it.
+        context = f'"{str(name)[-64:]}": «'
+        if isinstance(name, str) and len(self._shared) < _MAX_CONTEXTS:
+            self._shared[name] = context
+        return context
+
+    def changed(self, texts: Iterable[tuple[int, str]]) -> Any:
         """The copy, with these texts in place of those with their numbers."""
+        keys: dict[int, list[Any]] = {}
         renamed: dict[int, tuple[dict[Any, Any], dict[Any, str]]] = {}
-        for number, text in texts.items():
-            parent, step, old = self._places[number]
-            if text == self.texts[number][0]:
+        for number, text in texts:
+            parent, at = self._parents[number], self._positions[number]
+            if text == self.texts[number]:
                 continue
-            if step is _KEY:
-                renamed.setdefault(id(parent), (parent, {}))[1][old] = text
+            if not isinstance(parent, dict):
+                (parent or self._root)[at] = text
+                continue
+            order = keys.get(id(parent)) or keys.setdefault(id(parent), list(parent))
+            if at < 0:
+                renamed.setdefault(id(parent), (parent, {}))[1][order[~at]] = text
             else:
-                parent[step] = text
+                parent[order[at]] = text
         for entries, names in renamed.values():
             _rename(entries, names)
         return self._root[0]

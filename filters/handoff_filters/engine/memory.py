@@ -9,7 +9,9 @@ import os
 from collections import OrderedDict
 
 from handoff_filters.engine.handles import keyed_hash
+from handoff_filters.engine.pacing import checkpoint
 
+_SLICE = 2**17  # Characters between two checkpoints.
 MAX_TEXTS = 2**16  # About 12 MB. The least recently used are forgotten.
 
 
@@ -33,7 +35,10 @@ class ClientMemory:
 
     def digest(self, text: str, context: str = "") -> bytes:
         digest = self._hash.copy()
-        digest.update(f"{len(context)}:{context}{text}".encode("utf-8", "surrogatepass"))
+        digest.update(f"{len(context)}:{context}{text[:_SLICE]}".encode("utf-8", "surrogatepass"))
+        for start in range(_SLICE, len(text), _SLICE):
+            checkpoint()
+            digest.update(text[start : start + _SLICE].encode("utf-8", "surrogatepass"))
         return digest.digest()
 
     def recall(self, digest: bytes) -> bytes | None:

@@ -191,8 +191,8 @@ class Scanner:
         """
         self._scans += 1
         scan, copy = WholeScan(self._source.rules, self._known, self._memory), JsonCopy(value)
-        changes = scan.changes(copy.texts)
-        return copy.changed({number: self._render(batches, gate) for number, batches in changes})
+        changes = scan.changes(copy.texts, copy.contexts)
+        return copy.changed((number, self._render(batches, gate)) for number, batches in changes)
 
     def _render(self, batches: Iterable[list[Piece]], gate: RiskGate) -> Scanned:
         return Scanned("".join([gate.render(self._record(batch)) for batch in batches]))
@@ -209,7 +209,7 @@ class Scanner:
         scan = WholeScan(self._source.rules, self._known)
         names = list(texts)
         found: dict[str, list[Finding]] = {name: [] for name in names}
-        for number, batches in scan.changes([(texts[name], "") for name in names], names):
+        for number, batches in scan.changes([*texts.values()], [""] * len(names), names):
             found[names[number]] = [it for it in chain(*batches) if isinstance(it, Finding)]
         revised = {name: _revise(parts[name], texts[name], found[name], gate) for name in parts}
         return revised, [finding for findings in found.values() for finding in findings]

@@ -24,6 +24,8 @@ _MAX_LENGTHS = 64  # Of the values with one head. Each is looked up wherever tha
 _WINDOW = 128  # Both kinds of value are sought this far, so that a run of hits stays linear.
 _BATCH = 8192  # Characters between two checkpoints.
 _MAX_KEPT = 20_000  # Pieces. A text whose findings do not fit is scanned again.
+_MAX_QUIET = 20_000  # Different texts whose repeats are recognised.
+_STRIDE = 64  # Such repeats between two checkpoints.
 _FEW_HEADS = 4  # For more, one native search beats a search for each.
 _MAX_HEADS = 4096  # For more, building that search would keep other scans waiting.
 
@@ -167,21 +169,24 @@ class WholeScan:
     ) -> None:
         self._rules, self._known, self._memory = rules, _AllValues(known), memory
         self._learner = _Learner(self._known)
-        self._digests: dict[_Text, bytes] = {}  # Of the texts in which no rule fired.
+        self._digests: dict[_Text, bytes] = {}  # Of the first texts in which no rule fired.
         self._found: dict[int, list[Piece]] = {}  # By the text's number. Empty: scan it again.
         self._room = _MAX_KEPT
 
     def changes(
-        self, texts: Sequence[_Text], channels: Sequence[str] = ()
+        self, texts: Sequence[str], contexts: Sequence[str], channels: Sequence[str] = ()
     ) -> Iterator[tuple[int, Iterable[list[Piece]]]]:
         """The number of each text with a finding, in order, and its pieces in batches."""
-        for number, text in enumerate(texts):
-            if text not in self._digests:
-                self._apply_rules(number, text, channels[number] if channels else "")
+        for number, entry in enumerate(zip(texts, contexts, strict=True)):
+            if entry not in self._digests:
+                self._apply_rules(number, entry, channels[number] if channels else "")
+            elif not number % _STRIDE:
+                checkpoint()
         if self._known.initials:
-            self._search_values(texts)
+            self._search_values(texts, contexts)
         for number in sorted(self._found):
-            (text, context), name = texts[number], channels[number] if channels else ""
+            text, context = texts[number], contexts[number]
+            name = channels[number] if channels else ""
             if pieces := self._found.pop(number):
                 yield number, [pieces]
             else:
@@ -196,7 +201,8 @@ class WholeScan:
                 return
             if memory:
                 memory.remember(digest)
-        self._digests[entry] = digest
+        if len(self._digests) < _MAX_QUIET:
+            self._digests[entry] = digest
 
     def _scan(self, number: int, entry: _Text, name: str) -> bool:
         """Whether a rule fires in the text. If so, keep its pieces while there is room."""
@@ -210,28 +216,31 @@ class WholeScan:
             self._room -= len(kept)
         return channel.has_fired
 
-    def _search_values(self, texts: Sequence[_Text]) -> None:
+    def _search_values(self, texts: Sequence[str], contexts: Sequence[str]) -> None:
         """Mark for a second scan each text with a known value outside its findings."""
         search, memory, found = _ValueSearch(self._known), self._memory, self._found
         # A remembered text's note names the values of which it is known to hold none.
         note = memory.digest(repr(self._known.listed())) if memory else b""
-        holding = set()
-        for entry, digest in self._digests.items():
-            if len(entry[0]) < MIN_LENGTH or (memory and memory.recall(digest) == note):
+        free: set[str] = set()
+        for number, text in enumerate(texts):
+            if not number % _STRIDE:
+                checkpoint()
+            if len(text) < MIN_LENGTH or text in free or found.get(number) == []:
                 continue
-            if any(search.spans(entry[0])):
-                holding.add(entry)
-            elif memory:
-                memory.remember(digest, note)
-        for number, pieces in found.items():
-            if pieces and not _covers(pieces, search.spans(texts[number][0])):
+            digest = self._digests.get((text, contexts[number]))
+            is_noted = memory and digest and memory.recall(digest) == note
+            if not (is_noted or _covers(found.get(number, []), search.spans(text))):
                 found[number] = []
-        if holding:
-            found |= {number: [] for number, entry in enumerate(texts) if entry in holding}
+            elif digest is not None:
+                free.add(text)
+                if memory and not is_noted:
+                    memory.remember(digest, note)
 
 
 def _covers(pieces: list[Piece], spans: Iterable[tuple[int, int]]) -> bool:
     """Whether each span lies within one of the findings."""
+    if not pieces:
+        return not any(spans)
     findings = [piece for piece in pieces if isinstance(piece, Finding)]
     starts = [finding.start for finding in findings]
     return all(

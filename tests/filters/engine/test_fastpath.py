@@ -140,6 +140,11 @@ class TestMemory:
         assert V in self.send(memory, [text, f"password={W}"])[0]
         assert V not in self.send(memory, [text, f"password={V}"])[0]
 
+    def test_a_long_text_with_another_end_is_new(self):
+        memory, text = ScanMemory(), "." * 2**18
+        self.send(memory, f"{text} nothing={V}")
+        assert V not in self.send(memory, f"{text}password={V}")
+
     def test_a_text_under_another_name_is_new(self):
         memory = ScanMemory()
         assert V in json.dumps(self.send(memory, {"note": V}))

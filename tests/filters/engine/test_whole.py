@@ -1,6 +1,7 @@
 """A value that is found anywhere in a whole value is hidden in all of it."""
 
 import json
+import tracemalloc
 
 import pytest
 
@@ -75,3 +76,14 @@ def test_work_grows_in_step_with_the_number_of_values():
         return len(taken)
 
     assert steps(1600) < 4.2 * steps(400)
+
+
+def test_a_value_of_many_small_strings_needs_little_memory():
+    value = ["a"] * 20_000
+    REDACTOR.redact_json(value[:1])
+    tracemalloc.start()
+    try:
+        REDACTOR.redact_json(value)
+        assert tracemalloc.get_traced_memory()[1] < 60 * len(value)
+    finally:
+        tracemalloc.stop()
