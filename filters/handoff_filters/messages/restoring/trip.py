@@ -174,7 +174,7 @@ class Trip:
 
     def _keep(self, clean: Any, free_texts: set[str]) -> None:
         """Note the spellings of the request's values, and put them in the memory."""
-        for text in filter(spelling.STAND_IN.search, _strings(clean) if self._entries else ()):
+        for text in filter(_may_hold_stand_in, _strings(clean) if self._entries else ()):
             is_script = text in free_texts and "tools." in text
             for match, is_quoted in spelling.stand_ins(text):
                 handle, digits = match[0][:HANDLE_LENGTH], match[0][HANDLE_LENGTH:]
