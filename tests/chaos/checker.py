@@ -33,10 +33,19 @@ def _readings(history):
         channels = {channel for turn in (*said, *heard) for channel in turn}
         got, expected = _joined(heard, channels), _joined(said, channels)
         if reading.stream in history.exposed:  # A cut or a seal may come anywhere in that copy.
-            for texts in (got, expected):
-                texts[""] = _EXPOSED.sub("", texts[""], count=1)
+            got, expected = _without_exposed(got), _without_exposed(expected)
         where = f"{reading.stream}, as {reading.reader} got it"
         yield from _compare(got, expected, where, reading.finished)
+
+
+def _without_exposed(texts):
+    return texts | {"": _EXPOSED.sub("", texts[""], count=1)}
+
+
+def _is_removed(history, stream):
+    """Whether hindsight has had its chance: the text that names the exposed password is sealed."""
+    sealed = (stream, stream._replace(turn=stream.turn + 1))
+    return any("password=" in history.stored_streams.get(each, {"": ""})[""] for each in sealed)
 
 
 def _joined(turns, channels):
@@ -74,7 +83,10 @@ def _acknowledgements(history):
     for stream in sorted((history.sealed | ends) - history.stored_streams.keys()):
         yield Violation("vanished", f"the entry for {stream}")
     for stream, texts in history.stored_streams.items():
-        yield from _compare(texts, history.expected.get(stream, {}), f"{stream}, as stored", True)
+        expected = history.expected.get(stream, {})  # A conversation ends with an empty turn.
+        if stream in history.exposed and not _is_removed(history, stream):
+            texts, expected = _without_exposed(texts), _without_exposed(expected)
+        yield from _compare(texts, expected, f"{stream}, as stored", True)
     for (key, version), value in history.written.items():
         if history.stored_values.get((key, version)) != value:
             yield Violation("vanished", f"version {version} of {key}")
@@ -114,7 +126,7 @@ def _leaks(history):
         **history.files,
     }
     exposed = set(history.exposed.values())
-    removed = {each for stream, each in history.exposed.items() if stream in history.stored_streams}
+    removed = {each for stream, each in history.exposed.items() if _is_removed(history, stream)}
     keys, hidden = _runs(history.secrets), _runs(history.passwords - exposed)
     gone = hidden | _runs(removed)
     for place, data in places.items():

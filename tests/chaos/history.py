@@ -72,12 +72,6 @@ class History:
 
     faults: Counter[str] = field(default_factory=Counter)
 
-    def expect(self, stream, script):
-        self.expected[stream] = script.expected
-        self.note(script)
-        if script.is_exposed:
-            self.exposed[stream] = script.password
-
     def note(self, script):
         self.secrets.update(script.secrets)
         self.passwords.add(script.password)

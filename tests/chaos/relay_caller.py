@@ -11,7 +11,7 @@ from aiohttp import web
 
 from tests.chaos.history import StreamId
 from tests.chaos.http_caller import BROKEN, events_of
-from tests.chaos.texts import paced
+from tests.chaos.texts import ALL_COPIES, paced
 
 
 @asynccontextmanager
@@ -50,7 +50,7 @@ async def model(workload):
 
 async def keep_calling(workload, http):
     for name in workload.ids("relay"):
-        prompt = workload.script_for(StreamId(name, False), early=True).raw
+        prompt = workload.script_for(StreamId(name, False), copies=ALL_COPIES).raw
         body = {"model": name, "stream": True, "messages": [{"role": "user", "content": prompt}]}
         with suppress(*BROKEN):
             async with http.post("/v1/upstreams/model/chat/completions", json=body) as response:

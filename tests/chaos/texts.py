@@ -14,13 +14,14 @@ _PAUSES_S = (0, 0, 0.01, 0.04)  # Between chunks: bursts and gaps, as from a mod
 _KEY_ALPHABET = "bcdfghjlmnqrvxzBCDFGHJLMNQRVXZ0123456789"
 _MARKER = "[REDACTED:password]"
 
+EARLY, NAMED, BARE = ALL_COPIES = "({})", "password={} and", "{}"
+
 
 class Script(NamedTuple):
     sent: dict[str, str]  # By channel, as is `expected`.
     expected: dict[str, str]
     secrets: list[str]
     password: str
-    is_exposed: bool = False
 
     @property
     def raw(self):
@@ -31,17 +32,10 @@ class Script(NamedTuple):
         return self.expected[""]
 
 
-def script(seed, *, channels=1, words=(5, 30), key_share=0.06, early=False, known=None):
-    """Numbered words, so that no two stretches match, among keys and one password.
-
-    The password is named and later stands bare; if `early`, it also stands bare before its name.
-    One that is `known` from an earlier text only stands bare.
-    """
+def script(seed, *, channels=1, words=(5, 30), key_share=0.06, copies=(NAMED, BARE), password=None):
+    """Numbered words, so that no two stretches match, among keys and `copies` of one password."""
     rng = random.Random(seed)
-    password = known or f"Qz7{random_text(15, f'{seed} password', _KEY_ALPHABET)}"
-    copies = [(f"({password})", f"({_MARKER})")] if early else []
-    copies += [] if known else [(f"password={password} and", f"password={_MARKER} and")]
-    copies += [(password, _MARKER)]
+    password = password or f"Qz7{random_text(15, f'{seed} password', _KEY_ALPHABET)}"
     sent, expected, secrets = {}, {}, []
     for channel in ["", "reasoning", "call-1"][: rng.randint(1, channels)]:
         pairs = []
@@ -54,7 +48,7 @@ def script(seed, *, channels=1, words=(5, 30), key_share=0.06, early=False, know
         if not channel:
             places = sorted(rng.sample(range(len(pairs)), len(copies)), reverse=True)
             for at, copy in zip(places, reversed(copies), strict=True):
-                pairs.insert(at, copy)
+                pairs.insert(at, (copy.format(password), copy.format(_MARKER)))
         sent[channel], expected[channel] = (
             " ".join(each) + " " for each in zip(*pairs, strict=True)
         )

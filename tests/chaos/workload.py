@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from handoff_gateway import End, GatewayError, HandoffError, Text, Unreachable
 from tests.chaos.history import Outcome, StreamId
-from tests.chaos.texts import paced, script
+from tests.chaos.texts import ALL_COPIES, BARE, EARLY, NAMED, paced, script
 
 CALLEE = "writer"
 WATCHER = "reviewer"
@@ -35,7 +35,8 @@ class Workload:
         return made
 
     def script_for(self, stream, **options):
-        self.history.expect(stream, made := self.script(stream, **options))
+        made = self.script(stream, **options)
+        self.history.expected[stream] = made.expected
         return made
 
     async def keep_calling(self, agent):
@@ -43,9 +44,13 @@ class Workload:
             rng, request = random.Random(f"{self.seed} {handoff_id}"), StreamId(handoff_id, False)
             summary = self.script(handoff_id, words=(20, 20))
             if (mode := rng.choice(_MODES)) != "stream":
-                content = {"data": self.script_for(request, early=True).raw}
+                content = {"data": self.script_for(request, copies=ALL_COPIES).raw}
             elif rng.random() < 0.25:
-                content = {"stream": self._stream(request, known=summary.password)}
+                content = {
+                    "stream": paced(
+                        self.script_for(request, copies=[BARE], password=summary.password)
+                    )
+                }
             else:
                 content = {"stream": self._stream(request)}
             await self._call(agent, handoff_id, summary.raw, mode=mode, **content)
@@ -56,7 +61,7 @@ class Workload:
 
     async def keep_writing(self, agent):
         for number, name in enumerate(self.ids("note")):
-            text = self.script(name, words=(20, 20), early=True)
+            text = self.script(name, words=(20, 20), copies=ALL_COPIES)
             await self._put(agent, f"output/{agent.name}/notes/{number // 3}", text)
             await asyncio.sleep(0.2)
 
@@ -64,10 +69,11 @@ class Workload:
         ways = itertools.cycle(["data", "put", "stream"])
         for name, way in zip(self.ids("large"), ways, strict=False):
             if way == "put":
-                text = self.script(name, early=True, **_LARGE)
+                text = self.script(name, copies=ALL_COPIES, **_LARGE)
                 await self._put(agent, f"output/{agent.name}/{name}", text)
             else:
-                text = self.script_for(StreamId(name, False), early=way == "data", **_LARGE)
+                copies = ALL_COPIES if way == "data" else (NAMED, BARE)
+                text = self.script_for(StreamId(name, False), copies=copies, **_LARGE)
                 await self._call(agent, name, "Read it all", **{way: text.raw})
             await asyncio.sleep(2)
 
@@ -141,15 +147,20 @@ class Workload:
         )
 
     async def _speak(self, side, first):
-        rng, known = random.Random(f"{self.seed} {first} turns"), None
-        for turn in range(1, rng.randint(3, 6)):
+        """One turn names a password. Later ones have it bare, and so may the one before."""
+        rng, password = random.Random(f"{self.seed} {first} turns"), None
+        plan = [[EARLY]] * (rng.random() < 0.3) + [[NAMED, BARE]]
+        plan += [rng.choice([[BARE], [BARE], None]) for _ in range(rng.randint(1, 3))]
+        for turn, copies in enumerate(plan, 1):
             stream = first._replace(turn=turn)
-            if rng.random() < 0.2:
-                await side.say(self._ramble(stream))
-            else:
-                text = self.script_for(stream, channels=2, words=(5, 20), known=known)
-                known = text.password
-                await side.say(paced(text))
+            if copies:
+                text = self.script_for(
+                    stream, channels=2, words=(5, 15), copies=copies, password=password
+                )
+                password = text.password
+                if EARLY in copies:
+                    self.history.exposed[stream] = password
+            await side.say(paced(text) if copies else self._ramble(stream))
             self.history.sealed.add(stream)
         await side.end()
 
@@ -177,10 +188,11 @@ class Workload:
             _note(reply if event.sender == CALLEE else request, event)
         request.finished = reply.finished = True
 
-    def _stream(self, stream, known=None):
-        early = not known and random.Random(f"{self.seed} {stream} early").random() < 0.2
-        text = self.script(stream, channels=3, early=early, known=known)
-        self.history.expect(stream, text._replace(is_exposed=early))
+    def _stream(self, stream):
+        if random.Random(f"{self.seed} {stream} copies").random() < 0.8:
+            return paced(self.script_for(stream, channels=3))
+        text = self.script_for(stream, channels=3, copies=ALL_COPIES)
+        self.history.exposed[stream] = text.password
         return paced(text)
 
 
