@@ -6,9 +6,12 @@ import pytest
 
 from handoff_gateway import connect
 from handoff_gateway.client import participant
+from handoff_gateway.core.handoffs.repository import HandoffRepository
 from handoff_gateway.core.operations.actions import Handoffs
+from handoff_gateway.core.operations.hindsight import Hindsight
 from handoff_gateway.core.operations.streaming import Streams
 from handoff_gateway.core.streams import log
+from handoff_gateway.store.contract import Unavailable
 from tests.support.process import GatewayProcess
 from tests.support.secrets import GITHUB_MARKER, github_token
 
@@ -143,3 +146,27 @@ async def test_sealed_stream_is_not_sent_again_when_the_answer_to_its_end_is_los
 
     assert (await handoff.info()).request.pointer
     assert chunks == []
+
+
+async def test_end_is_answered_when_a_seal_that_timed_out_overtakes_it(
+    start_gateway, redis_url, monkeypatch
+):
+    node = await start_gateway(server={"store": redis_url})
+    await node.token("callee")
+    handoff = await (await node.agent("caller")).hand_off("callee", "Read it")
+    commit = HandoffRepository._commit
+
+    async def timed_out(*arguments):
+        async def arrives_late(*_):
+            monkeypatch.undo()
+            await commit(*arguments)
+
+        monkeypatch.setattr(HandoffRepository, "_commit", commit)
+        monkeypatch.setattr(Hindsight, "revise", arrives_late)  # Just before the next seal.
+        raise Unavailable
+
+    await handoff.send("all of it")
+    monkeypatch.setattr(HandoffRepository, "_commit", timed_out)
+    await handoff.end()
+
+    assert (await handoff.info()).request.pointer

@@ -75,7 +75,17 @@ class Streams:
         active, direction = await self._repository.get(request.id), Direction.of(request.reply)
         if not active.writers.get(direction):
             await self._repository.refresh(active)
-        handoff = active.handoff
+        try:
+            return await self._end(active, peer, request)
+        except GatewayError as error:
+            # An earlier `end` may have timed out in the store, and yet been committed just now.
+            stream = active.handoff.stream(direction, request.turn)
+            if error.code != Code.WRONG_STATE or not (stream and stream.sealed):
+                raise
+        return await self._end(active, peer, request)
+
+    async def _end(self, active: ActiveHandoff, peer: Peer, request: requests.End) -> ActiveHandoff:
+        handoff, direction = active.handoff, Direction.of(request.reply)
         stream = handoff.stream(direction, request.turn)
         author = handoff.callee if direction is REPLY else handoff.sender
         if stream and stream.sealed and peer.agent == author:
