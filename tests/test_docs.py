@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import runpy
 import sys
 import tomllib
 from pathlib import Path
@@ -9,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from handoff_gateway.config import parse_config
-from handoff_gateway.protocol.errors import Code
 from tests.support.secrets import GITHUB_MARKER
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +53,7 @@ def test_config_examples_load(page):
     assert [parse_config(tomllib.loads(block)) for block in blocks(page, "toml")]
 
 
-def test_every_error_code_is_explained():
-    manual = "".join(page.read_text() for page in PAGES)
-    assert [code for code in Code if f"`{code}`" not in manual] == []
+def test_generated_tables_are_current():
+    script = runpy.run_path(str(ROOT / "docs" / "tables.py"))
+    for page, text in script["current_pages"]():
+        assert page.read_text() == text, "run python docs/tables.py"

@@ -30,13 +30,13 @@ def test_a_missing_framework_names_the_install_command(extra, package):
 
 
 @pytest.mark.parametrize("extra", PACKAGES)
-def test_the_code_on_each_page_is_from_its_example(extra):
-    page = (ROOT / "docs" / "frameworks" / f"{extra}.md").read_text()
+def test_the_manual_s_code_is_from_the_examples(extra):
+    page = (ROOT / "docs" / "frameworks" / "README.md").read_text()
+    title = re.search(rf"^\| \[(.*?)\]\S+ \| `{extra}`", page, re.MULTILINE)[1]
+    section = page.partition(f"\n## {title}\n")[2].partition("\n## ")[0]
     example = (ROOT / "examples" / "frameworks" / f"with_{extra.replace('-', '_')}.py").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) >= 3
-    for block in blocks:
-        assert block in example or textwrap.indent(block, "    ") in example
+    (block,) = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+    assert textwrap.indent(block, "    ") in example
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
