@@ -13,39 +13,10 @@ from handoff_filters.messages import Guard, MediaType, Policy, SocketFilter, bod
 from handoff_filters.messages.joining import backlog, joiner, positions
 from tests.filters.messages.conftest import REDACTOR
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
+from tests.support.stream_shapes import BATCHES, SHAPES, Stream, cut, secret_text
 
 TOKEN = github_token()
 NAMES = ["p", "data", "payload", "x1", "body", "out", "v", "chunk", "msg", "value", "k9", "token"]
-
-
-def secret_text(rng):
-    def text(length, *alphabet):
-        return random_text(length, rng.random(), *alphabet)
-
-    secrets = [
-        github_token(rng.random()),
-        f"AKIA{text(16, 'ABCDEFGHIJKLMNOPQRSTUVWXYZ234567')}",
-        f"sk-ant-api03-{text(93)}AA",
-        f"postgres://app:x{text(14)}@db/main",
-        f'password = "{text(14)}"',
-        f"Authorization: Bearer {text(32)}",
-    ]
-    words = ["Use", "the", "key", "雪", '"quoted"', "now.", "see\n", "it", "then", "a\\b"]
-    return " ".join(rng.sample(secrets, 2) + rng.sample(words, 6))
-
-
-def shuffled_text(rng):
-    parts = secret_text(rng).split(" ")
-    return " ".join(rng.choice([parts, parts[-3:] + parts[:-3], parts[-6:] + parts[:-6]]))
-
-
-def cut(text, rng):
-    step, pieces = rng.choice([1, 3, 6, 12, 60]), []
-    while text:
-        size = rng.randint(1, step)
-        pieces.append(text[:size])
-        text = text[size:]
-    return pieces
 
 
 class Shape:
@@ -115,7 +86,7 @@ def joined(messages, **policy):
 
 def check(seed, streams, is_cumulative=False):
     rng = random.Random(seed)
-    shape, texts = Shape(rng), [shuffled_text(rng) for _ in range(streams)]
+    shape, texts = Shape(rng), [secret_text(rng) for _ in range(streams)]
     pieces = [cut(text, rng) for text in texts]
     order = [stream for stream, each in enumerate(pieces) for _ in each]
     rng.shuffle(order)
@@ -163,6 +134,41 @@ def test_interleaved_texts_are_told_apart(seed):
 @SEEDS
 def test_a_cumulative_text_counts_by_its_new_part(seed):
     check(seed, 1, is_cumulative=True)
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, *BATCHES])
+def test_shapes_as_servers_write_them(shape):
+    for streams in (1,) if shape == "top-strings" else (1, 2):  # That one has no id.
+        stream = Stream(shape, 1, streams)
+        sent = CARRIERS[streams](stream.messages, join_ms=60_000)
+        assert stream.read(sent) == [REDACTOR.redact(text) for text in stream.texts]
+    clean = Stream(shape, 1, 2, lambda _: 'The "key" is sk-, as {"a": [1]} says: 雪 🙂 token.')
+    assert through_socket(clean.messages) == clean.messages
+
+
+@pytest.mark.parametrize(("shape", "seed", "streams"), [("v", 0, 2), ("rpc", 0, 3), ("flag", 0, 3)])
+def test_a_key_that_starts_before_the_ids_are_known_is_hidden_exactly(shape, seed, streams):
+    stream = Stream(shape, seed, streams)
+    sent = through_socket(stream.messages, join_ms=60_000)
+    assert stream.read(sent) == [REDACTOR.redact(text) for text in stream.texts]
+
+
+def test_a_key_in_nested_json_is_counted_once_and_the_rest_keeps_its_spelling(socket):
+    message = {"data": f'{{ "t" : "{TOKEN}",  "n": 1.50 }}'}
+    sent = [*socket.feed(*encoded([message])), *socket.close()]
+    assert [it.data for it in sent] == encoded(
+        [{"data": message["data"].replace(TOKEN, GITHUB_MARKER)}]
+    )
+    assert socket.guard.observer.findings == {"github-token": 1}
+
+
+def test_a_key_that_ends_a_line_does_not_wait(socket):
+    assert texts(socket.feed(*encoded([{"p": f"{TOKEN}\n"}]))) == [f"{GITHUB_MARKER}\n"]
+
+
+def test_a_surrogate_pair_may_be_split_around_a_key():
+    sent = joined({"p": it} for it in ["\ud83d", f"\ude42 {TOKEN[:9]}", f"{TOKEN[9:]} \ud83d"])
+    assert [it["p"] for it in sent] == ["\ud83d", f"\ude42 {GITHUB_MARKER}", " \ud83d"]
 
 
 def test_the_marker_goes_where_the_value_starts():

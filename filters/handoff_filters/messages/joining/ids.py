@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from handoff_filters.dialects.paths import Place
-from handoff_filters.messages.joining.leaves import Fields, is_prose, role_of
-from handoff_filters.messages.joining.texts import Text
+from handoff_filters.messages.joining.leaves import ORDINAL, Fields, is_prose, role_of
+from handoff_filters.messages.joining.texts import Part, Text
 
 # A field that takes this many new values in a row is a counter, until one of them comes back.
 _COUNTER_AFTER = 16
@@ -18,7 +18,7 @@ _DOUBT = 12
 # Or this many, if the change came in the middle of a value.
 _LONG_DOUBT = 256
 _MAX_VALUES, _MAX_FIELDS = 64, 64
-_MAX_INDEX = 64
+_MAX_INDEX, _FEW = 64, 8
 # Inferring reads the history, so after this many tries it is done only now and then.
 _FREE_TRIES, _RETRY_EVERY = 8, 64
 
@@ -47,6 +47,20 @@ class Ids:
         return bool(self.doubt) or any(
             until > self._count for until in self._interruptions.values()
         )
+
+    @property
+    def candidates(self) -> list[Place]:
+        """The fields that have changed, and are not yet known to be ids or counters."""
+        few = (path for path, seen in self._seen.items() if len(seen) < _COUNTER_AFTER)
+        return [path for path in few if path not in self.paths]
+
+    def interrupt(self, path: Place) -> None:
+        """A value may have been cut off by another text's string, if this field is an id."""
+        self._interruptions[path] = self._count + _LONG_DOUBT
+
+    @property
+    def are_ordinal(self) -> bool:
+        return bool(self.paths) and self.paths[-1][-1] == ORDINAL
 
     def settle(self) -> None:
         self.doubt = 0
@@ -92,7 +106,7 @@ class Ids:
         if len(seen) < _COUNTER_AFTER:
             self.doubt = _DOUBT
             if text and text.is_suspect:
-                self._interruptions[path] = self._count + _LONG_DOUBT
+                self.interrupt(path)
         elif self._interruptions:
             self._interruptions.pop(path, None)
         if value in seen:
@@ -102,8 +116,9 @@ class Ids:
             del seen[next(iter(seen))]
         return path in self._repeated and _may_name(path, value)
 
-    def infer(self, history: Sequence[Fields]) -> bool:
+    def infer(self, parts: Sequence[Part]) -> bool:
         """Choose the ids that fit the recent strings' fields. True if they are others than were."""
+        history = [part.fields for part in parts]
         values = {path: [it[path] for it in history if path in it] for path in self._seen}
         ranks = {path: _rank(path, each) for path, each in values.items() if each}
         chosen: list[Place] = []
@@ -115,10 +130,16 @@ class Ids:
             is_varied = len(each) >= 2 * _DOUBT and 2 * len(set(each)) > len(each)
             if not is_solid and (is_varied or _is_text(each)):
                 continue
+            if path[-1] == ORDINAL and (chosen or _shrinks(each)):
+                continue  # The array is a batch of pieces, and not a row of texts.
+            if not is_solid and len(set(each)) > 1 and all(_is_size(part, path) for part in parts):
+                continue
             # Within the texts that are apart already, so that a counter of each is not an id too.
             groups = _groups(history, chosen, path)
             comes_back = any(map(_comes_back, groups))
-            was_id = path in self.paths and (isinstance(each[0], str) or len(set(each)) == 1)
+            # A number may have been a counter of each text, if another field tells them apart.
+            may_stay = isinstance(each[0], str) or len(set(each)) <= (1 if chosen else _FEW)
+            was_id = path in self.paths and may_stay
             if (
                 comes_back
                 or was_id
@@ -127,7 +148,8 @@ class Ids:
                 chosen.append(path)
                 self._interruptions.pop(path, None)
                 is_proven = comes_back or (was_id and self.are_sure)
-                is_steady = role_of(path) != "kind" and 2 * len(set(each)) <= len(each)
+                is_weak = role_of(path) == "kind" or path[-1] == ORDINAL or type(each[0]) is bool
+                is_steady = not is_weak and 2 * len(set(each)) <= len(each)
                 are_named &= is_solid and is_proven
                 are_sure &= is_proven and (is_solid or (is_steady and all(map(_is_name, each))))
                 are_likely |= is_solid or is_steady
@@ -139,14 +161,25 @@ class Ids:
         return True
 
 
-def _rank(path: Place, values: list[str | int]) -> tuple[bool, bool, int]:
-    return role_of(path) != "id", not isinstance(values[0], str), len(set(values))
+def _rank(path: Place, values: list[str | int]) -> tuple[int, ...]:
+    is_number = not isinstance(values[0], str)
+    return path[-1] == ORDINAL, role_of(path) != "id", is_number, len(set(values))
+
+
+def _shrinks(ordinals: list[str | int]) -> bool:
+    lengths = [str(it).partition("/")[2].zfill(8) for it in ordinals]
+    return lengths != sorted(lengths)
+
+
+def _is_size(part: Part, path: Place) -> bool:
+    sizes = len(part.value), len(part.value.encode(errors="surrogatepass"))
+    return path not in part.fields or part.fields[path] in sizes
 
 
 def _may_name(path: Place, value: str | int) -> bool:
     """Whether a field that holds still and then changes is more likely an id than a slow clock."""
     role = role_of(path)
-    return role == "id" or (role is None and _is_name(value))
+    return role == "id" or (role is None and path[-1] != ORDINAL and _is_name(value))
 
 
 def _is_name(value: str | int) -> bool:

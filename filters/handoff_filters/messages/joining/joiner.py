@@ -1,5 +1,6 @@
 """Takes the strings out of each message, and says when and as what the message may go."""
 
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
@@ -15,12 +16,16 @@ from handoff_filters.messages import codec
 from handoff_filters.messages.guard import Guard, scanning
 from handoff_filters.messages.joining.leaves import (
     MAX_STRINGS,
+    OPERATION,
     STAMP,
     Fields,
     Leaf,
     context_of,
+    is_batch,
     leaves_of,
+    role_of,
 )
+from handoff_filters.messages.joining.nested import INSIDE, opened, with_string
 from handoff_filters.messages.joining.positions import Position, Positions
 from handoff_filters.messages.joining.templates import (
     MAX_TEMPLATE_BYTES,
@@ -28,13 +33,14 @@ from handoff_filters.messages.joining.templates import (
     may_vary,
     scalars,
 )
-from handoff_filters.messages.joining.texts import Part, probe
+from handoff_filters.messages.joining.texts import MORE_OF_A_KEY, Part, probe
 from handoff_filters.messages.numbers import keep_types
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _MAX_TEMPLATES = 8
+_MAX_CALLS = 64
 # A longer string may be media, which only the full scan tells from text.
 _MAX_HOLE_CHARS = 127
 _ADDRESSES = ("data:", "http://", "https://")
@@ -42,6 +48,7 @@ _ADDRESSES = ("data:", "http://", "https://")
 _LEAST_PASSWORD, _LEAST_KEY = 4, 8
 _SHORT_PASSWORD = "xK9q2Lm"
 _LEAST_SECRET_NUMBER = 100_000
+_MAX_SCRAP_CHARS = 3  # Too short for an id, or for the whole prefix of a key.
 
 
 class Joined(NamedTuple):
@@ -64,7 +71,11 @@ class Draft(Generic[T]):
     def is_ready(self) -> bool:
         return all(
             part.is_exempt
-            or (part.is_decided and not (part.is_suspect and position.ids.are_in_doubt))
+            or (
+                part.is_decided
+                and not (part.is_suspect and position.ids.are_in_doubt)
+                and not part.is_disputed
+            )
             for _, position, part in self.strings
         )
 
@@ -120,7 +131,8 @@ class Joiner:
         self.templates: list[_Known] = []
         # For each outline of a message: the last one's values, and the places that have varied.
         self._outlines: dict[tuple[Place, ...], tuple[list[Any], set[Place]]] = {}
-        self._call_id: Any = None  # Of the last JSON-RPC request or answer.
+        self._calls: deque[Any] = deque(maxlen=_MAX_CALLS)
+        self._has_batches = False
 
     def take_turn(self) -> None:
         """The other side has spoken."""
@@ -138,17 +150,19 @@ class Joiner:
     @scanning()
     def _take(self, intake: Intake, message: Any) -> list[Place]:
         locator, learned = self._locator, self._locator.learned
-        is_call = intake.dialect is MCP and "id" in message
-        if is_new_call := is_call and message["id"] != self._call_id:
-            self._call_id = message["id"]
-        leaves = leaves_of(message, intake.name)
+        is_rpc = intake.dialect is MCP and "id" in message
+        is_call = is_rpc and self._is_new_call(message)
+        self._has_batches |= is_batch(message)
+        may_nest = not (is_rpc or intake.dialect.texts)
+        leaves = self._leaves(message, intake.name, may_nest=may_nest)
+        self._notice_text_in_label(leaves)
         strings: list[tuple[Joined, bool]] = []
         last: dict[Position, Part] = {}
         for leaf in leaves:
             position, part = self._positions.at(leaf.position), Part(leaf.value, leaf.fields)
-            if (before := last.get(position)) and _ends_in_secret(before):
+            if (before := last.get(position)) and _is_whole_item(before, leaf.value):
                 self._positions.end_list_item(position)
-            elif is_new_call:
+            elif is_call:
                 self._positions.end_answer(position, leaf.value)
             last[position] = part
             is_plain = locator.is_plain(leaf.value)
@@ -159,24 +173,52 @@ class Joiner:
                 self._weigh(position, part, intake.dialect, is_call)
             intake.is_streaming |= position.count > 1
             strings.append((Joined(leaf.place, position, part), is_clear))
+        doubtful = {
+            it.position for it, is_clear in strings if not is_clear and it.position.ids.doubt
+        }
         taken = []
         for leaf, (string, is_clear) in zip(leaves, strings, strict=True):
             if locator.learned > learned and len(leaves) > 1:
                 # What is found in one string is hidden in all of them.
                 string.part.alone = probe(locator, leaf.value, leaf.context)
-            is_clear = is_clear and not string.part.alone
+            is_clear = is_clear and not (string.part.alone or string.position in doubtful)
             # Under a key that is itself redacted, there would be no way back to the string. And
             # in a large message, a clean one is scanned again with those that were left out.
             if self._has_secret_key(leaf.place) or (is_clear and len(leaves) == MAX_STRINGS):
                 continue
             if not is_clear and not any(string.part.texts()):
                 continue  # A label, which is redacted with the rest of its message.
-            taken.append(leaf.place)
+            if INSIDE not in leaf.place:
+                taken.append(leaf.place)
+            elif not is_clear:
+                # The string around it is scanned with the rest, and `finish` puts this one back.
+                with_string(message, leaf.place, "")
             if not is_clear:
                 intake.unclear.append(string)
                 intake.has_findings |= bool(string.part.alone) or string.part.is_suspect
-        intake.may_repeat = not is_call
+        intake.may_repeat = not (is_rpc or any(INSIDE in leaf.place for leaf in leaves))
         return taken
+
+    def _leaves(self, message: Any, name: bytes | None, *, may_nest: bool = False) -> list[Leaf]:
+        if may_nest:
+            message = opened(message, self._positions.has_text)
+        return leaves_of(message, name, has_batches=self._has_batches)
+
+    def _is_new_call(self, message: dict[str, Any]) -> bool:
+        """False for a further result under one id, which is how some servers stream."""
+        call = "method" in message, hash(str(message["id"]))
+        if "method" not in message and call in self._calls:
+            return False
+        self._calls.append(call)
+        return True
+
+    def _notice_text_in_label(self, leaves: list[Leaf]) -> None:
+        """If a message has only one string to say, that may be text whatever its name."""
+        said = [leaf for leaf in leaves if role_of(leaf.position) != "kind"] or leaves
+        if len(said) == 1 and (position := self._positions.at(said[0].position)).is_label:
+            value = said[0].value
+            is_scrap = 0 < len(value) <= _MAX_SCRAP_CHARS and not value.isdigit()
+            position.is_label = not (is_scrap or self._locator.opens_key(value))
 
     def _has_secret_key(self, place: Place) -> bool:
         locator = self._locator
@@ -188,7 +230,7 @@ class Joiner:
         texts = [text for text, _ in part.texts()]
         is_open = any(text.is_suspect for text in texts)
         is_found = any(text.spans and text.spans[-1].end > at for text, at in part.texts())
-        part.is_suspect = is_open or is_found
+        part.is_suspect |= is_open or is_found
         for span in part.alone:
             if not span.is_cut_off and (span.start or not part.is_suspect):
                 self._locator.learn(span.finding)
@@ -213,20 +255,19 @@ class Joiner:
         guard = self._guard
         self._positions.drafts -= 1
         with scanning():
-            changed = {
-                place: safe
+            strings = [
+                (place, part, part.redact(guard.stand_in, self._locator, position.ids))
                 for place, position, part in draft.strings
-                if (safe := part.redact(guard.stand_in, self._locator, position.ids.are_likely))
-                != part.value
-            }
-        if not changed:
+            ]
+        is_changed = any(safe != part.value for _, part, safe in strings)
+        if not (is_changed or any(INSIDE in place for place, _, _ in strings)):
             return draft.data
         guard.check()
         message = codec.loads(draft.data)
-        for place, safe in changed.items():
-            replace(message, place, safe)
+        for place, _, safe in strings:
+            with_string(message, place, safe)
         message = keep_types(codec.loads(draft.data), message)
-        for path in draft.dialect.token_ids:
+        for path in draft.dialect.token_ids if is_changed else ():
             for place, value in list(find(message, steps(path))):
                 replace(message, place, type(value)())
         return codec.rewrite(draft.data, message)
@@ -245,7 +286,7 @@ class Joiner:
         if earlier is None:
             return
         places.update(at for at, old in zip(found, earlier, strict=True) if found[at] != old)
-        leaves = leaves_of(message, name)
+        leaves = self._leaves(message, name)
         varying = {place for place in places if may_vary(place, found[place])}
         for leaf in leaves:
             if self._positions.at(leaf.position).count > 1:
@@ -255,7 +296,8 @@ class Joiner:
             may_vary(at, found[at]) for at in varying
         ):
             return
-        if len({leaf.position for leaf in leaves if leaf.place in varying}) < len(varying & joined):
+        shared = Counter(leaf.position for leaf in leaves)
+        if any(shared[leaf.position] > 1 for leaf in leaves if leaf.place in varying):
             return  # Elements of one array, whose fields differ.
         template = Template(message, varying, leaves)
         slots = [self._slot(hole.place, hole.field, hole.leaf) for hole in template.holes]
@@ -327,7 +369,11 @@ class Joiner:
         return self.draft(data, unclear, known.dialect) if unclear else True
 
 
-def _ends_in_secret(part: Part) -> bool:
+def _is_whole_item(part: Part, following: str) -> bool:
+    """Whether a string ends in a secret, and the next in its list does not look like more of it."""
+    is_patch = any(path[-1] in OPERATION for path in part.fields if path)
+    if is_patch or (MORE_OF_A_KEY.match(following) and not STAMP.fullmatch(following)):
+        return False
     return any(span.end == len(part.value) and not span.is_cut_off for span in part.alone)
 
 

@@ -1,17 +1,19 @@
 """The strings at one path, sorted into texts."""
 
 from collections import deque
+from itertools import islice
 
 from handoff_filters.dialects.paths import Place
 from handoff_filters.engine import Locator
 from handoff_filters.messages.joining.ids import Ids
-from handoff_filters.messages.joining.leaves import STAMP, is_prose, role_of
-from handoff_filters.messages.joining.texts import Part, Text
+from handoff_filters.messages.joining.leaves import STAMP, is_prose, paths_of, role_of
+from handoff_filters.messages.joining.texts import Part, Text, is_unsettled
 
 MAX_POSITIONS = 256
 MAX_TEXTS = 512
 # The strings that are kept, so that they can be sorted again when the ids become clear.
 _HISTORY, _MAX_KEPT_CHARS = 256, 2048
+_RECENT, _RECENT_CHARS = 48, 96
 # After this many strings that each answered the other side, a position is not a stream.
 _ANSWERS = 2
 
@@ -54,6 +56,11 @@ class Positions:
             del self._positions[next(iter(self._positions))]
         return position
 
+    def has_text(self, place: Place) -> bool:
+        """Whether strings have been joined at the position of a place."""
+        positions = (self._positions.get(path) for path in paths_of(place))
+        return any(position and position.count for position in positions)
+
     def add(self, position: Position, part: Part, *, is_plain: bool) -> bool:
         """Give a string its place in the position's texts. True if they have nothing to decide."""
         value, ids = part.value, position.ids
@@ -76,10 +83,11 @@ class Positions:
             self._regroup(position, part)
         if len(value) <= _MAX_KEPT_CHARS:
             self._history.append((position, part))
-        is_clear = True
+        # Behind a draft it waits anyway, and can be judged again if the ids change meanwhile.
+        is_clear = not (ids.doubt and (self._may_be_secret_apart(position, part) or self.drafts))
         if ids.paths:
             own = self._add_to_own(position, part, is_plain)
-            is_clear = own.is_clear
+            is_clear &= own.is_clear
             # A constant that shares the position, such as a heartbeat's, would break others up.
             if ids.are_sure or (own.is_repeat and len(value) > 1):
                 position.count += not own.is_repeat
@@ -89,7 +97,34 @@ class Positions:
             text, at = self._restart(position, None, text, value), 0
         part.all, part.all_at = text, at
         position.count += not text.is_repeat
+        if text.spans and text.spans[-1].end >= at:
+            self._note_leads(text)
         return is_clear and text.is_clear
+
+    def _recent(self, position: Position) -> list[Part]:
+        recent = islice(reversed(self._history), _RECENT)
+        return [part for owner, part in recent if owner is position][::-1]
+
+    def _may_be_secret_apart(self, position: Position, part: Part) -> bool:
+        """Whether the string would be suspect, if a field that has just changed were an id."""
+        ids, recent = position.ids, self._recent(position)
+        for path in ids.candidates:
+            value = part.fields.get(path)
+            if len(same := [it for it in recent if it.fields.get(path) == value]) == len(recent):
+                continue
+            key = ids.key(part.fields)
+            tail = "".join(it.value for it in same if ids.key(it.fields) == key)[-_RECENT_CHARS:]
+            if not self._locator.is_plain(tail) and is_unsettled(self._locator, tail, part.value):
+                part.is_suspect = True
+                ids.interrupt(path)
+        return part.is_suspect
+
+    def _note_leads(self, text: Text) -> None:
+        for span in text.spans:
+            for _, part in reversed(self._history) if span.lead is None else ():
+                if part.all is text and part.all_at < span.start:
+                    span.lead = part, span.start - 1 - part.all_at
+                    break
 
     def end_answer(self, position: Position, value: str) -> None:
         """The next string is a new answer, so its first word is no part of a whole secret."""
@@ -126,7 +161,7 @@ class Positions:
     def _regroup(self, position: Position, latest: Part) -> None:
         ids = position.ids
         parts = [part for owner, part in self._history if owner is position]
-        if ids.infer([part.fields for part in (*parts, latest)]):
+        if ids.infer([*parts, latest]):
             for text in list(position.texts.values()):
                 self._close(text)
             for part in parts:

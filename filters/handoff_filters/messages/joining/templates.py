@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from handoff_filters.dialects.paths import Place, get
-from handoff_filters.messages.joining.leaves import Fields, Leaf, role_of
+from handoff_filters.messages.joining.leaves import Fields, Leaf, paths_of, role_of
 
 MAX_TEMPLATE_BYTES = 4096
 # These decide a message's dialect, or how the values beside them are scanned.
@@ -41,7 +41,7 @@ class Template:
                 type(value),
                 get(message, place[:-1]),
                 place[-1],
-                next((it for it in (place, _any_element(place)) if it in fields), None),
+                next((it for it in paths_of(place) if it in fields), None),
                 by_place.get(place),
             )
             for place, value in scalars(message)
@@ -76,7 +76,3 @@ def scalars(node: Any, at: Place = ()) -> Iterator[tuple[Place, Any]]:
             yield from scalars(child, (*at, step))
     else:
         yield at, node
-
-
-def _any_element(place: Place) -> Place:
-    return tuple(step if isinstance(step, str) else -1 for step in place)

@@ -3,18 +3,24 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from handoff_filters import Finding
-from handoff_filters.engine import Locator, Piece
+from handoff_filters.engine import Locator, Piece, value_of
 from handoff_filters.messages.joining.leaves import Fields
+
+if TYPE_CHECKING:
+    from handoff_filters.messages.joining.ids import Ids
 
 # Enough to judge an undecided value again: the longest that is held, and what leads up to it.
 _TAIL = 2048
 # In a jumble, a key's public prefix may itself look like the start of a secret.
 _PREFIX = 16
+_MAX_GAP = 4  # Too little for a space and a second key's prefix.
 # A shorter piece may begin with the one before it by chance.
 _SURELY_CUMULATIVE = 8
 _WORD = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)(?![\w+/-])")
+MORE_OF_A_KEY = re.compile(rf"(?!{_WORD.pattern})[A-Za-z0-9]+(?![\w/-])")
 _KEY_BLOCKS = ("private-key", "putty-key")
 # To the scanner, a port could be the start of a password.
 _ENDS_IN_PORT = re.compile(
@@ -33,6 +39,8 @@ class Span:
     # Set once the stand-in has been sent, so that the rest of the value gets no other.
     stand_in: str | None = None
     is_void: bool = False
+    # In the text of all strings: the part that has the character before it, and the place there.
+    lead: "tuple[Part, int] | None" = None
 
     @property
     def start(self) -> int:
@@ -63,6 +71,7 @@ class Text:
         "_locator",
         "_offset",
         "_tail",
+        "_void",
         "decided",
         "is_clear",
         "is_repeat",
@@ -83,6 +92,7 @@ class Text:
         self._is_cumulative = False
         self._tail = ""
         self._judged = 0
+        self._void: Span | None = None
 
     def add(self, value: str, is_plain: bool) -> int | None:
         """Where the string starts in this text. None if it must start another."""
@@ -151,6 +161,38 @@ class Text:
         return self.decided < self.length and bool(self._locator.suspects(self._channel))
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether a rule has begun to match, though its value may be yet to start."""
+        return self._channel in self._locator.channels and any(
+            self._locator.suspects(self._channel)
+        )
+
+    def has_secret_near(self, place: int) -> bool:
+        """Whether the place is in a whole secret, or in the prefix before one."""
+        return any(it.start - _PREFIX <= place < it.end and not it.is_cut_off for it in self.spans)
+
+    def continues_void(self, span: Span) -> bool:
+        """Whether a span is only more of a void one, as after a line break or between quotes."""
+        last = self._void
+        is_more = bool(
+            last
+            and last.finding.rule == span.finding.rule
+            and 0 <= span.start - last.end < _MAX_GAP
+        )
+        if span.is_void or is_more:
+            self._void = span
+        return is_more
+
+    @property
+    def ends_in_line_break(self) -> bool:
+        """Whether only that is held, in case the key before it goes on in the next line."""
+        last = self.spans[-1] if self.spans else None
+        is_after_key = (
+            last and last.end == self.decided and not last.finding.rule.startswith(_KEY_BLOCKS)
+        )
+        return bool(is_after_key) and self._tail[self.decided - self.length :] in ("\n", "\r\n")
+
+    @property
     def suspects_vendor(self) -> bool:
         return self.decided < self.length and any(self._locator.suspects(self._channel))
 
@@ -189,6 +231,16 @@ class Text:
                 yield span
 
 
+def is_unsettled(locator: Locator, text: str, end: str) -> bool:
+    """Whether the end of a text is secret or undecided."""
+    trial = Text(locator)
+    trial.add(text, True)
+    is_found = bool(trial.spans) and trial.spans[-1].end > len(text) - len(end)
+    is_suspect = trial.is_suspect
+    trial.close()
+    return is_found or is_suspect
+
+
 class Part:
     """One string of one message, and its place in the texts that it may belong to."""
 
@@ -224,15 +276,29 @@ class Part:
 
     @property
     def is_decided(self) -> bool:
-        return all(text.decided >= at + len(self.value) for text, at in self.texts())
+        end = len(self.value)
+        return all(text.decided >= at + end or text.ends_in_line_break for text, at in self.texts())
 
-    def redact(self, stand_in: Callable[[Finding], str], locator: Locator, is_jumbled: bool) -> str:
+    @property
+    def is_disputed(self) -> bool:
+        """Whether a secret in the text of all strings may yet prove to be another text's."""
+        spans = self.all.spans if self.all else ()
+        return any(
+            (own := span.lead[0].own)
+            and own is not self.own
+            and own.is_waiting
+            and not _is_explained(span)
+            for span in spans
+            if span.lead and span.end > self.all_at and span.stand_in is None and not span.is_void
+        )
+
+    def redact(self, stand_in: Callable[[Finding], str], locator: Locator, ids: "Ids") -> str:
         """The string without its secrets. A stand-in goes where its value starts."""
         value, size = self.value, len(self.value)
         for text, at in self.texts():
             if text.decided < at + size:
                 text.judge()
-        found = self._joined(locator, is_jumbled)
+        found = self._joined(locator, ids)
         for span in self.alone:
             if self._stands(span, found):
                 found.append((span.start, span.end, span))
@@ -258,7 +324,7 @@ class Part:
             for text, at in self.texts():
                 text.sent = at + len(self.value), self.last_stand_in
 
-    def _joined(self, locator: Locator, is_jumbled: bool) -> list[tuple[int, int, Span]]:
+    def _joined(self, locator: Locator, ids: "Ids") -> list[tuple[int, int, Span]]:
         size = len(self.value)
         own, every = (
             [(it.start - at, it.end - at, it) for it in text.spans_in(at, at + size)]
@@ -266,22 +332,40 @@ class Part:
             else []
             for text, at in ((self.own, self.own_at), (self.all, self.all_at))
         )
+        if ids.are_ordinal:  # A row of texts and a batch of pieces look alike, so both count.
+            return own + every
         # The text of all strings is only a net, for ids that prove to be none. Where they are
         # likely, it is a jumble, in which only a vendor's format can be believed.
         near = self.own.spans_in(self.own_at, self.own_at + size + _PREFIX) if self.own else ()
         whole = [(it.start - self.own_at, it.end - self.own_at) for it in near if not it.is_cut_off]
         for start, end, span in every:
             span.is_void = any(a < end + _PREFIX and start < b for a, b in whole)
-            if self.own and is_jumbled and span.stand_in is None:
+            span.is_void |= _is_explained(span)
+            if self.own and ids.are_likely and span.stand_in is None:
                 span.is_void |= locator.is_general(span.finding.rule)
+            if self.all:
+                span.is_void |= self.all.continues_void(span)
         return own + [each for each in every if not each[2].is_void]
 
     def _stands(self, span: Span, joined: list[tuple[int, int, Span]]) -> bool:
         """Whether what a string holds by itself is still secret, now that its text is known."""
+        for start, end, other in joined:
+            # The string shows only the start of a key, which a looser rule took for a whole one.
+            key = value_of(other.finding)
+            if key and key.prefix and start - len(key.prefix) <= span.start < end > span.end:
+                return False
         if any(start < span.end and span.start < end for start, end, _ in joined):
             return span.start > 0 or not any(at for _, at in self.texts())
         goes_on = any(text.length > at + len(self.value) for text, at in self.texts())
         return not (span.is_cut_off and goes_on and self.is_decided)
+
+
+def _is_explained(span: Span) -> bool:
+    """Whether what led up to a secret in the jumble leads up to one in its own text."""
+    if span.lead is None:
+        return False
+    part, at = span.lead
+    return part.own is not None and part.own.has_secret_near(part.own_at + at)
 
 
 def _merged(found: list[tuple[int, int, Span]]) -> list[tuple[int, int, list[Span]]]:
