@@ -264,6 +264,15 @@ def test_when_the_wait_runs_out_the_rest_is_still_hidden(socket, monkeypatch, si
     assert socket.guard.observer.findings == {"github-token": 1}
 
 
+@pytest.mark.parametrize("key", [TOKEN, f"sk-ant-api03-{random_text(93)}AA"])
+def test_the_rest_is_hidden_however_often_the_wait_runs_out(socket, key):
+    sent = []
+    for piece in [key[:24], *key[24:], " ok"]:
+        frames = socket.feed(*encoded([{"p": piece}]))
+        sent += [piece] if frames is None else texts([*frames, *socket.expire(everything=True)])
+    assert "".join(sent) == REDACTOR.redact(f"{key} ok")
+
+
 @pytest.mark.parametrize(
     "message",
     [

@@ -39,6 +39,9 @@ class Span:
     # Set once the stand-in has been sent, so that the rest of the value gets no other.
     stand_in: str | None = None
     is_void: bool = False
+    # The finding is the scanner's own, which grows with the value. It may lag behind `least_end`.
+    is_live: bool = False
+    least_end: int = 0
     # In the text of all strings: the part that has the character before it, and the place there.
     lead: "tuple[Part, int] | None" = None
 
@@ -48,7 +51,7 @@ class Span:
 
     @property
     def end(self) -> int:
-        return self.base + self.finding.end
+        return max(self.base + self.finding.end, self.least_end)
 
 
 def probe(locator: Locator, text: str, context: str = "", *, strict: bool = True) -> list[Span]:
@@ -146,12 +149,15 @@ class Text:
     def _keep(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
             if isinstance(piece, Finding):
-                self._add_span(Span(piece))
+                self._add_span(Span(piece, is_live=True))
 
     def _add_span(self, span: Span) -> None:
-        if self.spans and self.spans[-1].start == span.start:  # It was judged early.
-            early = self.spans[-1]
-            early.finding, early.base, early.is_cut_off = span.finding, span.base, span.is_cut_off
+        last = self.spans[-1] if self.spans else None
+        if last and last.is_live and not span.is_live and span.start < last.end:
+            last.least_end = span.end
+        elif last and last.start == span.start:  # It was judged early.
+            last.finding, last.base, last.is_cut_off = span.finding, span.base, span.is_cut_off
+            last.is_live = span.is_live
         else:
             self.spans.append(span)
 
