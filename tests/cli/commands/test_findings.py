@@ -9,7 +9,7 @@ from handoff_gateway.config.source import RelaySource
 from handoff_gateway.server.process.run import running
 from tests.support.findings import put
 from tests.support.process import run_command
-from tests.support.secrets import GITHUB_MARKER, github_token, leaks
+from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
 
 KEY = github_token()
 
@@ -48,3 +48,20 @@ async def test_match_against_a_relay(tmp_path):
     (record,) = json.loads(result.stdout)
     assert (record["from"], record["to"], record["call"]) == ("client", "127.0.0.1", "POST /chat")
     assert "No record says that it reached a reader" in result.stderr
+
+
+async def test_match_says_when_it_cannot_compare(tmp_path, monkeypatch):
+    async def match(secret, planted=()):
+        monkeypatch.setenv("HANDOFF_SECRET", random_text(32, seed=secret))
+        source = RelaySource(server={"port": 0, "data": str(tmp_path)}, upstream={"url": url})
+        async with running(source.load()) as relay:
+            async with aiohttp.request("POST", relay.url, json=planted):
+                pass
+            arguments = "findings", "--match", "--data", str(tmp_path)
+            return (await asyncio.to_thread(run_command, *arguments, input=KEY)).stderr
+
+    async with TestServer(web.Application()) as upstream:
+        url = str(upstream.make_url(""))
+        assert "another secret" not in await match(1, [KEY])
+        assert "another secret" in await match(2)
+        assert "another secret" in await match(2, [github_token(1)])

@@ -66,6 +66,30 @@ def test_a_credential_has_one_fingerprint_however_it_appears(credential, texts):
         assert wanted in fingerprints_in(SECRET, REDACTOR, pasted)
 
 
+@pytest.mark.parametrize("value", [KEY[4:], PASSWORD, "c2Vj:cmV0=Zq8xk0=="])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "DB={}\n",
+        "export DB='{}'",
+        'DB = "{}"  # The old one.',
+        '  "db": "{}",',
+        "A=1\r\ndb: {}\r\n",
+        "X-Auth: Custom {}",
+        "`{}`",
+    ],
+)
+def test_a_pasted_line_matches_whatever_it_calls_the_value(value, line):
+    (wanted,) = found_in([value], values=[value])
+    assert wanted in fingerprints_in(SECRET, REDACTOR, line.format(value))
+
+
+def test_a_pasted_url_matches_its_escaped_password():
+    url = f"postgres://app:{quote(f'p@{PASSWORD}#', safe='')}@db/main"
+    (wanted,) = found_in([url])
+    assert wanted in fingerprints_in(SECRET, REDACTOR, url)
+
+
 def test_every_rules_examples_are_matched_when_pasted():
     for rule in REDACTOR.rule_set.rules:
         for example in rule.examples:

@@ -300,3 +300,15 @@ async def test_lend_needs_an_upstream_that_borrows(gateway, name):
 async def test_borrowing_that_cannot_work_stops_start_up(start_gateway, api, settings, message):
     with pytest.raises(ConfigError, match=message):
         await start_gateway(upstreams={"github": api.config["upstreams"]["github"] | settings})
+
+
+async def test_a_handle_that_is_garbled_or_out_of_place_is_named_as_the_cause(pair):
+    _, _, handle = await lent(pair)
+    http, token = await pair.far.http(), {"Handoff-Token": await pair.far.token("writer")}
+    basic = base64.b64encode(f"x:{handle}".encode()).decode()
+    for wrong in (f"Bearer {handle[:-1]}", f"Basic {basic}"):
+        async with http.get(
+            "/v1/upstreams/github", headers={**token, "Authorization": wrong}
+        ) as it:
+            assert it.status == 403
+            assert "no whole handle" in (await it.json())["message"]

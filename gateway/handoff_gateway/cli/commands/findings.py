@@ -103,6 +103,11 @@ async def _match(api: Api, options: dict[str, Any], as_json: bool) -> None:
         note(f"Rotate it: it reached {', '.join(readers)}.")
     elif credentials:
         note("No record says that it reached a reader.")
+    if answer.get("other_secret"):
+        note(
+            "Some findings were recorded under another secret, and could not be compared."
+            " To search those, run a gateway with that HANDOFF_SECRET, or that `secret` file."
+        )
 
 
 def _write_records(records: list[FindingRecord], as_json: bool) -> None:

@@ -14,7 +14,8 @@ from handoff_gateway.store.contract import Change, Put, Store
 
 logger = logging.getLogger("handoff_gateway")
 
-_SECRET_CHECK = "secret-check"
+_SECRET_CHECK = "secret-check"  # A fingerprint under each of the latest secrets, the newest last.
+_MAX_SECRETS = 2
 
 
 class FindingRepository:
@@ -35,7 +36,8 @@ class FindingRepository:
         self._config = config
         self._clock = clock
         self._was_full = False
-        self._unchecked_secret: Secret | None = secret
+        self._own_check = secret.fingerprint(_SECRET_CHECK).encode()
+        self._is_checked = False
 
     async def add(self, sightings: Sequence[FindingRecord]) -> None:
         """One commit, so that of all nodes exactly one finds a credential new, and alerts."""
@@ -69,14 +71,22 @@ class FindingRepository:
         await retry_on_conflict(self.credentials.prune, older_than)
         await self._alerts.prune()
 
+    async def has_other_secret(self) -> bool:
+        """Whether findings were ever recorded under a secret that this node does not have."""
+        return bool({*await self._secret_checks()} - {self._own_check})
+
+    async def _secret_checks(self) -> list[bytes]:
+        (record,) = await self._store.get(_SECRET_CHECK)
+        return record.data.split() if record else []
+
     async def _check_secret(self) -> None:
         """Once: another secret would silently split each credential, and void the allowlist."""
-        if self._unchecked_secret:
-            own = self._unchecked_secret.fingerprint(_SECRET_CHECK).encode()
-            (last,) = await self._store.get(_SECRET_CHECK)
-            await self._store.commit([Put(_SECRET_CHECK, own)])
-            self._unchecked_secret = None
-            if last and last.data != own:
+        if not self._is_checked:
+            own, earlier = self._own_check, await self._secret_checks()
+            checks = [*(it for it in earlier if it != own), own][-_MAX_SECRETS:]
+            await self._store.commit([Put(_SECRET_CHECK, b" ".join(checks))])
+            self._is_checked = True
+            if earlier and earlier[-1] != own:
                 logger.warning(
                     "the store has findings from a node with another secret, whose fingerprints "
                     "will not match this one's; give every node the same HANDOFF_SECRET"

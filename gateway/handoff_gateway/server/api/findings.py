@@ -65,6 +65,12 @@ class CredentialPage(Struct, frozen=True):
     next: str | None = None
 
 
+class Matches(CredentialPage, frozen=True):
+    """With `other_secret`, some findings were recorded under another secret and cannot match."""
+
+    other_secret: bool = False
+
+
 class Pasted(Struct, frozen=True):
     """A credential to look for. It is neither stored nor logged."""
 
@@ -136,7 +142,7 @@ async def list_credentials(request: web.Request, caller: Caller) -> web.Response
 @routes.add(
     "POST /v1/findings/match",
     "Whether, and under which fingerprint, a credential was seen",
-    CredentialPage,
+    Matches,
     who=authenticate_operator,
     body=Pasted,
 )
@@ -146,8 +152,10 @@ async def match_credential(request: web.Request, caller: Caller) -> web.Response
     fingerprints = await gateway.background.scheduler.run(
         fingerprints_in, gateway.secret, gateway.redactor, pasted, size=len(pasted)
     )
-    found = await (await _up_to_date(request)).credentials.load(fingerprints)
-    return json_response(CredentialPage([_described(request, it) for _, it in found.values()]))
+    repository = await _up_to_date(request)
+    found = await repository.credentials.load(fingerprints)
+    credentials = [_described(request, it) for _, it in found.values()]
+    return json_response(Matches(credentials, other_secret=await repository.has_other_secret()))
 
 
 @routes.add(

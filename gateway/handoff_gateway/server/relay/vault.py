@@ -101,7 +101,13 @@ class Vault:
         """Put the agent's key, if any, in its token's place, and name the entry. May refuse."""
         name = self._holders.get((upstream, agent)) or self._holders.get((upstream, "*"))
         if name is None and not {agent, "*"} & set(self._upstreams[upstream].agents):
-            raise GatewayError(Code.FORBIDDEN, "the config does not let you use this upstream")
+            message = "the config does not let you use this upstream"
+            if self._upstreams[upstream].borrow:
+                message += (
+                    " without a loan, and no whole handle stands where a key goes, such as in "
+                    "`Authorization: Bearer`; one in a body or in Basic credentials is not swapped"
+                )
+            raise GatewayError(Code.FORBIDDEN, message)
         values = self.guard(upstream, call)
         if name is None or place is None:  # A call with a ticket has no place for a key.
             return None

@@ -205,7 +205,11 @@ function allowButton(found, onChanged) {
 function lookUp() {
   const value = h("textarea.secret", { required: true, spellcheck: "false", autocomplete: "off" });
   async function act() {
-    const { credentials } = await post("v1/findings/match", { credential: value.value });
+    const answer = await post("v1/findings/match", { credential: value.value });
+    const { credentials } = answer;
+    if (!credentials.length && answer.other_secret) {
+      throw new Error("No match, but findings recorded under another secret cannot be compared.");
+    }
     if (!credentials.length) throw new Error("No finding is of this credential.");
     go("credential", { fingerprint: credentials[0].fingerprint });
   }
