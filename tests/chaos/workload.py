@@ -14,7 +14,7 @@ WATCHER = "reviewer"
 QUEUE = "jobs"
 
 _MODES = ("stream",) * 5 + ("pull", "pull", "push")
-_LARGE = {"words": (30_000, 30_000), "key_share": 0.0005}  # About 400 KB.
+_LARGE = {"words": (2_000, 30_000), "key_share": 0.0005}  # 25 to 400 KB.
 _RAMBLE = "…"  # It begins a turn that goes on until it is interrupted.
 
 
