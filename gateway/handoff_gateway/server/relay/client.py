@@ -60,7 +60,9 @@ class UpstreamClient:
         self.name = name
         self.config = config
         self.polls = PollSessions()
-        self.scanned = ("requests", "responses") if config.scan == "both" else (config.scan,)
+        self.scanned: tuple[str, ...] = (
+            ("requests", "responses") if config.scan == "both" else (config.scan,)
+        )
         observing = config.on_risk == "observe"
         # Metrics read these.
         self.observers = {
