@@ -195,8 +195,9 @@ class EventFilter:
 
         for place in texts:
             replace(event, place, None)
-        values = Values(guard, dialect, self.dialect.repeats)
         joiner = self._joiner
+        is_piece = joiner.is_piece if joiner and dialect is UNKNOWN else lambda *_: False
+        values = Values(guard, dialect, self.dialect.repeats, is_piece=is_piece)
         taken = joiner and joiner.begin(name, dialect)
         event = values.redact(event, taken.take if taken else None)
         for place, text in texts.items():

@@ -41,6 +41,7 @@ class Values:
     """One message's whole values. `redact` consumes the message that it is given.
 
     `streamable` are the places of texts that could have come as deltas, and must read the same.
+    A string that `is_piece` of a joined text is not opaque, whatever its name.
     """
 
     def __init__(
@@ -49,7 +50,9 @@ class Values:
         dialect: Dialect,
         repeats: frozenset[str],
         streamable: Collection[Place] = (),
+        is_piece: Callable[[Place, str], bool] = lambda *_: False,
     ) -> None:
+        self._is_piece = is_piece
         self._streamable = streamable
         self._guard = guard
         self._spelled_keys = dialect.spelled
@@ -188,7 +191,7 @@ class Values:
         elif any(
             not within or under in within or node.get("type") in within
             for within in _OPAQUE.get(key, ())
-        ):
+        ) and not self._is_piece((*at, key), value):
             head, media_type = "", next((str(node[k]) for k in _MEDIA_TYPE_KEYS if k in node), "")
         else:
             return self._lift_media(node, key, key, at)

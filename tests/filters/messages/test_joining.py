@@ -162,6 +162,14 @@ def test_a_key_in_nested_json_is_counted_once_and_the_rest_keeps_its_spelling(so
     assert socket.guard.observer.findings == {"github-token": 1}
 
 
+@pytest.mark.parametrize("step", [1, 5, 13])
+def test_text_under_a_cursors_name_is_joined_and_a_cursor_still_passes(step):
+    sent = joined({"next_token": TOKEN[at : at + step]} for at in range(0, 40, step))
+    assert "".join(it["next_token"] for it in sent) == GITHUB_MARKER
+    pages = [{"next_token": it} for it in ("2", random_text(40, 1), random_text(40, 2))]
+    assert joined(pages) == pages
+
+
 def test_a_key_that_ends_a_line_does_not_wait(socket):
     assert texts(socket.feed(*encoded([{"p": f"{TOKEN}\n"}]))) == [f"{GITHUB_MARKER}\n"]
 

@@ -144,6 +144,10 @@ class Joiner:
             self._positions.close()
         self.templates = []
 
+    def is_piece(self, place: Place, value: str) -> bool:
+        """Whether a string under a cursor's name, such as `next_token`, is part of a text."""
+        return len(value) < _LEAST_KEY or self._positions.is_in_secret(place)
+
     def begin(self, name: bytes | None, dialect: Dialect) -> Intake:
         return Intake(self._take, name, dialect)
 

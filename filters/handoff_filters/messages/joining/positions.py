@@ -58,8 +58,15 @@ class Positions:
 
     def has_text(self, place: Place) -> bool:
         """Whether strings have been joined at the position of a place."""
-        positions = (self._positions.get(path) for path in paths_of(place))
-        return any(position and position.count for position in positions)
+        return any(position.count for position in self._of(place))
+
+    def is_in_secret(self, place: Place) -> bool:
+        """Whether a text there has stopped in what may be a secret."""
+        texts = (it for each in self._of(place) for it in (each.all, *each.texts.values()))
+        return any(text and (text.is_waiting or text.is_suspect) for text in texts)
+
+    def _of(self, place: Place) -> list[Position]:
+        return [self._positions[path] for path in paths_of(place) if path in self._positions]
 
     def add(self, position: Position, part: Part, *, is_plain: bool) -> bool:
         """Give a string its place in the position's texts. True if they have nothing to decide."""
