@@ -72,7 +72,7 @@ def _last_word(text: str) -> str:
 
 def _assigned(value: Value) -> bool:
     """Whether the value follows an operator or a flag on its line, rather than stands in prose."""
-    return bool(re.search(r"([:=>：|│?→⇒]([^\w\n]|&quot;)*|--[\w-]+ \W?)\Z", value.before[-40:]))
+    return bool(re.search(r"([:=>：|│?→⇒➜➔⟶]([^\w\n]|&quot;)*|--[\w-]+ \W?)\Z", value.before[-40:]))
 
 
 def _symbol(value: Value) -> bool:
@@ -96,11 +96,20 @@ def _is_other_argument(value: Value) -> bool:
 
 
 def _is_public_id(text: str, name: str) -> bool:
-    """An address on a chain, an account's number, or the commit after "Fix auth"."""
+    """A chain's address, a build's cache key, an account's number, the commit after "Fix auth"."""
+    if re.fullmatch(r"T[1-9A-HJ-NP-Za-km-z]{33}|(bc|cosmos|addr)1[02-9ac-hj-np-z]{38,}", text):
+        return True
+    if re.search(r"(^|-)(Linux|macOS|Windows|ubuntu)-[\w.-]*[0-9a-f]{32}$", text[:160]):
+        return True
     if text.isdigit() and re.search(r"(?i)auth\d?$", name):
         return True
     is_subject = re.search(r"(?i)[a-z] (auth[a-z]*|credentials)$", name)
     return bool(re.fullmatch(r"0x[\dA-Fa-f]{40}" + ("|[0-9a-f]{40}" if is_subject else ""), text))
+
+
+def _is_in_identifier(value: Value) -> bool:
+    """Whether the name is a part of a URN or an ARN, so that the value is the next part."""
+    return bool(re.search(r"\b[ua]rn:[\w:.-]*$", value.before))
 
 
 def _is_resource(text: str) -> bool:
@@ -115,7 +124,7 @@ def _is_memorable(text: str) -> bool:
         r"(?i)[a-z_-]*(sha|md|utf|base|b|u?int|float|aes|[hre]s|x|pbkdf|char)[_-]?\d+\w*", text
     ):
         return False
-    has_number = re.fullmatch(r"[^\W\d]{3,}+([_.-][^\W\d]++)*+[_.-]?\d{2,}+[A-Za-z]*", text)
+    has_number = re.fullmatch(r"[^\W\d]{3,}+([_.-][^\W\d]++)*+[_.-]?\d{2,}+[^\W\d_]*", text)
     has_symbol = re.search(r"\w[!@#$%^&*+?]", text) and re.search(r"\d", text)
     return len(text) >= 7 and bool(has_number or (has_symbol and re.search(r"[^\W\d]{2}", text)))
 
@@ -162,7 +171,7 @@ def mixed(value: Value) -> Confidence | None:
 def named(value: Value) -> Confidence | None:
     """After a name such as `api_key`, which ordinary programs give to many things."""
     text, name = value.text, _name(value)
-    if len(text) < 6 or not text.isascii() or " " in text:
+    if len(text) < 6 or " " in text or not (text.isascii() or is_odd(text, 5, 0.4)):
         return None
     if re.search(r"""["']\s+\| ["']$""", value.before[-16:]):
         return None  # The next member of a union type.
@@ -173,7 +182,7 @@ def named(value: Value) -> Confidence | None:
         return None
     if stands_in(text) or _is_code(value):
         return None
-    if names.is_harmless(name) or re.search(r"\burn:[\w:-]*$", value.before):
+    if names.is_harmless(name) or _is_in_identifier(value):
         return None
     if _is_public_id(text, name) or (len(text) < 20 and re.search(r"\{ ?\W$", value.before[-3:])):
         return None  # After a brace, a short string is a field's name.
@@ -183,6 +192,9 @@ def named(value: Value) -> Confidence | None:
         r"[A-Za-z][a-z]\w{,17}(Key|Token|Secret)[A-Za-z]*", text
     ):
         return None
+    is_type = re.fullmatch(r"[A-Z][A-Za-z\d]{,20}(Token|P[a-z]{5,6}Key)[A-Za-z\d]{,20}", text)
+    if is_type and not re.search(r"[:=]\s*\W?$", value.before[-8:]):
+        return None  # One of a list or union of classes.
     strong = names.is_strong(name)
     certain: Confidence = "low" if names.is_ambiguous(name) else "high"
     argument = len(text) >= 32 and re.search(r"""["'], ?["']$""", value.before)
@@ -230,8 +242,14 @@ def password(value: Value) -> Confidence | None:
         return None  # Words of a language whose letters would pass for random.
     if _is_other_argument(value) or re.match(r"[\w-]+\]\(http", text):
         return None
-    if names.is_about_password(value.before) or value.before.endswith("- PASS: "):
+    if names.is_about_password(value.before) or _is_in_identifier(value):
         return None
+    if re.search(r"- PASS: \n|\bPASS: \n[Tt]est[A-Z_]", f"{value.before[-8:]}\n{text[:5]}"):
+        return None  # A test runner's verdict.
+    if text.isalpha() and re.search(r"""\? ?["']\w+["'] ?: ?["']$""", value.before[-48:]):
+        return None  # The other branch of a conditional.
+    if text.isalpha() and _name(value).endswith(text.upper()) and text.islower():
+        return None  # A member of an enumeration, which spells its own name.
     if re.fullmatch(words.pattern("vague"), _name(value).rpartition(" ")[2].lower()):
         return "low" if named(value) or (_is_memorable(text) and not _is_code(value)) else None
     if (_quoted(value) or "%" in text) and _assigned(value) and generated(value):
@@ -248,7 +266,9 @@ def password(value: Value) -> Confidence | None:
     if " " in text:
         phrase = re.search(r"(?i)phrase\W*$|(password|passwd) ?= ?.$", value.before)
         plain = text.islower() and re.fullmatch(r"\w+( \w+)+", text) and "pass" not in text
-        return "low" if phrase and plain else None
+        *listed, last = text.split(" ")
+        numbered = last.isdigit() and _is_passphrase("-".join(listed))
+        return "low" if plain and (phrase or numbered) else None
     if _symbol(value) or (re.search(r"<\w+>$", value.before) and value.after != "<"):
         return None
     if re.match(r"[,;:)\]}+]", text) and not looks_random(text):
@@ -263,11 +283,13 @@ def password(value: Value) -> Confidence | None:
     )
     identifier = re.fullmatch(r"[^\W\d]++([./-]++[^\W\d]++)*+\W?|_\w+", text)
     if looks_random(text) and not (identifier and re.search(r"[_./-]", text)):
+        if re.fullmatch(r"[a-z]*([A-Z][a-z]{3,})+", text):  # Words, if rare ones.
+            return "low" if _assigned(value) or len(text) >= 16 else None
         return "high" if _assigned(value) or not identifier or len(text) >= 12 else None
     if re.search(r"(?i)(password|passwd|pwd)[_.-]?[a-z]{2,}$", name_end):
         return None  # About a password: `password_hint`.
     if re.search(r"pass(word|wd)|pwd", text.lower()) and (identifier or not _quoted(value)):
-        return None if re.fullmatch(r"[\w.-]*[^\d]\d?", text) else "low"
+        return None if re.fullmatch(r"[\w./-]*[^\d]\d?", text) else "low"
     verb = rf"(?i)(\b{words.pattern('is')}|{words.pattern('glued_is')})\W*$"
     spoken = re.search(verb, value.before[-32:])
     if (spoken or _assigned(value)) and not weak_name:
@@ -312,7 +334,7 @@ def chosen(value: Value) -> Confidence | None:
     if generated(value):
         return "high"
     is_dotted = re.fullmatch(r"[A-Za-z_]+\d?(\.[A-Za-z_]+\d?)+", text) and not is_odd(text, 4, 0.3)
-    is_constant = re.fullmatch(r"[A-Za-z_]{3,}\.[A-Z][A-Z\d_]+", text)
+    is_constant = re.fullmatch(r"[A-Za-z_]{3,}\.[A-Z][A-Z\d_]+|[A-Z]{2,3}([_-][A-Z]+)+", text)
     if is_dotted or is_constant or _is_code(value) or re.fullmatch(r"[\d.:-]+", text):
         return None
     if re.fullmatch(r"[a-z]++\d*+([_.-][a-z]*+\d*+)++|[a-z]{,19}", text):
@@ -355,6 +377,12 @@ def user_password(value: Value) -> Confidence | None:
     """After `-u name:`, where `docker` and its like take a group."""
     is_name = re.fullmatch(r"[a-z_][a-z_-]*\d?", value.text)
     is_web = re.search(r"\b(curl|wget|https?)\b", value.before)
+    takes_no_password = re.search(
+        r"\b(docker|podman|nerdctl|sort|diff|rsync|git|journalctl)\b[^\n|;&]*$", value.before
+    )
+    is_name = is_name or (
+        takes_no_password and value.text.islower() and not looks_random(value.text)
+    )
     return None if is_name and not is_web else in_place(value)
 
 

@@ -17,6 +17,7 @@ _TEMPLATE = (
     r"\$[{(][\w{]|\{\{|<%|#\{\w|%\(\w+\)|^<[^>]*>?$|^\{[\w.\[\]'!:]*\}?$"
     r"|\{[a-zA-Z_.]*\}|^%(\w+%|[sdrvq]$)"
     r"|^\$([A-Z_][A-Z_0-9]*|[a-z_][A-Za-z_]*\d?|\d)($|[/:.@ $_-])|^\[[A-Za-z_ -]*\]?$|\.\.\.|…"
+    r"|^YOUR_[A-Z_]+$"
 )
 _WHOLE_TEMPLATE = r"\$\{.*\}?|\$\(.*\)|\{\{.*|\$[A-Z_\d]+|<[\w -]+>|\{[\w.]+\}|%\w+%|.*….*"
 # These two are for text in lower case: a search that ignores case is several times slower.
@@ -39,13 +40,15 @@ EXPRESSION = (
 LOCATION = (
     r"//[a-z]+/|[a-z][a-z0-9+]*://"
     r"|(~|\.\.?|[A-Z]:)?[/\\]([a-z._-]+|Users)[/\\]|arn:"
+    r"|\.\.?/[A-Za-z/_-]+$|/v\d+(/[a-z_-]+)+$"
     r"|sha\d+[-:]|--?[a-z-]+(=|$)"
     r"|.*\.(pem|key|json|txt|crt|pub|p12|gpg|asc|ya?ml|py|js|html?|png|jpg|gz|h)$"
 )
 _REFERENCE = (
-    r"(?i:vault|env|file|ssm|(aws|gcp)?-?secrets?(manager)?|sm|kms|keyring|keychain|exec|ref\+\w+)"
-    r":[\w/$.]|projects/[\w-]+/|secrets?/[a-z]+[/_-]|ENC[\[(]|@Microsoft\.KeyVault"
-    r"|[a-z_]{2,}(/[a-z_]{2,})+$|(\.+[a-z_]+)+$"
+    r"(?i:vault|env|file|ssm|(aws|gcp)?-?secrets?(manager)?|sm|kms|keyring|keychain|exec|ref\+\w+"
+    r"|secret-?ref|awssm|(az|azure)?-?keyvault|gopass|doppler|sops|urn|workspace|npm|github)"
+    r":[\w/$.^~*@]|projects/[\w-]+/|@?secrets?/[a-z]+([/_-]|\d?$)|ENC[\[(]"
+    r"|@Microsoft\.KeyVault|/[a-z]+([_-][a-z]+)+$|[a-z_]{2,}(/[a-z_]{2,})+$|(\.+[a-z_]+)+$"
 )
 _VERSION = r"[\^~<>=v]{1,2}\d+\.[\dx*]|\d+\.\d+\.\d+(-[\w.]+)?$"
 _VALIDATION = (
@@ -54,18 +57,31 @@ _VALIDATION = (
 )
 _SELECTOR = r"[#.][a-z]+\d?([_-][a-z]+\d?)+$|//?(input|\*)\[|[a-z]*\[(name|type|id|data-[a-z-]+)="
 _TIME = r"\d+\.[a-z_]{3,}(\.[a-z_]+)*$|\d{4}-\d\d-\d\d([T ]\d\d:|$)|\d+/\d*[smhd](/|$)"
-# A regular expression, a field of a format string, a link, a type, or a standard's number.
-_NOTATION = r"/?\^[\[(]|\d\.[a-z_]+(![rs])?$|\(?\[#\d+\]\(|(Big)?(Ui|I)nt\d+Array$|RFC\d+$"
+# A pointer, a code, an object id, minified code, a regular expression, a field of a format string,
+# a link, a type, or a standard's number.
+_NOTATION = (
+    r"&[a-z]+\d?\.([A-Z][a-z]+)+\{?$|0x[\dA-F]{2,4}$|\d(\.\d{1,6}){3,}$|"
+    r"\(?[a-z]=[a-z]\.[A-Za-z][a-z]{3}|[a-z]\.[a-z]{3}[A-Za-z]*=[a-z]\.[a-z]{3}|"
+    r"/?\^[\[(]|\d\.[a-z_]+(![rs])?$|\(?\[#\d+\]\(|(Big)?(Ui|I)nt\d+Array$|RFC\d+$"
+)
 DESCRIPTION = f"{_REFERENCE}|{_NOTATION}|{_VERSION}|{_VALIDATION}|{_SELECTOR}|{_TIME}"
-# The sample credentials in the OAuth and HTTP specifications, which libraries quote.
-_SAMPLES = """
-    2YotnFZFEjr1zCsicMWpAA tGzv3JOkF0XG5Qx2TlKWIA czZCaGRSa3F0MzpnWDFmQmF0M2JW SlAV32hkKG 8xLOxBtZp8
-    SplxlOBeZQQYbYS6WxSbIA mF_9.B5f-4.1JqM gX1fBat3bV h480djs93hd8 45ghiukldjahdnhzdauz A3ddj3w
-    QWxhZGRpbjpvcGVuIHNlc2FtZQ dpf43f3p2l4k3l03 hh5s93j4hdidpola hdhd0244k9j7ao03 hfdp7dh39dks9884
-    nnch734d00sl2jdk pfkkdhi9sl3r4s00 9djdj82h48djs9d2 kkk9d7dh3k39sjv7 0685bd9184jfhq22
-    ad180jjd733klru7
-"""
-PUBLISHED = frozenset(_SAMPLES.split())
+# A credential that a standard prints as its example is known to all, and libraries quote it. Only
+# the exact value is exempt. A vendor's or a library's own samples do not belong here.
+_SAMPLES = {
+    "RFC 5849 (OAuth 1.0)": """
+        dpf43f3p2l4k3l03 hh5s93j4hdidpola hdhd0244k9j7ao03 hfdp7dh39dks9884 nnch734d00sl2jdk
+        pfkkdhi9sl3r4s00 9djdj82h48djs9d2 kkk9d7dh3k39sjv7
+    """,
+    "OAuth Core 1.0": "0685bd9184jfhq22 ad180jjd733klru7",
+    "RFC 6749 (OAuth 2.0)": """
+        2YotnFZFEjr1zCsicMWpAA tGzv3JOkF0XG5Qx2TlKWIA SplxlOBeZQQYbYS6WxSbIA mF_9.B5f-4.1JqM
+        czZCaGRSa3F0MzpnWDFmQmF0M2JW gX1fBat3bV h480djs93hd8 A3ddj3w
+    """,
+    "RFC 7009 (token revocation)": "45ghiukldjahdnhzdauz",
+    "RFC 7617 (HTTP Basic)": "QWxhZGRpbjpvcGVuIHNlc2FtZQ",
+    "OpenID Connect Core 1.0": "SlAV32hkKG 8xLOxBtZp8",
+}
+PUBLISHED = frozenset(" ".join(_SAMPLES.values()).split())
 UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 

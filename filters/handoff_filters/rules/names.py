@@ -8,7 +8,7 @@ from handoff_filters.rules import words
 _PUBLIC = "pub(lic|lishable)?|host|site|gpg|websocket|commit"
 _PAGING = (
     "pag(e|ing|ination)|next|prev(ious)?|forward|backward|continu(e|ation)|cursor|sync|skip|delta"
-    "|resum(e|ption)|scroll|marker|offset|start(ing)?|sequence|change|seek|iterator"
+    "|resum(e|ption)|scroll|marker|offset|start(ing)?|sequence|change|seek|iterator|evaluated|next.?link"
 )
 _REQUESTS = (
     "idempoten(cy|ce|t)|dedup(e|lication)?|(client|create).?request|creation|correlation|lock"
@@ -19,7 +19,11 @@ _RECORDS = "cache|primary|foreign|partition|sort|row|obj(ect)?|s3|routing|lookup
 _RESOURCES = (
     "folder|file|docx?|document|wiki|(spread)?sheet|parent|space|table|block|record|image|media"
     "|resource|form|base|task|meeting|minute|(?<!k3s.)node(?!-)"
+    "|records|whiteboard|bitable|slides?|mindnote|attachment|thumbnail"
 )
+# Likewise a token that marks a place in a listing or a running request, or that is a currency.
+_MARKS = "after|before|batch|results?|query|bookmark|checkpoint|watermark|cancel(lation)?|progress"
+_COINS = "usd[ct]|weth|wbtc|erc.?20|spl|quote|reward|collateral|staking"
 # These count only in the name's last word.
 _OTHER_WORDS = (
     r"key[_ -]?(id|ring|word|board|serv|path|file|name|code|frame|hash|finger|ref)|tokeniz|enclave"
@@ -28,14 +32,16 @@ _OTHER_WORDS = (
 )
 _PROPERTIES = (
     "cls|class|type|name|url|uri|path|file|header|field|method|nonce|timestamp|version|state"
-    "|challenge|fingerprint|thumbprint|at|arn|prefix|endpoint"
+    "|challenge|fingerprint|thumbprint|at|arn|prefix|endpoint|mint|contract"
 )
 _CAMEL = r"(?-i:(?<=[a-z\d])(?=[A-Z]))"
 _HARMLESS = (
     rf"(?i)(\b|_|{_CAMEL})"
-    rf"(({_PUBLIC}|{_PAGING}|{_REQUESTS}|{_RECORDS})[_. -]?(key|token)|({_RESOURCES})[_. -]?token)"
+    rf"(({_PUBLIC}|{_PAGING}|{_REQUESTS}|{_RECORDS})[_. -]?(key|token)"
+    rf"|({_RESOURCES}|{_MARKS}|{_COINS})[_. -]?token|(tls|pull).?secrets?$|client.?ids$"
+    r"|restore.keys)"
     r"|(?-i:[cC]lientToken|client-token)|existing.?secret|cache\b.*\bkeys?$|\.(sub|iss|aud|jti)$"
-    rf"|({_OTHER_WORDS})\S*$|([_ -]|{_CAMEL})({_PROPERTIES})$"
+    rf"|({_OTHER_WORDS})\S*$|([_. -]|{_CAMEL})({_PROPERTIES})$"
 )
 _ABOUT_PASSWORD = (
     rf"(?i)(pass(word|wd)|pwd)[\w.-]*?([_.-]|{_CAMEL})(at|on|date|time|url|uri|path|file|id|type"

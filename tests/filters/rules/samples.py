@@ -20,6 +20,14 @@ HIDDEN = {
         "insert into `u` (`id`,`pwd`,`at`) values (1,'«~»',now()),(2,'«~»',now());",
         "INSERT INTO t (a, secret)\nVALUES\n  (concat('x', 'y'), '«~»'),\n  ('it''s', '«~»');",
         "COPY public.app (id, api_key, name) FROM stdin;\n1\t«~»\tweb\n\\.\n",
+        "id  password              role\n--  --------------------  ----\n1   «~»  a\n",
+        "'id','password'\n1,'«~»'\n",
+        "CREATE TABLE `u` (\n `id` int(11),\n `pwd` char(20),\n `ref` text\n) ENGINE=InnoDB;\n"
+        "INSERT INTO `u` VALUES (1,'«~»','~');\nINSERT INTO `u` VALUES (2,'«~»','a');\n"
+        "CREATE TABLE b(x,y);\nINSERT INTO b VALUES(1,'~');",
+        "[('id', 'token'), ('~', '«~»'), ('2', '«~»')]",
+        "<tr><td>Password</td><td>«~»</td></tr>",
+        "     1\t| id | password |\n     2\t+----+----+\n     3\t| 1 | «~» |\n",
     ],
     "list": [
         '{"tokens": [\n  "«~»",\n  "«~»"\n], "name": "web"}',
@@ -29,6 +37,8 @@ HIDDEN = {
         'SECRET_KEY = (\n    "«~»"\n    "«~»"\n)',
         "api_keys:\n  maps: «~»\n  mail: «~»\nport: 80\n",
         "API_KEYS=«~,~»\n",
+        "$tokens = array('«~»', '«~»');",
+        'API_KEYS = List.of("«~»", "«~»");',
     ],
     "old and new": [
         '      ~ client_secret = "«~»" -> "«~»" # forces replacement',
@@ -36,6 +46,7 @@ HIDDEN = {
         "token rotated from «~» to «~»",
         '{"field": "password", "old": "«~»", "new": "«~»"}',
         '{"api_key": {"before": "«~»", "after": "«~»"}}',
+        "Token rotated (old: «~», new: «~»)",
     ],
     "value after name": [
         '{"Parameter": {"Name": "/p/mail", "Type": "SecureString", "Value": "«~»"}}',
@@ -63,6 +74,8 @@ HIDDEN = {
         "**Root password**\n«~»\n",
         "Your new token is shown below.\n\n    «~»\n",
         "==> /run/secrets/db_password <==\n«~»\n",
+        "     1\tYour new password:\n     2\t\n     3\t«~»\n",
+        "ci-1  | $ cat /run/secrets/db\nci-1  | «~»\n",
     ],
     "records": [
         "$ cat $HOME/.pgpass\n#host:port:db:user:pw\na.test:6543:main:app:«~»\n*:*:*:ro:«~»\n",
@@ -77,6 +90,9 @@ HIDDEN = {
         "curl --cookie 'd=«~»' a.test",
         "a.test\tFALSE\t/\tFALSE\t0\tuid\t«~»\n",
         '[{"domain": ".a.test", "httpOnly": true, "name": "SID", "value": "«~»"}]',
+        "cookies={'lang': 'en', 'li': '«~»'}",
+        'add_cookie({"name": "li", "value": "«~»"})',
+        '"set-cookie": ["sid=«~»; Path=/"]',
     ],
     "command": [
         "zip -r -P '«~»' a.zip src",
@@ -91,6 +107,11 @@ HIDDEN = {
         "UPDATE users SET password = '«~»' WHERE id = 1;",
         'driver.find_element(By.ID, "password").send_keys("«~»")',
         'jwt.encode(payload, "«~»", algorithm="HS256")',
+        "git clone https://«~»@git.test/a.git",
+        "echo «~» | npx wrangler secret put MAIL",
+        'docker login --password-stdin <<< "«~»"',
+        "127.0.0.1:6379> AUTH default «~»\n",
+        "signtool sign /f a.pfx /p «~» a.exe",
     ],
     "language": [
         "数据库密码为«~»。",
@@ -123,6 +144,10 @@ HIDDEN = {
         "Khóa API: «~»",
         "كلمة السر هي «~»",
         "مفتاح API: «~»",
+        "Войдите с паролем «~»",
+        "請使用密碼「«~»」登入",
+        "La contraseña se cambió a «~».",
+        "تم تغيير كلمة المرور إلى «~»",
     ],
     "whole value": [
         "password=«Größe€~»\n",
@@ -140,6 +165,10 @@ HIDDEN = {
         "passphrase: «canyon-ivory-lobster-dune»",
         "ADMIN_PASSWORD=«Maple_Canyon_31»",
         "password%3D«~»%20next",
+        "密码：«蓝色鲸鱼2031»\n",
+        "password=«كلمةقوية2031»\n",
+        '"password": "«maple canyon fabric 42»"',
+        "(https://ci.test/b.svg?token=«~»)](https://ci.test)",
     ],
     "seed phrase": [
         f"SEED_PHRASE='«{WORDS}»'",
@@ -152,6 +181,9 @@ HIDDEN = {
         "You can log in as ann:«~»",
         "Enter «~» as the password.",
         "The password will be «~»",
+        "The password should be «~», I think.",
+        "Paste «~» into the API key field",
+        "Log in as ann with «~»",
     ],
 }
 
@@ -176,6 +208,8 @@ UNCHANGED = {
         '"next_page_tokens": ["~", "~"]',
         "Idempotency-Key: ~",
         'oauth_timestamp="1924992000", oauth_nonce="~"',
+        '{"afterToken": "~", "progressToken": "~", "next_batch_token": "~"}',
+        'OAUTH_CLIENT_IDS = ["~"]',
     ],
     "public ids": [
         "tokenIn: 0x5b1f0c7e9a2d4c6b8e0f1a3c5d7e9b2a4c6d8e0f",
@@ -184,6 +218,9 @@ UNCHANGED = {
         "Refactor auth: 5b1f0c7e9a2d4c6b8e0f1a3c5d7e9b2a4c6d8e0f",
         "agent --session=5b1f0c7e-9a2d-4c6b-8e0f-1a3c5d7e9b2a",
         "$ cat key.pub\n~\n",
+        "key: Linux-pip-5f3a9c1e5f3a9c1e5f3a9c1e5f3a9c1e5f3a9c1e",
+        "session=3f2b8c1e-7a4d-4e9b-b6c2-91d05e8f7a34",
+        "Password reset for user ~",
     ],
     "references": [
         "secretName: web-tls-2031",
@@ -193,6 +230,11 @@ UNCHANGED = {
         "PASSWORD=ssm:/prod/db/pw1",
         "password: ref+awssecrets://prod/db#pw",
         "password: projects/12345/secrets/db/versions/2",
+        "arn:aws:secretsmanager:eu-west-1:123456789012:secret:mail-Xq7Zk2",
+        'PASSWORD = "urn:oasis:names:tc:SAML:2.0:ac:classes:Password"',
+        "password: secretref:db-pass1",
+        "tlsSecret: wildcard-2031-tls",
+        '"@acme/password": "workspace:^4.0.1"',
     ],
     "code": [
         "'password' => 'nullable|string|max:64',",
@@ -220,5 +262,21 @@ UNCHANGED = {
         "the password is case-sensitive",
         "password: not-yet-set-by-the-user",
         'f"PWD={password};"',
+        "rsync -u host1:/srv/data .",
+        "docker run --user=app:app1000 img",
+        "PASS: TestFoo/Base64_RawURL",
+        'RESET_PASSWORD = "/reset-password"',
+        'PHPASS = "phpass"',
+        "the module identified by 'fullname'",
+        "password: &v1.SecretKeySelector{",
+        'authz_ns_save = "/v1/mgmt/authz/ns/save"',
+        'var _resetPassword = require("./ResetPassword");',
+        "name = isNew ? 'newPassword' : 'verificationCode';",
+        "idToken: 'YOUR_ID_TOKEN_JWT'",
+        '["CreateM2MTokenErrorsDict", "CreateM2MTokenM2mErrors"]',
+        "TLS_ECCPWD_WITH_AES_128 = 0xC0B0",
+        'user_password = "2.5.4.35"',
+        'case"resetPassword":t=o.RecoveryFlow,r=1',
+        "The password is hashed with PBKDF2WithHmacSHA256 first.",
     ],
 }

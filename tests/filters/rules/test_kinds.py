@@ -80,9 +80,14 @@ def test_ambiguous_name_gives_low_confidence(name, confidence):
     assert [it.confidence for it in scanner.findings] == [confidence]
 
 
-@pytest.mark.parametrize("text", ["{} is the root password", "https://{}@git.test/a"])
-def test_value_named_afterwards_needs_strict(text):
-    assert blanked(text.format(random_text(24)), STRICT) == text.format("█")
+def test_value_named_afterwards_needs_strict():
+    assert blanked(f"{random_text(24)} is the root password", STRICT) == "█ is the root password"
+
+
+def test_only_the_exact_sample_of_a_standard_stays():
+    sample = "access_token=2YotnFZFEjr1zCsicMWpAA"
+    assert blanked(sample) == sample
+    assert blanked(sample + "7") == blanked(sample[:-1] + "b") == "access_token=█"
 
 
 @pytest.mark.parametrize(
@@ -139,6 +144,11 @@ def test_handle_is_no_short_key():
     assert blanked(text) == text
 
 
+def test_wrapped_key_behind_line_numbers():
+    key = random_text(36)
+    assert blanked(f"   9\tghp_{key[:20]}\n  10\t{key[20:]}\n") == "   9\tghp_█\n  10\t█\n"
+
+
 def shown(row):
     return row.decode().replace("\n", ".")
 
@@ -160,6 +170,26 @@ def test_hex_dump(dump, margin):
     assert not leaks(key, output.replace(" ", ""), run=4)
     assert not leaks(key.encode().hex(), output.replace(" ", ""))
     assert output.endswith(rows[-1])
+
+
+@pytest.mark.parametrize("dump", DUMPS)
+@pytest.mark.parametrize("setting", ["json", "numbered"])
+def test_hex_dump_in_a_tool_result(dump, setting):
+    key = random_text(36)
+    data = f"A=ghp_{key}".encode()
+    rows = [DUMPS[dump](at, data[at : at + 16]) for at in range(0, len(data), 16)]
+    numbered = "".join(f"{n:6}\t{row}\n" for n, row in enumerate(rows))
+    text = json.dumps({"out": "\n".join(rows)}) if setting == "json" else numbered
+    assert not leaks(key, blanked(text).replace(" ", ""), run=4)
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_narrow_hex_dump(case):
+    key = "ab12" + random_text(4) + "cafe" + random_text(24)
+    data = f"key ghp_{key}".encode()
+    rows = [(at, data[at : at + 8]) for at in range(0, len(data), 8)]
+    text = "".join(f"{at:08x}: {case(row.hex(' ', -2))}  {shown(row)}\n" for at, row in rows)
+    assert not leaks(key, blanked(text), run=4)
 
 
 def test_switching_a_rule_off_covers_its_parts(tmp_path):

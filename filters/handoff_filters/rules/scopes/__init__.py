@@ -16,8 +16,8 @@ from handoff_filters.rules.scopes.fields import (
     Successor,
 )
 from handoff_filters.rules.scopes.keys import HexDump, KeyBlock, WrappedJwt, WrappedKey
-from handoff_filters.rules.scopes.lines import CommandOutput, NextLine, Records
-from handoff_filters.rules.scopes.tables import Copy, Insert, Table
+from handoff_filters.rules.scopes.lines import CommandOutput, NextLine, Records, Sentence
+from handoff_filters.rules.scopes.tables import Copy, Dump, Insert, Rows, Table
 
 SCOPES: dict[str, type[Scope]] = {
     "block": Block,
@@ -25,6 +25,7 @@ SCOPES: dict[str, type[Scope]] = {
     "cookie-header": CookieHeader,
     "cookie-list": CookieList,
     "copy": Copy,
+    "dump": Dump,
     "fields": Fields,
     "hex-dump": HexDump,
     "insert": Insert,
@@ -33,6 +34,8 @@ SCOPES: dict[str, type[Scope]] = {
     "kubernetes-secret": KubernetesSecret,
     "next-line": NextLine,
     "records": Records,
+    "rows": Rows,
+    "sentence": Sentence,
     "successor": Successor,
     "table": Table,
     "wrapped-jwt": WrappedJwt,

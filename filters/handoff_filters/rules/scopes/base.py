@@ -15,6 +15,14 @@ from handoff_filters.rules.rule import Check, Rule
 MAX_UNIT = 4096  # A 4096-bit key in one line fits.
 
 QUOTE = "\"'`\u2033\u2034"
+# What a file viewer or `docker compose logs` puts before each line.
+_MARGIN = r" {0,8}+\d{1,7}+[\t→]|[\w.-]{1,48}-\d{1,3}+ {1,32}+\| ?"
+
+
+def margin(line: str) -> int:
+    """Where the line's own text starts."""
+    found = re.match(_MARGIN, line)
+    return found.end() if found else 0
 
 
 class Spot(NamedTuple):

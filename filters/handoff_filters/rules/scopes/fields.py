@@ -28,7 +28,7 @@ class Items(TokenScope):
     def __init__(self, opening: Opening) -> None:
         super().__init__(opening)
         self._check = under_name(opening.name)
-        self._is_mapping = opening.lead[-1] == "{"
+        self._is_mapping = opening.lead[-1] == "{" and "[]" not in opening.lead
         self._field = self._last = ""
 
     def expects(self) -> Check | None:
@@ -140,6 +140,12 @@ class CookieList(Fields):
         super().__init__(opening)
         self._check, self._naming_field = _cookie, "\n"
         self.depth = int(opening.lead[-1] == ":")  # From inside the first cookie.
+        self._by_name = opening.lead[0] in "sS" and opening.lead[-1] == "{"
+
+    def expects(self) -> Check | None:
+        if self._by_name and not self.depth and self._last in _OPERATORS:
+            return None if re.fullmatch(_NO_CREDENTIAL, self._field) else _cookie
+        return super().expects()
 
 
 _NO_CREDENTIAL = r"(?i)path|domain|expires|_g(?:a|id|cl)(?:_\w+)?|_fb[pc]|__utm\w|_hj\w+|ajs_\w+"

@@ -7,7 +7,7 @@ from functools import partial
 from handoff_filters.rules.checks import anything
 from handoff_filters.rules.randomness import looks_random
 from handoff_filters.rules.rule import Confidence, Value
-from handoff_filters.rules.scopes.base import QUOTE, LineScope, Opening, Scope, Spot
+from handoff_filters.rules.scopes.base import QUOTE, LineScope, Opening, Scope, Spot, margin
 
 _LONG_LINE = 40  # This much base64 in a key block is key material, wherever in the line it stands.
 _WHOLE_KEY = 256  # No tool wraps this wide, so such a line holds all of the key.
@@ -105,6 +105,7 @@ class WrappedKey(Scope):
         super().__init__(opening)
         self._is_letter = re.compile(f"[{self.rule.letters}]").match
         self._key = self._gap = ""
+        self._margin, self._to_skip = margin(opening.line), 0
 
     def missing(self) -> int:
         return self.rule.usual_length - len(self._key)
@@ -112,7 +113,11 @@ class WrappedKey(Scope):
     def read(self, text: str, start: int, stop: int) -> Iterator[Spot]:
         for at in range(start, stop):
             char = text[at]
-            if not self._is_letter(char) or (self._gap and char in _IN_BREAK):
+            if self._to_skip:
+                self._to_skip -= 1
+                self.is_over = char == "\n"
+            elif not self._is_letter(char) or (self._gap and char in _IN_BREAK):
+                self._to_skip = self._margin if char == "\n" else 0
                 self._gap += char
                 self.is_over = char not in _IN_BREAK or len(self._gap) > _MAX_BREAK
             elif not self._gap or self._is_cut():
@@ -146,6 +151,9 @@ class WrappedJwt(WrappedKey):
 
 
 _NAMES = ("PASSWORD=", "password=", "SECRET=", "secret=", "TOKEN=", "token=", "KEY=", "Bearer ")
+# In `xxd`, two spaces end the bytes, however many a row has. In `hexdump` they halve the row.
+_XXD_ROW = r"\s*+[0-9a-fA-Fx]{4,16}+: ++((?:[0-9a-fA-F]{1,2}+ ?+){0,64})"
+_ROW = r"\s*+[0-9a-fA-Fx]{4,16}+ ++((?:[0-9a-fA-F]{1,2}+ {0,2}+){0,16})"
 
 
 class HexDump(LineScope):
@@ -156,14 +164,19 @@ class HexDump(LineScope):
         self._is_od = bool(re.search(r"(?<!0)0{7} ", opening.line))
         self._recent, self._in_key = "", False
         self._other_lines = 0
-        super().__init__(opening)
+        self._margin = margin(opening.line)
+        # The first row may start a JSON string.
+        super().__init__(opening._replace(before=opening.before.rpartition('"')[2]))
 
     def _cells(self, line: str) -> Iterator[tuple[int, str]]:
         """The place and character of each byte in a row."""
-        if self._is_od and re.match(r"(?:\s*+\d{7})?  ", line):  # `od -c` shows letters.
-            yield from ((cell.start(), cell[0]) for cell in re.finditer(r"(?<=   )\S", line))
-        elif row := re.match(r"\s*+[0-9a-fx]{4,16}+:? ++((?:[0-9a-f]{1,2}+ {0,2}+){0,16})", line):
-            for cell in re.finditer(r"[0-9a-f]{1,2}", row[1]):
+        start = self._margin
+        line = " " * start + line[start:]
+        if self._is_od and re.match(r"(?:\s*+\d{7})?  ", line[start:]):  # `od -c` shows letters.
+            cells = re.compile(r"(?<=   )\S").finditer(line, start + 1)
+            yield from ((cell.start(), cell[0]) for cell in cells)
+        elif row := re.match(_XXD_ROW, line) or re.match(_ROW, line):
+            for cell in re.finditer(r"\w{1,2}", row[1]):
                 yield row.start(1) + cell.start(), chr(int(cell[0], 16))
 
     def _follow(self, line: str) -> tuple[int | None, str, bool]:
@@ -185,6 +198,7 @@ class HexDump(LineScope):
         # A key ends at a row that is hidden already, and at the `\n` of `od -c`, which ends a line.
         if re.search("REDACTED|hgk", line) or (self._is_od and line.endswith("  ")):
             self._in_key = False
-        is_row = re.match(r"\s*+[0-9a-fx]{4,16}+:? ", line)
+        line = line[self._margin :]
+        is_row = re.match(_XXD_ROW, line) or re.match(_ROW, line)
         self._other_lines = 0 if is_row else self._other_lines + 1
         self.is_over = self._other_lines > _MAX_OTHER_LINES

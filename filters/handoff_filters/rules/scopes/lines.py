@@ -1,11 +1,11 @@
-"""Values that stand by themselves in the lines after a heading, a command or a file's name."""
+"""Values that stand by themselves after a heading, a command, a file's name or a few words."""
 
 import re
 from collections.abc import Iterator
 
-from handoff_filters.rules.checks import in_place, under_name
+from handoff_filters.rules.checks import chosen, in_place, mixed, under_name
 from handoff_filters.rules.rule import Check, Confidence, Value
-from handoff_filters.rules.scopes.base import QUOTE, LineScope, Opening, Spot
+from handoff_filters.rules.scopes.base import QUOTE, LineScope, Opening, Spot, margin
 from handoff_filters.rules.words import names_secret
 
 _MAX_SKIPPED = 4
@@ -34,8 +34,11 @@ class NextLine(LineScope):
         return self._check(value) if self._check and is_alone and is_word else None
 
     def spots(self, line: str) -> Iterator[Spot]:
-        if self._check and (margin := re.match(rf"[\s>*]*+[{QUOTE}]?+", line)):
-            yield Spot(margin.end(), self._alone)
+        if self._check:
+            # A margin looks like a first word until it is complete.
+            for start in sorted({0, margin(line)}):
+                if padding := re.compile(rf"[\s>*]*+[{QUOTE}]?+").match(line, start):
+                    yield Spot(padding.end(), self._alone)
 
     def end_line(self, line: str) -> None:
         if self._check is None:
@@ -43,7 +46,8 @@ class NextLine(LineScope):
             self.is_over = self._check is None
         else:
             self._skipped += 1
-            self.is_over = self._skipped > _MAX_SKIPPED or not re.fullmatch(_NO_CONTENT, line)
+            is_empty = re.fullmatch(_NO_CONTENT, line[margin(line) :])
+            self.is_over = self._skipped > _MAX_SKIPPED or not is_empty
 
 
 class CommandOutput(NextLine):
@@ -56,10 +60,41 @@ class CommandOutput(NextLine):
         return under_name("secret_password") if makes_one or names_secret(first_line) else None
 
 
+_SENTENCE_LENGTH = 64
+_CLAUSE_END = r"[,;=(){}\[\]<|，。\"\u2033]|[.!?]\s"
+_NAME_OR_ALGORITHM = r"[_./-]|(?:SHA|AES)\d{3}|PBKDF|Hmac"
+_NAMES_AN_ID = r"(?i)(?:id|user|account|request|session|commit|ticket|order|job|hash|salt)\W*$"
+
+
+class Sentence(LineScope):
+    """The rest of a clause that speaks of a password, in any language and wording."""
+
+    def __init__(self, opening: Opening) -> None:
+        self._start = len(opening.line)
+        super().__init__(opening)
+
+    def spots(self, line: str) -> Iterator[Spot]:
+        clause = line[self._start : self._start + _SENTENCE_LENGTH]
+        end = re.search(_CLAUSE_END, clause)
+        self.is_over = bool(end) or len(clause) == _SENTENCE_LENGTH
+        for word in re.finditer(r"(?<![!-&(-)+-_a-~])[A-Za-z0-9]", clause[: end and end.start()]):
+            yield Spot(self._start + word.start(), _generated)
+
+    def end_line(self, line: str) -> None:
+        self.is_over = True
+
+
+def _generated(value: Value) -> Confidence | None:
+    if len(value.text) < 12 or re.search(_NAME_OR_ALGORITHM, value.text) or not mixed(value):
+        return None
+    return None if re.search(_NAMES_AN_ID, value.before[-16:]) else chosen(value)
+
+
 # What stands before the password in a record, by a part of the file's name.
 _RECORDS = {
     "pgpass": r"(?:[^\s:]++:){4}",
     "passwd.client": r"(?:[^\s:#]++:){2}",
+    "htdigest": r"(?:[^\s:#]++:){2}",
     "userlist": r'["\u2033]\w++["\u2033]\s++["\u2033]',
     "ap-secrets": r'[^\s#]++\s++\S++\s++"?+',
     "": r"(?:[^\s#$]\S*+[ \t]++(?=[^\s:]++:))?+[^\s:#]++:",

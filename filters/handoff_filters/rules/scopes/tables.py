@@ -7,7 +7,7 @@ from math import inf
 from handoff_filters.rules.checks import under_name
 from handoff_filters.rules.randomness import looks_random
 from handoff_filters.rules.rule import Check
-from handoff_filters.rules.scopes.base import QUOTE, LineScope, Opening, Spot, TokenScope
+from handoff_filters.rules.scopes.base import QUOTE, LineScope, Opening, Spot, TokenScope, margin
 from handoff_filters.rules.words import names_secret
 
 _MAX_COLUMNS = 128
@@ -68,7 +68,7 @@ class Table(LineScope):
     def end_line(self, line: str) -> None:
         if self._columns:
             is_row = len(_cell_starts(self._cell, line)) > 1 or "│" in line
-            self.is_over = not (is_row or re.fullmatch(_RULE_LINE, line))
+            self.is_over = not (is_row or re.fullmatch(_RULE_LINE, line[margin(line) :]))
         elif not self.is_over:
             self._read_header(line)
             self.is_over = not self._columns
@@ -122,3 +122,50 @@ class Insert(TokenScope):
             self.is_over = token.upper() not in ("VALUES", "VALUE", ",", ")")
         else:
             self._column += token == "," and self.depth == 1
+
+
+class Dump(Insert):
+    """The rows that follow `CREATE TABLE` in a dump, whose `INSERT` does not name the columns."""
+
+    tokens_left: float = 16 * _MAX_COLUMNS
+    _MAX_BETWEEN = 128  # Tokens of options, comments and locks before a statement's rows.
+
+    def __init__(self, opening: Opening) -> None:
+        super().__init__(opening)
+        self._last = ","
+        self._in_rows = False
+
+    def expects(self) -> Check | None:
+        return super().expects() if self._in_rows else None
+
+    def take(self, token: str) -> None:
+        last, self._last = self._last, token[:64]
+        if not self._columns:
+            if self.depth == 0 or (self.depth == 1 and last == ","):
+                super().take(token)
+            if self._columns:
+                self.tokens_left = self._MAX_BETWEEN
+        elif token.upper() == "VALUES" and last != ")":
+            self._in_rows, self.tokens_left = True, inf
+        elif self._in_rows:
+            super().take(token)
+            if self.is_over:
+                self.is_over, self._in_rows, self.tokens_left = False, False, self._MAX_BETWEEN
+        else:
+            self.is_over = token.upper() == "CREATE"
+
+
+class Rows(Insert):
+    """Lists or tuples after one that holds the headings, from inside the first of them."""
+
+    tokens_left: float = inf
+
+    def __init__(self, opening: Opening) -> None:
+        super().__init__(opening)
+        header = re.split(r"[\[(]", opening.before)[-1] + opening.anchor
+        headings = (header + re.split(r"[\])]", opening.lead)[0]).split(",")
+        self._columns = _secret_columns([it.strip() for it in headings])
+        self.is_over = not self._columns
+
+    def take(self, token: str) -> None:
+        super().take(")" if token == "]" else token)
