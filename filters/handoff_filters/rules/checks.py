@@ -380,9 +380,8 @@ def user_password(value: Value) -> Confidence | None:
     takes_no_password = re.search(
         r"\b(docker|podman|nerdctl|sort|diff|rsync|git|journalctl)\b[^\n|;&]*$", value.before
     )
-    is_name = is_name or (
-        takes_no_password and value.text.islower() and not looks_random(value.text)
-    )
+    if takes_no_password and not is_web and value.text.islower() and not looks_random(value.text):
+        return None
     return None if is_name and not is_web else in_place(value)
 
 
