@@ -170,6 +170,12 @@ def test_text_under_a_cursors_name_is_joined_and_a_cursor_still_passes(step):
     assert joined(pages) == pages
 
 
+def test_a_dialects_short_id_is_not_taken_for_text():
+    delta = {"type": "response.output_text.delta", "item_id": "m0", "delta": "a word"}
+    sent = joined([delta], guarded=(random_text(24),))
+    assert [(it["item_id"], it["delta"]) for it in sent] == [("m0", "a "), ("m0", "word")]
+
+
 def test_a_key_that_ends_a_line_does_not_wait(socket):
     assert texts(socket.feed(*encoded([{"p": f"{TOKEN}\n"}]))) == [f"{GITHUB_MARKER}\n"]
 
@@ -302,6 +308,13 @@ def test_an_answer_is_not_taken_for_the_rest_of_the_last_one(socket):
     for answer in ("hello", "the password is required"):
         socket.events.take_turn()
         (data,) = encoded([{"p": answer}])
+        assert socket.feed(data) in (None, [(data, None)])
+
+
+def test_an_answer_with_a_list_does_not_wait(socket):
+    for answer in ("hello", "the password is required", "what is a bearer"):
+        socket.events.take_turn()
+        (data,) = encoded([{"tags": ["a", answer], "rows": [{"p": "b"}, {"p": answer}]}])
         assert socket.feed(data) in (None, [(data, None)])
 
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import orjson
 
 from handoff_filters.dialects.agents import MCP
+from handoff_filters.dialects.catalog import UNKNOWN
 from handoff_filters.dialects.paths import Place, find, replace, steps
 from handoff_filters.dialects.spec import Dialect
 from handoff_filters.engine import Locator
@@ -159,7 +160,8 @@ class Joiner:
         self._has_batches |= is_batch(message)
         may_nest = not (is_rpc or intake.dialect.texts)
         leaves = self._leaves(message, intake.name, may_nest=may_nest)
-        self._notice_text_in_label(leaves)
+        if intake.dialect is UNKNOWN:
+            self._notice_text_in_label(leaves)
         strings: list[tuple[Joined, bool]] = []
         last: dict[Position, Part] = {}
         for leaf in leaves:
@@ -172,7 +174,7 @@ class Joiner:
             is_plain = locator.is_plain(leaf.value)
             if not (is_plain and locator.is_plain(leaf.context, long_words=True)):
                 part.alone = probe(locator, leaf.value, leaf.context)
-            is_clear = self._positions.add(position, part, is_plain=is_plain)
+            is_clear = self._positions.add(position, part, is_plain=is_plain, is_first=not before)
             if part.alone or not is_clear:
                 self._weigh(position, part, intake.dialect, is_call)
             intake.is_streaming |= position.count > 1

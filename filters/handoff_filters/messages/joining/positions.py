@@ -68,8 +68,11 @@ class Positions:
     def _of(self, place: Place) -> list[Position]:
         return [self._positions[path] for path in paths_of(place) if path in self._positions]
 
-    def add(self, position: Position, part: Part, *, is_plain: bool) -> bool:
-        """Give a string its place in the position's texts. True if they have nothing to decide."""
+    def add(self, position: Position, part: Part, *, is_plain: bool, is_first: bool = True) -> bool:
+        """Give a string its place in the position's texts. True if they have nothing to decide.
+
+        It `is_first` unless its message has had another string at this position.
+        """
         value, ids = part.value, position.ids
         if not value:
             return True
@@ -79,7 +82,7 @@ class Positions:
             if position.is_label or position.is_stamp:
                 return True
         if position.turn == self.turn:
-            position.answers = 0
+            position.answers = 0 if is_first else position.answers
         else:
             position.answers += 1
             position.turn = self.turn
