@@ -3,14 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from handoff_filters import Finding
 from handoff_filters.engine import Locator, Piece, value_of
 from handoff_filters.messages.joining.leaves import Fields
-
-if TYPE_CHECKING:
-    from handoff_filters.messages.joining.ids import Ids
 
 # Enough to judge an undecided value again: the longest that is held, and what leads up to it.
 _TAIL = 2048
@@ -26,6 +23,15 @@ _KEY_BLOCKS = ("private-key", "putty-key")
 _ENDS_IN_PORT = re.compile(
     r"(?:(?:https?|wss?)://[\w.-]+:\d{2,5}|://[\w.-]+:\d{4,5})[.,;:!?)\]]{0,2}\Z", re.ASCII
 )
+
+
+class IdVerdict(Protocol):
+    """What a position has concluded about the ids that tell its texts apart."""
+
+    are_likely: bool
+
+    @property
+    def are_ordinal(self) -> bool: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -298,7 +304,7 @@ class Part:
             if span.lead and span.end > self.all_at and span.stand_in is None and not span.is_void
         )
 
-    def redact(self, stand_in: Callable[[Finding], str], locator: Locator, ids: "Ids") -> str:
+    def redact(self, stand_in: Callable[[Finding], str], locator: Locator, ids: IdVerdict) -> str:
         """The string without its secrets. A stand-in goes where its value starts."""
         value, size = self.value, len(self.value)
         for text, at in self.texts():
@@ -330,7 +336,7 @@ class Part:
             for text, at in self.texts():
                 text.sent = at + len(self.value), self.last_stand_in
 
-    def _joined(self, locator: Locator, ids: "Ids") -> list[tuple[int, int, Span]]:
+    def _joined(self, locator: Locator, ids: IdVerdict) -> list[tuple[int, int, Span]]:
         size = len(self.value)
         own, every = (
             [(it.start - at, it.end - at, it) for it in text.spans_in(at, at + size)]
