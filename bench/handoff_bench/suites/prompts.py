@@ -25,7 +25,10 @@ _TURN = 4000  # Characters of one tool call and its result.
 _RESENDS = 5
 _BASELINE = "baseline"
 _BEFORE, _AFTER = "before a finding", "after a finding"
-_SPEED_UPS = {"transcript": 8, "escaped JSON": 8, "env file": 4, "log": 4, "pw=": 10}
+_WORST = ("pw=", "pwd,", "keys=[")  # Each is repeated, which puts a long value at every anchor.
+_SPEED_UPS = {"transcript": 8, "escaped JSON": 8, "env file": 4, "log": 4} | dict.fromkeys(
+    _WORST, 10
+)
 
 
 def _checkouts(harness: Harness, name: str) -> dict[str, str | None]:
@@ -133,14 +136,14 @@ def _values(text: str) -> dict[str, tuple[Any, int]]:
         f"10:00:00 INFO GET /v1/items?id={line} Authorization: Bearer {fresh(40)} status=200\n"
         for line in range(size // 1100 + 1)
     )
-    hostile = "pw=" * (size // 150 + 1)
+    hostile = {unit: unit * (size // (50 * len(unit)) + 1) for unit in _WORST}
     messages = _messages(text)
     return {
         "transcript": (messages, size),
         "escaped JSON": (list(map(json.dumps, messages)), size),
         "env file": (env, len(env)),
         "log": (log, len(log)),
-        "pw=": (hostile, len(hostile)),
+        **{unit: (repeated, len(repeated)) for unit, repeated in hostile.items()},
     }
 
 
@@ -169,7 +172,8 @@ def scanning_speed(harness: Harness) -> Section:
     runs = harness.interleave({name: partial(run, it) for name, it in checkouts.items()})
     section = Section(
         method="CPU time of `redact_json` on new text, and of `feed` on clean tokens. An env file "
-        "and a log are a tenth of the size named, and `pw=pw=…` is a fiftieth.",
+        "and a log are a tenth of the size named, and `pw=pw=…`, `pwd,pwd,…` and "
+        "`keys=[keys=[…` are a fiftieth.",
         columns={f"kb_{size}": Column(f"{size} KB", "MB/s", "higher") for size in _SIZES_KB}
         | {"cpu_per_token": Column("CPU per token", "µs")},
     )

@@ -4,7 +4,7 @@ from handoff_filters.engine.escapes import View
 from handoff_filters.engine.known import Label
 from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.rules.randomness import looks_random
-from handoff_filters.rules.rule import HOLD_LIMIT, Check, Confidence, Rule, Wait
+from handoff_filters.rules.rule import HOLD_LIMIT, Answers, Check, Confidence, Rule, Wait
 
 
 class Candidate:
@@ -57,11 +57,13 @@ class Candidate:
         self.start, self.located = max(place[0], self.start), place[1]
         return True
 
-    def decide(self, rules: RuleSet, view: View, final: bool) -> bool:
+    def decide(
+        self, rules: RuleSet, view: View, final: bool, answers: Answers | None = None
+    ) -> bool:
         """Set `label` if the text shows a secret by now. False if it shows that there is none."""
         text = view.text
         read = view.verbatim(self.start) if self.rule.verbatim else text
-        verdict = self.rule.judge(read, self.origin, self.start, final, self.check)
+        verdict = self.rule.judge(read, self.origin, self.start, final, self.check, answers)
         if not isinstance(verdict, tuple):
             return verdict is Wait.MORE
         end, confidence = verdict

@@ -28,6 +28,7 @@ from handoff_filters.rules.rule import (
     LEAD_LIMIT,
     LONG_WORD,
     MAX_ANCHOR,
+    Answers,
     Rule,
 )
 
@@ -70,6 +71,7 @@ class Channel:
     """The scan of one text. Rules see `context` before the input, but it is never handed out."""
 
     __slots__ = (
+        "_answers",
         "_candidates",
         "_floor",
         "_known",
@@ -98,6 +100,7 @@ class Channel:
         self._searched = 0  # Anchors that end by this place have been seen.
         self._place = self._floor = len(context)  # How far the walk has come, and where it began.
         self._candidates: list[tuple[tuple[int, ...], int, Candidate]] = []
+        self._answers = Answers()
         self._secret: _Secret | None = None
         self._sent = 0  # Input characters handed out or redacted.
         self._unsent = ""
@@ -262,7 +265,9 @@ class Channel:
             ):
                 alive = False  # In the context, or in a value of the same rule.
             else:
-                alive = bool(candidate.label) or candidate.decide(self._rules, self._view, final)
+                alive = bool(candidate.label) or candidate.decide(
+                    self._rules, self._view, final, self._answers
+                )
             if alive and candidate.start == start:
                 return candidate
             heappop(heap)

@@ -44,6 +44,7 @@ QUOTES = frozenset(f"\"'`«「“{ESCAPED_QUOTES}")
 # CPU seconds for one match of an operator's pattern. Loading refuses slow patterns; should one
 # slip through, its stream fails instead of the process.
 _TIMEOUT = 0.5
+_MAX_ANSWERS = 16
 
 # What is left of an overlong value, if its rule does not say.
 _REST_OF_WORD = r"""[^\s"'`\u2033\u2034]{1,256}"""
@@ -75,6 +76,22 @@ class Value(NamedTuple):
 
 Check = Callable[[Value], Confidence | None]
 Verdict = tuple[int, Confidence] | Literal[Wait.MORE] | None
+
+
+class Answers(dict[tuple[Check, Value], Confidence | None]):
+    """The latest answers of checks, which depend on the value alone.
+
+    Text that repeats itself asks the same at every anchor, and a check is the dearest step.
+    """
+
+    __slots__ = ()
+
+    def __missing__(self, question: tuple[Check, Value]) -> Confidence | None:
+        if len(self) >= _MAX_ANSWERS:
+            self.clear()
+        check, value = question
+        answer = self[question] = check(value)
+        return answer
 
 
 def compile_pattern(pattern: str) -> "regex.Pattern[str]":
@@ -174,7 +191,13 @@ class Rule:
         )
 
     def judge(
-        self, text: str, origin: int, start: int, final: bool, check: Check | None = None
+        self,
+        text: str,
+        origin: int,
+        start: int,
+        final: bool,
+        check: Check | None = None,
+        answers: Answers | None = None,
     ) -> Verdict:
         """The end and confidence of the secret at `start`, if it passes a scope's `check` too."""
         limit = start + HOLD_LIMIT
@@ -196,9 +219,10 @@ class Rule:
             return None
         before = text[max(origin - CONTEXT, 0) : start]
         value = Value(text[start:end], before, text[end : end + 1], min(origin, CONTEXT))
-        confidence = self.check(value)
+        answers = Answers() if answers is None else answers
+        confidence = answers[self.check, value]
         if confidence and check:
-            confidence = check(value)
+            confidence = answers[check, value]
         return confidence and (end, "low" if self.confidence == "low" else confidence)
 
     def goes_on(self, start: int, end: int) -> bool:
