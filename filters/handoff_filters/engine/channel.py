@@ -191,16 +191,17 @@ class Channel:
         anchors = self._rules.live_anchors(text, self._searched, final)
         if self._strict:
             anchors = chain(anchors, self._rules.live_words(text, self._searched))
+        scoped = []
         for rule, origin, anchor_end in anchors:
             checkpoint()
             if rule.scope:
-                self._scopes.notice(rule, text, origin, anchor_end)
+                scoped.append((rule, origin, anchor_end))
             elif rule.admits(text, origin) and (place := rule.locate(text, anchor_end, final)):
                 start, is_settled = place
                 if not (is_settled and rule.rules_out(text, start)):
                     self._push(Candidate(rule, origin, anchor_end, start, is_settled))
-        if self._scopes.open or self._scopes.waiting:
-            for candidate in self._scopes.candidates(text):
+        if scoped or self._scopes.open or self._scopes.waiting:
+            for candidate in self._scopes.candidates(text, scoped):
                 self._push(candidate)
         self._searched = len(text)
 

@@ -9,11 +9,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from handoff_filters.engine.candidate import Candidate
+from handoff_filters.engine.pacing import checkpoint
 from handoff_filters.engine.ruleset import BUNDLE
 from handoff_filters.rules.rule import Rule, Wait
 from handoff_filters.rules.scopes import SCOPES, Opening, Scope
 
 _BEFORE = 256  # Of the text before its anchor, a scope sees this much.
+
+_NewAnchors = list[tuple[Rule, int, int]]  # The rule, start and end of each.
 
 
 class _Anchor(NamedTuple):
@@ -35,21 +38,21 @@ class OpenScopes:
         self.waiting: list[_Anchor] = []
         self.open: dict[Scope, int] = {}  # With how far each has read, oldest first.
 
-    def notice(self, rule: Rule, text: str, origin: int, end: int) -> None:
-        if rule.opens(text, end) is not None and rule.admits(text, origin):
-            self.waiting.append(_Anchor(rule, text[max(origin - _BEFORE, 0) : origin], origin, end))
-
     def stay_shut(self, text: str) -> bool:
         """Whether no scope opens in the text. If so, anchors that can open none are dropped."""
-        places = [it.rule.opens(text, it.end) for it in self.waiting]
-        if any(isinstance(place, int) for place in places):
-            return False
-        self.waiting = [it for it, place in zip(self.waiting, places, strict=True) if place]
+        waiting = []
+        for anchor in self.waiting:
+            place = anchor.rule.opens(text, anchor.end)
+            if place is Wait.MORE:
+                waiting.append(anchor)
+            elif place is not None:
+                return False
+        self.waiting = waiting
         return True
 
-    def candidates(self, text: str) -> Iterator[Candidate]:
-        """Read on to the end of the text."""
-        places = list(self._leads(text))
+    def candidates(self, text: str, anchors: _NewAnchors) -> Iterator[Candidate]:
+        """Read on to the end of the text, given the anchors that are new in it."""
+        places = list(self._leads(text, anchors))
         self.waiting = [it for place, it in places if place is Wait.MORE]
         opened = [(place, it) for place, it in places if isinstance(place, int)]
         for place, (rule, before, origin, end) in sorted(opened, key=lambda it: it[0]):
@@ -62,10 +65,17 @@ class OpenScopes:
         for scope in list(self.open):
             yield from self._read(scope, text, len(text))
 
-    def _leads(self, text: str) -> Iterator[tuple[int | Wait | None, _Anchor]]:
+    def _leads(
+        self, text: str, anchors: _NewAnchors
+    ) -> Iterator[tuple[int | Wait | None, _Anchor]]:
         """Where each anchor's scope opens. A bundle whose lead has ended gives way to its rules."""
-        for anchor in self.waiting:
-            place = anchor.rule.opens(text, anchor.end)
+        leads = [(it.rule.opens(text, it.end), it) for it in self.waiting]
+        for rule, origin, end in anchors:
+            checkpoint()
+            if (place := rule.opens(text, end)) is not None and rule.admits(text, origin):
+                before = text[max(origin - _BEFORE, 0) : origin]
+                leads.append((place, _Anchor(rule, before, origin, end)))
+        for place, anchor in leads:
             if anchor.rule.scope != BUNDLE or not isinstance(place, int):
                 yield place, anchor
                 continue

@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from math import log2
 
 from handoff_filters.rules import names, words
@@ -348,15 +347,21 @@ def chosen(value: Value) -> Confidence | None:
 
 def under_name(name: str) -> Check:
     """The check for a value that stands apart from its name, as a cell does from its heading."""
-    return partial(_under_name, re.sub(r"[ /]+", "_", name.strip()))
+    return _UnderName(re.sub(r"[ /]+", "_", name.strip()))
 
 
-def _under_name(name: str, value: Value) -> Confidence | None:
-    before = f"{name}: {value.before[-1] if _quoted(value) else ''}"
-    value = Value(value.text, before, value.after, 0)
-    if words.names_password(name):
-        return None if names.is_about_password(before) else chosen(value)
-    return named(value) if chosen(value) else None
+@dataclass(frozen=True)
+class _UnderName:
+    """Equal for equal names, so that scopes share their `Answers`."""
+
+    name: str
+
+    def __call__(self, value: Value) -> Confidence | None:
+        before = f"{self.name}: {value.before[-1] if _quoted(value) else ''}"
+        value = Value(value.text, before, value.after, 0)
+        if words.names_password(self.name):
+            return None if names.is_about_password(before) else chosen(value)
+        return named(value) if chosen(value) else None
 
 
 def groups(value: Value) -> Confidence | None:

@@ -11,7 +11,7 @@ _FOLLOWERS = """
     p:adehiloprstuy q:u r:abcdefgiklmnoprstuvy s:acdefhiklmnopqstuwy t:acdefhilmnoprstuwy
     u:abcdefgilmnoprst v:aeio w:aehinors x:aceipt y:eilmnpst z:aei
 """
-_COMMON_PAIRS = frozenset(row[0] + letter for row in _FOLLOWERS.split() for letter in row[2:])
+_RARE_PAIR = re.compile("|".join(f"{row[0]}(?=[^ {row[2:]}])" for row in _FOLLOWERS.split()))
 
 _WORDS = re.compile(r"([^A-Za-z0-9]?)([A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+)")
 _NOT_ALNUM = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
@@ -26,19 +26,14 @@ def is_odd(text: str, least: int, share: float) -> bool:
     text = text[:96]
     size = len(text.encode("ascii", "ignore").translate(None, _NOT_ALNUM))
     missing = max(least, size * share)
-    for match in _WORDS.finditer(" " + text):
-        gap, word = match.groups()
-        length = len(word)
+    words = []
+    for gap, word in _WORDS.findall(" " + text):
         if word.isdigit():
-            missing -= (not gap) + (length - 1) // 4
+            missing -= (not gap) + (len(word) - 1) // 4
         else:
-            missing -= not gap and length < 3
-            word = word.lower()
-            for at in range(length - 1):
-                missing -= word[at : at + 2] not in _COMMON_PAIRS
-        if missing <= 0:
-            return True
-    return missing <= 0
+            missing -= not gap and len(word) < 3
+            words.append(word)
+    return missing <= 0 or missing <= len(_RARE_PAIR.findall(" ".join(words).lower()))
 
 
 def has_generated_part(text: str) -> bool:

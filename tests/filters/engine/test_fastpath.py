@@ -16,7 +16,7 @@ from handoff_filters.engine.channel import Channel
 from handoff_filters.engine.escapes import View
 from handoff_filters.engine.known import KnownValues
 from handoff_filters.engine.ruleset import RuleSet
-from handoff_filters.rules.rule import GUARDED, Rule
+from handoff_filters.rules.rule import GUARDED, Answers, Rule
 from tests.filters.engine.streaming import LIVE, STRICT, cut
 from tests.filters.engine.test_chunking import KNOWN, TEXTS, quick
 from tests.support.logs import passwords
@@ -181,3 +181,14 @@ class TestMemory:
             self.send(memory, name + self.CLEAN)
         assert [text[0] for text in scanned] == [*"abcb"]
         assert len(memory.notes) == 2
+
+
+@pytest.mark.parametrize("unit", ["pwd,", "keys=[", "pw="])
+def test_text_that_repeats_itself_is_not_checked_at_every_anchor(unit, monkeypatch):
+    sizes, ask = [], Answers.__missing__
+    monkeypatch.setattr(Answers, "__missing__", lambda it, q: sizes.append(len(it)) or ask(it, q))
+    LIVE.redact(unit * 300)
+    few = len(sizes)
+    LIVE.redact(unit * 600)
+    assert 0 < len(sizes) - few <= few
+    assert max(sizes) == 16  # The answers that are kept.

@@ -48,7 +48,8 @@ def hide_in_call(request: Any, place: Place, entries: Mapping[str, Entry]) -> di
     known = {entry.plain: (handle, entry.settings) for handle, entry in entries.items()}
     pattern, used = re.compile(_any_of(known)), {}
     for at, text in _texts(request, place):
-        pieces, before, done = [], "\n", 0
+        pieces: list[str] = []
+        before, done = "\n", 0
         for match in pattern.finditer(text):
             checkpoint()
             handle, settings = known[match[0]]

@@ -24,6 +24,7 @@ _CELLS = (
     r"[^\t]*+\t",
     r"\s*+\S++(?: \S++)*+  ",
 )
+_CODE = r"[={}<>(](?<!\W\()(?<!^\()"  # A bracket counts only after a name.
 _PADDING = rf"[ *]*+[{QUOTE}]?+"
 _RULE_LINE = r"[\s|+:=─━┼╇├┤┡┩-]+"
 
@@ -50,6 +51,7 @@ class Table(LineScope):
     """CSV, TSV, Markdown, and the tables that database clients and other commands draw."""
 
     _cell = ""
+    _searched = 0  # How much of the header is known to hold no code.
 
     def __init__(self, opening: Opening) -> None:
         self._columns: dict[int, Check] = {}
@@ -58,7 +60,8 @@ class Table(LineScope):
 
     def spots(self, line: str) -> Iterator[Spot]:
         if not self._columns:
-            self.is_over = bool(re.search(r"[={}<>]|\w\(", line))  # Code, and no header.
+            code = re.compile(_CODE).search(line, self._searched)
+            self.is_over, self._searched = bool(code), len(line)
             return
         starts = _cell_starts(self._cell, line)
         for column, check in self._columns.items():
