@@ -144,7 +144,7 @@ class Channel:
                 waiting.append(entry)
             elif place and not (place[1] and entry[2].rule.rules_out(text, place[0])):
                 return False
-        if not self._scopes.stay_shut(text):
+        if self._scopes.waiting and not self._scopes.stay_shut(text):
             return False
         self._candidates = sorted(waiting)
         return True

@@ -41,8 +41,7 @@ class OpenScopes:
     def stay_shut(self, text: str) -> bool:
         """Whether no scope opens in the text. If so, anchors that can open none are dropped."""
         waiting = []
-        for anchor in self.waiting:
-            place = anchor.rule.opens(text, anchor.end)
+        for place, anchor in self._leads(text, []):
             if place is Wait.MORE:
                 waiting.append(anchor)
             elif place is not None:
