@@ -119,11 +119,15 @@ async def _look_in_the_store(http, history):
             response.raise_for_status()
             return await response.json()
 
-    for handoff in history.opened:
+    # An `open` may take effect though its caller never hears so.
+    for handoff in history.opened | {
+        each["id"] for each in history.frames if each["type"] == "end"
+    }:
         if not (info := await get(f"/v1/handoffs/{handoff}")):
             continue
         ended = info["state"] not in _UNDER_WAY
-        history.stored_outcomes[handoff] = outcome_of(info) if ended else None
+        if ended or handoff in history.opened:
+            history.stored_outcomes[handoff] = outcome_of(info) if ended else None
         turns = {(False, 1): info["request"], (True, 1): info["reply"]}
         if info["envelope"].get("conversation"):
             turns = {(each["reply"], each["turn"]): each for each in info["turns"]}
@@ -131,7 +135,7 @@ async def _look_in_the_store(http, history):
             if stream and (entry := await get(f"/v1/board/{stream['pointer']}")):
                 history.stored_streams[StreamId(handoff, *place)] = _texts(entry["value"])
     for stream in history.exposed.keys() & history.stored_streams.keys():
-        if history.stored_outcomes[stream.handoff]:  # Else its events would not end.
+        if history.stored_outcomes.get(stream.handoff):  # Else its events would not end.
             history.stored_logs[stream] = await _stored_chunks(http, stream)
     for key, version in history.written:
         if entry := await get(f"/v1/board/{key}", version=version):

@@ -3,7 +3,8 @@
 import asyncio
 import itertools
 import random
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from handoff_gateway import End, GatewayError, HandoffError, Text, Unreachable
 from tests.chaos.history import Outcome, StreamId
@@ -97,7 +98,11 @@ class Workload:
 
     async def _call(self, agent, handoff_id, summary, **options):
         rng = random.Random(f"{self.seed} {handoff_id} options")
-        async with self._noting_errors(handoff_id), asyncio.TaskGroup() as group:
+        async with (
+            self._noting_errors(handoff_id),
+            AsyncExitStack() as stack,
+            asyncio.TaskGroup() as group,
+        ):
             handoff = await agent.hand_off(
                 QUEUE if options.get("mode") == "pull" else CALLEE,
                 summary,
@@ -108,6 +113,7 @@ class Workload:
                 **options,
             )
             self.history.opened.add(handoff_id)
+            stack.push_async_exit(partial(_cancel_on_error, handoff))
             if "data" in options:
                 self.history.sealed.add(StreamId(handoff_id, False))
             if handoff.conversation or rng.random() < 0.3:
@@ -201,6 +207,13 @@ def _note(reading, event):
         reading.add(event.text, event.channel)
     elif isinstance(event, End) and event.more:
         reading.turns.append({})
+
+
+async def _cancel_on_error(handoff, _kind, error, _traceback):
+    """A caller that gives up says so. Otherwise the handoff would stay open until its deadline."""
+    if isinstance(error, Exception):
+        with suppress(GatewayError, HandoffError):
+            await handoff.cancel()
 
 
 async def _interrupt(side):
