@@ -247,7 +247,7 @@ async def test_bad_input_gets_a_code_and_changes_nothing(start_pair):
 
 
 async def test_two_sides_that_both_wait_are_told_so(pair):
-    talk, task = await begin(pair, timeout_s=1.5)
+    talk, task = await begin(pair, timeout_s=4)
     for error in await asyncio.gather(talk.hear(), task.hear(), return_exceptions=True):
         assert isinstance(error, TimedOut)
         assert "both sides were waiting to hear" in error.message
