@@ -1,6 +1,7 @@
 """The command, with real servers. Nothing here asserts on speed."""
 
 import asyncio
+import html
 import os
 import shutil
 import signal
@@ -80,7 +81,7 @@ class TestWholeRun:
         assert len(labels) >= 16
         for label in labels:
             assert label in whole_run.stderr
-            assert "`" in label or label in page
+            assert "`" in label or html.escape(label) in page
         assert "<svg" in page
         assert not any(mark in page for mark in ("<script", "src=", "href=", "url("))
 

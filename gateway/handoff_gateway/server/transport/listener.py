@@ -116,7 +116,7 @@ class _Acceptor:
         self._tls = tls
         self._pending = pending
         self._loop = asyncio.get_running_loop()
-        self._accepting: list[asyncio.Task[None]] = []
+        self._accepting: dict[asyncio.Task[None], socket.socket] = {}
         self._connecting: set[asyncio.Task[None]] = set()
         self._spare = socket.socket()
 
@@ -126,10 +126,14 @@ class _Acceptor:
             listener.listen(_BACKLOG)
         except OSError as error:  # Another program bound the port at the same moment.
             raise ConfigError(f"cannot listen: {error.strerror}") from None
-        self._accepting.append(asyncio.create_task(self._accept(listener)))
+        self._accepting[asyncio.create_task(self._accept(listener))] = listener
 
     async def close(self) -> None:
-        for tasks in (self._accepting, self._connecting):
+        # Else asyncio may accept one more connection for a cancelled task, and log an error.
+        for listener in self._accepting.values():
+            with suppress(NotImplementedError):  # Windows has no readers.
+                self._loop.remove_reader(listener)
+        for tasks in (set(self._accepting), self._connecting):
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
