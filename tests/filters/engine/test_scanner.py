@@ -187,3 +187,10 @@ def test_table_finds_what_the_native_search_finds():
     native, table = (sorted(AnchorSearch(keys, it).find(text, after=7)) for it in (True, False))
     assert native == table
     assert len(table) > len(anchors)
+
+
+@pytest.mark.parametrize(
+    "text", ['password="{}" ok', "password={} ok.", '"password": "{}" ', "the password is {} ok."]
+)
+def test_a_password_is_found_without_waiting_for_much_more_text(text):
+    assert "[REDACTED:password]" in LIVE.stream().feed(text.format(random_text(12, seed=5)))
