@@ -19,7 +19,7 @@ def matches(rule, text):
     haystack = text.lower() if rule.ignore_case else text
     places = [
         (at, at + len(anchor))
-        for anchor in rule.anchors
+        for anchor in (map(str.lower, rule.anchors) if rule.ignore_case else rule.anchors)
         if anchor in haystack
         for at in range(len(text))
         if haystack.startswith(anchor, at)
