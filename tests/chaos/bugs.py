@@ -10,8 +10,6 @@ from handoff_gateway.core.streams import writer
 from handoff_gateway.core.streams.log import StreamLog
 from handoff_gateway.protocol import events
 from handoff_gateway.protocol.envelope import State
-from handoff_gateway.server.api.routes import GATEWAY
-from handoff_gateway.server.process import run
 
 
 def _around(owner, name):
@@ -77,16 +75,15 @@ def vanish():
 
 
 def two_outcomes():
-    """A gateway that drains tells callers of an outcome that it does not store."""
+    """A caller is told that its completed handoff was cancelled."""
 
-    @_around(run, "drain")
-    def _(drain, app):
-        for invite in set().union(*app[GATEWAY].bids.bidders.values()):
-            session = invite.__self__
-            for handoff_id, feed in session._feeds.items():
-                if feed._is_caller:  # The callee goes on, to another outcome.
-                    session._outlet.send(events.Outcome(id=handoff_id, state=State.CANCELLED))
-        return drain(app)
+    @_around(Feed, "sync")
+    def _(advance, self):
+        verdict = self.active.handoff.verdict
+        if self._is_caller and not self._closed and verdict and verdict.state == State.COMPLETED:
+            self.outlet.send(events.Outcome(id=self.active.handoff.id, state=State.CANCELLED))
+            self.close()
+        advance(self)
 
 
 def no_outcome():

@@ -29,8 +29,4 @@ async def test_planted_bugs_are_caught(tmp_path):
     violations = check(history)
     assert any(kind == "vanished" and where.startswith("version") for kind, where in violations)
     assert any(kind == "bare copy" for kind, _ in violations)
-    # Whether the store has another outcome by the end, or none yet, depends on the machine's speed.
-    assert any(
-        kind == "two outcomes" or (kind == "vanished" and "no outcome" in where)
-        for kind, where in violations
-    )
+    assert any(kind == "two outcomes" for kind, _ in violations)
