@@ -25,6 +25,7 @@ class JsonCopy:
         # Lists side by side, since a tuple for each of millions of strings would outweigh them.
         self.texts: list[str] = []
         self.contexts: list[str] = []
+        self.revisited: set[str] = set()  # The texts whose numbers `changed` was given.
         self._parents: list[Any] = []
         self._positions = array("q")  # In the parent. For a key, the complement of its position.
         self._shared: dict[str, str] = {}
@@ -81,6 +82,7 @@ class JsonCopy:
         renamed: dict[int, tuple[dict[Any, Any], dict[Any, str]]] = {}
         for number, text in texts:
             parent, at = self._parents[number], self._positions[number]
+            self.revisited.add(self.texts[number])
             if text == self.texts[number]:
                 continue
             if not isinstance(parent, dict):

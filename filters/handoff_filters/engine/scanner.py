@@ -59,6 +59,21 @@ def use_memory(scanner: "Scanner", memory: ScanMemory, client: str) -> None:
     scanner._memory = ClientMemory(memory, client, scanner.version)
 
 
+def memory_of(scanner: "Scanner") -> ClientMemory | None:
+    return scanner._memory
+
+
+def redact_with_evidence(
+    scanner: "Scanner", value: Any, gate: RiskGate
+) -> tuple[Any, set[str], str]:
+    """What `redact_json` returns, the texts with a hit, and the values that were sought.
+
+    In any other text no rule fired, even at an allowed value, and none of those values stands.
+    """
+    clean, hits, scan = scanner._redact_json(value, gate)
+    return clean, hits, scan.sought
+
+
 def learned_count(scanner: "Scanner") -> int:
     return scanner._known.learned
 
@@ -189,10 +204,14 @@ class Scanner:
 
         What is found in one string is hidden in all of them.
         """
+        return self._redact_json(value, gate)[0]
+
+    def _redact_json(self, value: Any, gate: RiskGate) -> tuple[Any, set[str], WholeScan]:
         self._scans += 1
         scan, copy = WholeScan(self._source.rules, self._known, self._memory), JsonCopy(value)
         changes = scan.changes(copy.texts, copy.contexts)
-        return copy.changed((number, self._render(batches, gate)) for number, batches in changes)
+        clean = copy.changed((number, self._render(batches, gate)) for number, batches in changes)
+        return clean, copy.revisited, scan
 
     def _render(self, batches: Iterable[list[Piece]], gate: RiskGate) -> Scanned:
         return Scanned("".join([gate.render(self._record(batch)) for batch in batches]))

@@ -173,6 +173,11 @@ class WholeScan:
         self._found: dict[int, list[Piece]] = {}  # By the text's number. Empty: scan it again.
         self._room = _MAX_KEPT
 
+    @property
+    def sought(self) -> str:
+        """Every value that the texts are searched for, as one text to be hashed."""
+        return repr(self._known.listed())
+
     def changes(
         self, texts: Sequence[str], contexts: Sequence[str], channels: Sequence[str] = ()
     ) -> Iterator[tuple[int, Iterable[list[Piece]]]]:
@@ -220,7 +225,7 @@ class WholeScan:
         """Mark for a second scan each text with a known value outside its findings."""
         search, memory, found = _ValueSearch(self._known), self._memory, self._found
         # A remembered text's note names the values of which it is known to hold none.
-        note = memory.digest(repr(self._known.listed())) if memory else b""
+        note = memory.digest(self.sought) if memory else b""
         free: set[str] = set()
         for number, text in enumerate(texts):
             if not number % _STRIDE:
