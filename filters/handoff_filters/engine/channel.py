@@ -10,7 +10,7 @@ start together, the rule with the best priority.
 """
 
 from heapq import heapify, heappop, heappush
-from itertools import chain, count
+from itertools import count
 
 from handoff_filters.engine.candidate import Candidate
 from handoff_filters.engine.escapes import View
@@ -18,10 +18,10 @@ from handoff_filters.engine.findings import Finding, Piece, Scanned, attach_valu
 from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.engine.known import MAX_LEARNED_LENGTH, KnownValues, Label
 from handoff_filters.engine.pacing import checkpoint
-from handoff_filters.engine.ruleset import PRINTABLE, WORD_CHARACTERS, RuleSet
-from handoff_filters.engine.scopes import OpenScopes
+from handoff_filters.engine.ruleset import PRINTABLE, WORD_CHARACTERS, Anchor, RuleSet
+from handoff_filters.engine.scopes import BEFORE, OpenScopes
+from handoff_filters.engine.triage import triage
 from handoff_filters.rules.rule import (
-    CONTEXT,
     DECLARED,
     GUARDED,
     HOLD_LIMIT,
@@ -32,7 +32,7 @@ from handoff_filters.rules.rule import (
     Rule,
 )
 
-_HISTORY = CONTEXT + MAX_ANCHOR + LEAD_LIMIT  # How far back from a value a rule can look.
+_HISTORY = BEFORE + MAX_ANCHOR + LEAD_LIMIT  # How far back from a value a rule can look.
 _SLICE = 1 << 13  # A longer chunk is taken in slices, which bounds the candidates and the time.
 _KNOWN_STRIDE = 2048  # Searching no further for known values keeps a run of hits linear.
 
@@ -85,6 +85,7 @@ class Channel:
         "_strict",
         "_unsent",
         "_view",
+        "dormant",
         "has_fired",
     )
 
@@ -99,6 +100,7 @@ class Channel:
         self._scopes = OpenScopes(rules.prefixes)
         self._searched = 0  # Anchors that end by this place have been seen.
         self._place = self._floor = len(context)  # How far the walk has come, and where it began.
+        self.dormant: list[Anchor] = []  # Those that may yet lead to a value or open a scope.
         self._candidates: list[tuple[tuple[int, ...], int, Candidate]] = []
         self._answers = Answers()
         self._secret: _Secret | None = None
@@ -121,36 +123,26 @@ class Channel:
         """The end of the text, as rules see it."""
         return self._view.text
 
-    @property
-    def has_leads(self) -> bool:
-        """Whether an anchor has been seen that may yet lead to a value or open a scope."""
-        return bool(self._candidates or self._scopes.waiting)
-
     def plain_unsent(self) -> str | None:
         """The input that is held, unless a value, scope, escape or long word is under way."""
         text, place = self._view.text, self._place
-        if self._secret or self._scopes.open or self._view.mid_escape:
+        if self._candidates or self._secret or self._scopes.open or self._view.mid_escape:
             return None
         if self._strict and place and text[place - 1] in WORD_CHARACTERS:
             return None
         return self._unsent if self._unsent == text[place:] else None
 
-    def follow_leads(self, chunk: str) -> bool:
-        """Whether no value starts and no scope opens in a chunk. If so, it must be skipped."""
-        text, waiting = self._view.text + chunk, []
-        for entry in self._candidates:
-            place = entry[2].rule.locate(text, entry[2].anchor_end, False)
-            if place == (len(text), False):
-                waiting.append(entry)
-            elif place and not (place[1] and entry[2].rule.rules_out(text, place[0])):
-                return False
-        if self._scopes.waiting and not self._scopes.stay_shut(text):
-            return False
-        self._candidates = sorted(waiting)
-        return True
+    def sleeps_through(self, chunk: str, has_anchor: bool) -> bool:
+        """Whether a chunk with no escape wakes no rule. If so, it must be skipped."""
+        text = self._view.text + chunk
+        new = self._rules.anchors(text, self._searched) if has_anchor else []
+        awake, dormant = triage(text, self.dormant + new, False, self._view.encoded_end)
+        if not awake:
+            self.dormant = dormant
+        return not awake
 
     def skip(self, text: str, unsent: str) -> None:
-        """Take note of input with no anchor or escape. All input but `unsent` has been sent."""
+        """Take note of input that wakes no rule. All input but `unsent` has been sent."""
         self._view.append_plain(text)
         self._unsent = unsent
         self._sent = self._view.received - len(unsent)
@@ -173,37 +165,44 @@ class Channel:
         view.append(chunk, final)
         self._unsent += chunk
         self._collect(view.text, final)
-        if self._candidates or self._secret or self._strict or self._known.initials:
-            self._walk(view.text, final, pieces)
-        else:
+        is_clear = not (self._candidates or self._secret or self._strict or self._known.initials)
+        if is_clear:
             self._place = len(view.text)
+        else:
+            self._walk(view.text, final, pieces)
         if self._secret:
             self._take_value(self._secret, pieces)
-        elif self._candidates or self._strict or self._known.initials:
+        elif self._expects_value():
             self._send(view.input_start(self._place), pieces)
         else:
             self._send(view.received, pieces)  # Half an escape, too: it cannot start a value.
         if not final:
             self._forget()
 
+    def _expects_value(self) -> bool:
+        """Whether a value may start with the next character."""
+        is_awaited = self._candidates or self.dormant or self._scopes.open
+        return bool(is_awaited or self._strict or self._known.initials)
+
     def _collect(self, text: str, final: bool) -> None:
-        """Make a candidate of each new anchor."""
-        anchors = self._rules.live_anchors(text, self._searched, final)
+        """Make a candidate, or open a scope, for each anchor that wakes its rule."""
+        anchors = self.dormant + self._rules.anchors(text, self._searched)
         if self._strict:
-            anchors = chain(anchors, self._rules.live_words(text, self._searched))
-        scoped = []
-        for rule, origin, anchor_end in anchors:
-            checkpoint()
-            if rule.scope:
-                scoped.append((rule, origin, anchor_end))
-            elif rule.admits(text, origin) and (place := rule.locate(text, anchor_end, final)):
-                start, is_settled = place
-                if not (is_settled and rule.rules_out(text, start)):
-                    self._push(Candidate(rule, origin, anchor_end, start, is_settled))
-        if scoped or self._scopes.open or self._scopes.waiting:
-            for candidate in self._scopes.candidates(text, scoped):
-                self._push(candidate)
+            anchors += self._rules.live_words(text, self._searched)
         self._searched = len(text)
+        awake, self.dormant = triage(text, anchors, final, self._view.encoded_end)
+        leads = []
+        for anchor in awake:
+            checkpoint()
+            rule, origin, anchor_end = anchor
+            if not rule.scope:
+                if place := rule.locate(text, anchor_end, final):
+                    self._push(Candidate(rule, origin, anchor_end, *place))
+            elif (end := rule.lead_end(text, anchor_end)) is not None:
+                leads.append((end, anchor))
+        if leads or self._scopes.open:
+            for candidate in self._scopes.candidates(text, leads):
+                self._push(candidate)
 
     def _push(self, candidate: Candidate) -> None:
         heappush(self._candidates, (candidate.rank(), next(_tie_breaker), candidate))
@@ -352,6 +351,7 @@ class Channel:
         self._floor -= count
         self._searched -= count
         self._scopes.shift(count)
+        self.dormant = [(rule, at - count, end - count) for rule, at, end in self.dormant]
         if secret:
             secret.shift(count)
         for _, _, candidate in self._candidates:

@@ -200,6 +200,11 @@ class View:
     def mid_escape(self) -> bool:
         return bool(self._unfinished)
 
+    @property
+    def encoded_end(self) -> int:
+        """From here on, `verbatim` gives the text as it is."""
+        return self._encoded[-1] + 1 if self._encoded else 0
+
     def verbatim(self, start: int) -> str:
         """The text for a value at `start`, in which an encoded delimiter reads as `%`.
 

@@ -11,11 +11,13 @@ one piece, and always before it is fed again.
 from collections.abc import Sequence
 from typing import TypeGuard
 
+from handoff_filters.engine.anchors import STOP
 from handoff_filters.engine.channel import Channel
+from handoff_filters.engine.escapes import may_hold_escape
 from handoff_filters.engine.findings import Piece, Scanned
 from handoff_filters.engine.known import KnownValues
 from handoff_filters.engine.ruleset import PRINTABLE, WORD_CHARACTERS, RuleSet
-from handoff_filters.rules.rule import LONG_WORD
+from handoff_filters.rules.rule import KEY_LENGTH, LONG_WORD
 
 _SMALL_CHUNK = 96  # Up to this length, the table beats the fixed cost of a full scan.
 _MAX_SKIPPED = 512
@@ -27,7 +29,6 @@ class FastPath:
 
     __slots__ = (
         "_channel",
-        "_ends",
         "_held",
         "_initials",
         "_is_idle",
@@ -49,7 +50,6 @@ class FastPath:
         self._word = PRINTABLE if known.word_hold else WORD_CHARACTERS * strict
         self._is_new = True
         self._rows: Sequence[tuple[int, ...]] = ()
-        self._ends: Sequence[tuple[int, ...]] = ()
         self._state = -1  # The table's, after all input. Negative: the channel needs each chunk.
         self._is_idle = False  # The state is valid, no text is held and no anchor waits.
         self._skipped = ""  # Input that the channel has not been told of.
@@ -76,7 +76,7 @@ class FastPath:
                 state = rows[state][byte]
         except UnicodeEncodeError:
             return False  # A lone surrogate.
-        if self._ends[state]:
+        if state == STOP:
             return False
         if initials and not initials.isdisjoint(text) and self._known.may_start(text):
             return False
@@ -104,7 +104,7 @@ class FastPath:
         state, rows = self._state, self._rows
         for byte in text.encode("utf-8", "surrogatepass"):
             state = rows[state][byte]
-        if self._ends[state]:
+        if state == STOP and may_hold_escape(text):
             return None
         unsent = self._held + text
         stop = len(unsent)
@@ -114,12 +114,16 @@ class FastPath:
             stop = len(unsent.rstrip(self._word))
         if self._initials and (stop := self._known.clear_until(unsent, stop)) < 0:
             return None
-        has_leads = self._channel.has_leads
-        if has_leads and not (stop == len(text) == len(unsent) and self.channel.follow_leads(text)):
+        channel = self._channel
+        if (state == STOP or channel.dormant) and not self.channel.sleeps_through(
+            text, state == STOP
+        ):
             return None
+        if state == STOP:
+            state = self._search.prefilter.state_after(channel.recent[-KEY_LENGTH:] + text)
         self._state, self._held = state, unsent[stop:]
         self._skipped += text
-        self._is_idle = not (self._word or self._held or (has_leads and self._channel.has_leads))
+        self._is_idle = not (self._word or self._held or channel.dormant)
         if len(self._skipped) > _MAX_SKIPPED:
             self._catch_up()
         return unsent[:stop]
@@ -132,10 +136,6 @@ class FastPath:
         channel = self._channel
         if (held := channel.plain_unsent()) is None:
             return
-        has_leads = channel.has_leads
-        if has_leads and (held or self._word):
-            return
         table = self._search.prefilter
-        self._rows, self._ends = table.sticky_rows, table.ends
-        self._state, self._held = table.state_after(channel.recent), held
-        self._is_idle = not (self._word or held or has_leads)
+        self._rows, self._state, self._held = table.rows, table.state_after(channel.recent), held
+        self._is_idle = not (self._word or held or channel.dormant)

@@ -3,6 +3,7 @@
 import sys
 from copy import copy
 
+from handoff_filters.engine.anchors import STOP
 from handoff_filters.engine.channel import Channel
 from handoff_filters.engine.escapes import resolve
 from handoff_filters.engine.findings import Finding, value_of
@@ -33,6 +34,11 @@ class Locator(Scanner):
         """For each rule that waits on a channel's text, whether it is a vendor's or has fired."""
         current = self._channels[channel].channel
         waiting = [entry[2].rule for entry in current._candidates]
+        waiting += [
+            rule
+            for rule, origin, _ in current.dormant
+            if not rule.scope and rule.admits(current.recent, origin)
+        ]
         return [not rule.general for rule in waiting] + [True] * bool(current._secret)
 
     def is_general(self, name: str) -> bool:
@@ -43,10 +49,10 @@ class Locator(Scanner):
         is_long = len(text) >= LONG_WORD and not long_words
         if is_long and (len(text) > _MAX_PLAIN or self._source.rules.long_words(text, 0)):
             return False
-        state, rows = 0, self._prefilter.sticky_rows
+        state, rows = 0, self._prefilter.rows
         for byte in text.encode("utf-8", "surrogatepass"):
             state = rows[state][byte]
-        if self._prefilter.ends[state]:
+        if state == STOP:
             return False
         return not (self._known.initials and self._known.may_start(text))
 

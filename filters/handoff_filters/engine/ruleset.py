@@ -1,15 +1,11 @@
 """The rules that a scanner runs: read from their files, and indexed by their anchors."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache, cached_property, lru_cache, partial
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 from handoff_filters.engine.anchors import AnchorSearch, key_of
-from handoff_filters.engine.escapes import may_hold_escape
 from handoff_filters.engine.findings import MARKER_OPENING
 from handoff_filters.engine.handles import HANDLE_LENGTH, HANDLE_SO_FAR
 from handoff_filters.engine.known import rules_for
@@ -19,150 +15,95 @@ from handoff_filters.rules.rule import (
     DECLARED,
     GUARDED,
     HOLD_LIMIT,
-    LEAD_LIMIT,
     LONG_WORD,
     MAX_NAME,
     Rule,
     RuleError,
-    compile_pattern,
 )
+from handoff_filters.rules.screens import Screen, build_screen
 from handoff_filters.text import read_toml
 
 WORD_CHARACTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_~-"
 PRINTABLE = "".join(map(chr, range(0x21, 0x7F)))
 # In a text's *outline*, each character of a word is `w`, and any other a space.
 _OUTLINE = bytes(b" w"[chr(byte) in WORD_CHARACTERS] for byte in range(256))
-_LONG_WORD = re.compile(b" " + b"w" * LONG_WORD)
-
-BUNDLE = "bundle"  # In place of a scope's name.
+_LONG_WORD = b" " + b"w" * LONG_WORD
 
 _MAX_MARKER = len(MARKER_OPENING) + MAX_NAME + 1
 
+Anchor = tuple[Rule, int, int]  # A rule, and the start and end of the text that wakes it.
+
 
 class _Trigger:
-    """One literal that wakes a rule: an anchor, or an encoded spelling of one."""
+    """One literal that wakes rules: an anchor, or an encoded spelling of one."""
 
-    def __init__(self, rule: Rule, anchor: str, literal: str, alignment: int | None) -> None:
-        self._source = rule, anchor, alignment
-        self.ignore_case = rule.ignore_case if alignment is None else alignment == HEX
-        self.literal = literal.lower() if self.ignore_case else literal
+    def __init__(self, literal: str, ignore_case: bool) -> None:
+        self.literal, self.ignore_case = literal, ignore_case
+        self.sources: list[tuple[Rule, str, int | None]] = []  # With the anchor and alignment.
 
     @cached_property
-    def rule(self) -> Rule:
-        rule, anchor, alignment = self._source
-        return rule if alignment is None else encoded_rule(rule, anchor, self.literal, alignment)
+    def rules(self) -> list[Rule]:
+        return [
+            rule if alignment is None else encoded_rule(rule, anchor, self.literal, alignment)
+            for rule, anchor, alignment in self.sources
+        ]
 
 
-def _bundled(rules: Sequence[Rule]) -> Iterator[Rule]:
-    """The rules, with one in the place of all the scopes that share an anchor.
-
-    Common words such as "key" may open half a dozen. A bundle rules them all out with one match.
-    """
-    sharing: dict[str, list[Rule]] = {}
+def _index(rules: Iterable[Rule]) -> dict[str, list[_Trigger]]:
+    """The triggers of all the rules, by the key that is searched for."""
+    triggers: dict[tuple[str, str, bool], _Trigger] = {}
     for rule in rules:
-        if rule.scope and rule.ignore_case and rule.lead:
-            for anchor in rule.anchors:
-                sharing.setdefault(anchor, []).append(rule)
-        else:
-            yield rule
-    anchors_of: dict[tuple[Rule, ...], list[str]] = {}
-    for anchor, members in sharing.items():
-        anchors_of.setdefault(tuple(members), []).append(anchor)
-    for parts, anchors in anchors_of.items():
-        lead = "|".join(dict.fromkeys(part.lead for part in parts))
-        yield replace(
-            parts[0], anchors=tuple(anchors), lead=lead, parts=parts, behind="", scope=BUNDLE
-        )
-
-
-_Screen = Callable[[str, int, int], object]
-
-
-def _lead_screen(rules: Sequence[Rule]) -> _Screen | None:
-    if all(rule.built_in and rule.lead for rule in rules):  # `re` has no timeout.
-        with suppress(re.error):  # A look-behind of varying width.
-            return re.compile("|".join(dict.fromkeys(it.lead for it in rules)), re.ASCII).match
-    return None
-
-
-def _value_screen(pattern: str) -> _Screen:
-    """Matches a part of the pattern too, where the text may go on to complete it."""
-    from handoff_filters.rules.patterns import stays_on_its_line
-
-    # Before a line break such a pattern is decided, and `re` is several times faster.
-    match = re.compile(pattern, re.ASCII).match if stays_on_its_line(pattern) else None
-    compiled = cache(partial(compile_pattern, pattern))
-
-    def screen(text: str, start: int, limit: int) -> object:
-        if match and text.find("\n", start, limit) >= 0:
-            return match(text, start, limit)
-        return compiled().match(text, start, limit, False, True)
-
-    return screen
+        for anchor in rule.anchors:
+            for literal, alignment in [
+                (anchor, None),
+                *(spellings(anchor) if rule.encoded else ()),
+            ]:
+                ignore_case = rule.ignore_case if alignment is None else alignment == HEX
+                name = key_of(literal), literal.lower() if ignore_case else literal, ignore_case
+                if name not in triggers:
+                    triggers[name] = _Trigger(*name[1:])
+                triggers[name].sources.append((rule, anchor, alignment))
+    by_key: dict[str, list[_Trigger]] = {}
+    for (key, _, _), trigger in triggers.items():
+        by_key.setdefault(key, []).append(trigger)
+    return by_key
 
 
 class RuleSet:
-    """Rules, indexed by their anchors. Immutable, and shared by every scanner of a redactor.
+    """Rules, indexed by their anchors. Immutable, and shared by every scanner of a redactor."""
 
-    A *screen* is one pattern for all the rules that wake at a place. Where it does not match, none
-    of them could fire. Without `native` there are no screens, and the search is in Python.
-    """
-
-    def __init__(self, rules: Sequence[Rule], native: bool = True, guarded: str = "") -> None:
+    def __init__(self, rules: Sequence[Rule], guarded: str = "") -> None:
         self.rules = tuple(rules)
         self._word_rules = [rule for rule in rules if not rule.anchors]
         names = {*(rule.name for rule in rules), DECLARED, GUARDED}
         self._markers = {f"{MARKER_OPENING}{name}]" for name in names}
-        triggers: dict[bytes, list[_Trigger]] = {}
         self.prefixes = tuple(it for rule in rules if rule.encoded for it in rule.anchors)
         parts = (part for rule in rules for part in rule.parts)
-        for rule in (*_bundled([*rules, *parts]), *(rules_for(guarded) if guarded else ())):
-            for anchor in rule.anchors:
-                for literal, alignment in [
-                    (anchor, None),
-                    *(spellings(anchor) if rule.encoded else ()),
-                ]:
-                    trigger = _Trigger(rule, anchor, literal, alignment)
-                    triggers.setdefault(key_of(literal), []).append(trigger)
+        triggers = _index([*rules, *parts, *(rules_for(guarded) if guarded else ())])
         self._triggers = list(triggers.values())
-        self.search = AnchorSearch(triggers, native)
-        self._native = native
-        self._screens: dict[int, _Screen | None] = {}  # By key, once it has been seen.
+        self.search = AnchorSearch(triggers)
 
-    def anchors(self, text: str, after: int = 0) -> Iterator[tuple[Rule, int, int]]:
-        """The rule, start and end of each anchor that ends past `after`."""
-        return self._triggered(text, self.search.find(text, after))
-
-    def wakes_none(self, context: str, text: str) -> bool:
-        """A quick test, true only if no rule can fire in a whole text."""
-        if not self._native or len(text) > LEAD_LIMIT or may_hold_escape(text):
-            return False  # A longer text would often be searched twice.
-        text = context + text
-        return not (any(self.live_anchors(text, 0, True)) or any(self.live_words(text, 0)))
-
-    def live_anchors(self, text: str, after: int, final: bool) -> Iterator[tuple[Rule, int, int]]:
-        """As `anchors`, less many that no lead follows."""
-        hits, screens = self.search.find(text, after), self._screens
-        settled = len(text) if final else len(text) - LEAD_LIMIT
-        if self._native and settled > after:
-            for key in {key for key, _ in hits if key not in screens}:
-                screens[key] = _lead_screen([it.rule for it in self._triggers[key]])
-            hits = [
-                (key, end)
-                for key, end in hits
-                if end > settled
-                or not (match := screens[key])
-                or match(text, end, end + LEAD_LIMIT)
-            ]
-        return self._triggered(text, hits)
-
-    def _triggered(self, text: str, hits: list[tuple[int, int]]) -> Iterator[tuple[Rule, int, int]]:
-        for key, end in hits:
+    def anchors(self, text: str, after: int = 0) -> list[Anchor]:
+        """Each anchor that ends past `after`."""
+        found = []
+        for key, end in self.search.find(text, after):
             for trigger in self._triggers[key]:
                 origin = end - len(trigger.literal)
                 seen = text[origin:end]
                 if (seen.lower() if trigger.ignore_case else seen) == trigger.literal:
-                    yield trigger.rule, origin, end
+                    for rule in trigger.rules:
+                        found.append((rule, origin, end))
+        return found
+
+    def words(self, text: str, after: int = 0) -> list[Anchor]:
+        """As `anchors`, for the rules that have none, at each word that grew long past `after`."""
+        return [(rule, at, at) for at in self.long_words(text, after) for rule in self._word_rules]
+
+    def live_words(self, text: str, after: int) -> list[Anchor]:
+        """As `words`, less most of those in which no rule can find anything."""
+        screen = self._word_screen
+        starts = [at for at in self.long_words(text, after) if screen(text, at, at + HOLD_LIMIT)]
+        return [(rule, at, at) for at in starts for rule in self._word_rules]
 
     def long_words(self, text: str, after: int) -> list[int]:
         """The start of each word that grew long past `after`, if any rule tries such words."""
@@ -170,25 +111,16 @@ class RuleSet:
         if len(text) - base < LONG_WORD or not self._word_rules:
             return []
         outline = (text[base - 1 :] if base else f" {text}").encode("ascii", "replace")
-        return [base + word.start() for word in _LONG_WORD.finditer(outline.translate(_OUTLINE))]
-
-    def words(self, text: str) -> Iterator[tuple[Rule, int, int]]:
-        """As `anchors`, for the rules without an anchor, at each long word."""
-        return ((rule, at, at) for at in self.long_words(text, 0) for rule in self._word_rules)
-
-    def live_words(self, text: str, after: int) -> Iterator[tuple[Rule, int, int]]:
-        """As `words`, past `after`, less many that no such rule could match."""
-        starts = self.long_words(text, after)
-        if starts and (match := self._word_screen):
-            starts = [at for at in starts if match(text, at, at + HOLD_LIMIT)]
-        return ((rule, at, at) for at in starts for rule in self._word_rules)
+        find, starts, at = outline.translate(_OUTLINE).find, [], -LONG_WORD
+        while (at := find(_LONG_WORD, at + LONG_WORD)) >= 0:
+            starts.append(base + at)
+        return starts
 
     @cached_property
-    def _word_screen(self) -> _Screen | None:
-        rules = self._word_rules
-        if not (self._native and all(rule.built_in and not rule.verbatim for rule in rules)):
-            return None
-        return _value_screen("|".join(it.lead or f"(?:{it.value})(?:{it.tail})" for it in rules))
+    def _word_screen(self) -> Screen:
+        if all(rule.built_in and not rule.verbatim for rule in self._word_rules):
+            return build_screen("|".join(rule.pattern for rule in self._word_rules))
+        return build_screen("")
 
     def markers(self, text: str, start: int, end: int, final: bool) -> list[range] | None:
         """The markers and handles that overlap `text[start:end]`. None if one is unfinished."""

@@ -17,6 +17,7 @@ from handoff_filters.engine.known import MIN_LENGTH, KnownValues, Label
 from handoff_filters.engine.memory import ClientMemory
 from handoff_filters.engine.pacing import checkpoint
 from handoff_filters.engine.ruleset import RuleSet
+from handoff_filters.engine.triage import wakes_none
 from handoff_filters.rules.randomness import worth_learning
 
 _HEAD = 10  # No value that is worth learning is shorter.
@@ -202,7 +203,7 @@ class WholeScan:
         (text, context), memory = entry, self._memory
         digest = memory.digest(text, context) if memory else b""
         if not memory or memory.recall(digest) is None:
-            if not self._rules.wakes_none(context, text) and self._scan(number, entry, name):
+            if not wakes_none(self._rules, context, text) and self._scan(number, entry, name):
                 return
             if memory:
                 memory.remember(digest)

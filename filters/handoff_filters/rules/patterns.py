@@ -3,18 +3,15 @@
 import re
 import warnings
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any
 
 from handoff_filters.rules.rule import HOLD_LIMIT, RuleError, compile_pattern
-
-# Python has no public parser for regular expressions. This one is what `re` itself runs on.
-_parser: Any = import_module("re._parser")
+from handoff_filters.rules.screens import parser
 
 Node = tuple[str, Any]
 
 REPEATS = ("MAX_REPEAT", "MIN_REPEAT", "POSSESSIVE_REPEAT")
-UNBOUNDED: int = _parser.MAXREPEAT
+UNBOUNDED: int = parser.MAXREPEAT
 CATEGORIES = {
     "CATEGORY_DIGIT": r"\d",
     "CATEGORY_NOT_DIGIT": r"\D",
@@ -31,7 +28,7 @@ def parse(pattern: str) -> Any:
     """The pattern's syntax tree. Raises RuleError if it is not in the syntax of Python's `re`."""
     try:
         with warnings.catch_warnings(action="error"):
-            return _parser.parse(pattern)
+            return parser.parse(pattern)
     except (re.error, Warning, OverflowError, RecursionError) as error:
         raise RuleError(f"is not a valid regular expression: {error}") from None
 
@@ -72,12 +69,6 @@ def _characters(kind: str, argument: Any) -> frozenset[int]:
             return listed
         return _EVERYTHING - {code for code in listed if code < 128 and not chr(code).isalpha()}
     return _EVERYTHING - {argument} if kind == "NOT_LITERAL" and argument < 128 else _EVERYTHING
-
-
-def stays_on_its_line(pattern: str) -> bool:
-    """True only if no part of the pattern can read a line break."""
-    leaves = (it for it in _descend(parse(pattern)) if it[0] != "AT" and not _children(*it))
-    return not any(ord("\n") in _characters(*leaf) for leaf in leaves)
 
 
 def _ways(tree: Any, following: frozenset[int]) -> tuple[float, frozenset[int]]:

@@ -17,6 +17,8 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from handoff_filters.rules.screens import Screen, build_screen
+
 if TYPE_CHECKING:
     import regex
 
@@ -163,26 +165,39 @@ class Rule:
         """Where the value starts, and whether that is settled. Unsettled, it can only move on."""
         if not self.lead:
             return anchor_end, True
-        limit = anchor_end + LEAD_LIMIT
-        lead = self._match_lead(text, anchor_end, limit)
+        end, limit = self.lead_end(text, anchor_end), anchor_end + LEAD_LIMIT
         if not final and len(text) < limit and self._may_grow(self._lead, text, anchor_end, limit):
-            held = lead and self._may_follow(text, lead.end())
-            return (lead.end() if held else len(text)), False
-        return (lead.end(), True) if lead else None
+            return (end if end is not None and self._may_follow(text, end) else len(text)), False
+        return None if end is None else (end, True)
 
-    def opens(self, text: str, anchor_end: int) -> int | Wait | None:
-        """Where the scope opens. Its lead ends in a set character, so the first match is final."""
-        limit = anchor_end + LEAD_LIMIT
-        if lead := self._match_lead(text, anchor_end, limit):
-            return int(lead.end())
-        is_open = len(text) < limit and self._may_grow(self._lead, text, anchor_end, limit)
-        return Wait.MORE if is_open else None
+    def lead_end(self, text: str, anchor_end: int) -> int | None:
+        """Where the lead ends, if it has. A scope's ends in a set character, so that is final."""
+        if not self.lead:
+            return anchor_end
+        lead = self._match_lead(text, anchor_end, anchor_end + LEAD_LIMIT)
+        return lead.end() if lead else None
 
-    def rules_out(self, text: str, start: int) -> bool:
-        """A quick test, true only if `judge` will find nothing at `start` whatever follows."""
-        if self.verbatim or not self.built_in or start == len(text):
+    def is_dormant(self, text: str, anchor_end: int) -> bool:
+        """Whether no value has begun and no scope has opened, though more text may do either."""
+        if len(text) >= anchor_end + LEAD_LIMIT:
             return False
-        return not self._value.match(text, start, start + HOLD_LIMIT, False, True)
+        if len(text) == anchor_end:
+            return bool(self.lead or not self.scope)
+        end = self.lead_end(text, anchor_end)
+        return end is None or (end == len(text) and not self.scope)
+
+    @property
+    def pattern(self) -> str:
+        """All that has to follow an anchor."""
+        parts = (self.lead,) if self.scope else (self.lead, self.value, self.tail)
+        return "".join(f"(?:{part})" for part in parts)
+
+    @cached_property
+    def screen(self) -> Screen:
+        """Where this does not match after an anchor, the rule finds nothing there."""
+        if self.built_in:
+            return build_screen(self.pattern)
+        return partial(self._lead.match, concurrent=False, partial=True, timeout=_TIMEOUT)
 
     def _may_follow(self, text: str, start: int) -> bool:
         limit = start + HOLD_LIMIT
@@ -263,7 +278,7 @@ class Rule:
 
     @cached_property
     def _match_lead(self) -> Callable[[str, int, int], Any]:
-        """Most anchors end here, and `re` is several times faster. It has no timeout, though."""
+        """`re` is several times faster. It has no timeout, though."""
         if self.built_in:
             with suppress(re.error):  # A look-behind of varying width.
                 return re.compile(self.lead, re.ASCII).match

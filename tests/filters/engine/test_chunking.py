@@ -16,6 +16,7 @@ from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.tools.examples import fill
 from tests.filters.engine import reference
 from tests.filters.engine.streaming import LIVE, STRICT, cut
+from tests.support.secrets import random_text
 
 RULES = [it for rule in LIVE.rule_set.rules for it in (rule, *rule.parts)]
 UNSCOPED = RuleSet([replace(rule, parts=()) for rule in RULES if not rule.scope])
@@ -126,3 +127,11 @@ def test_json_stays_valid(sample, layers):
     )
     parsed = json.loads(LIVE.redact(text))
     assert parsed["after"] == 1 if layers == 1 else len(json.loads(parsed)) == 1
+
+
+def test_a_value_in_a_scope_may_start_with_half_an_escape():
+    value = random_text(20, seed=3)
+    text = f"id,password\n1,%{ord(value[0]):X}{value[1:]}\n"
+    stream = LIVE.stream()
+    assert "".join(map(stream.feed, text)) + stream.close() == LIVE.redact(text)
+    assert "%" not in LIVE.redact(text)

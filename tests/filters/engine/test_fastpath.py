@@ -1,10 +1,11 @@
 """Every fast path and cache gives exactly what the plain path gives.
 
-The plain path is a channel that is fed every chunk, with no screens and no native search. For whole
-values, it scans every text twice.
+The plain path is a channel that is fed every chunk, with no screens. For whole values, it
+scans every text twice.
 """
 
 import json
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -13,16 +14,19 @@ from hypothesis import strategies as st
 from handoff_filters import Finding, render
 from handoff_filters.engine import RiskGate, ScanMemory, allow_values, use_memory, value_of, whole
 from handoff_filters.engine.channel import Channel
-from handoff_filters.engine.escapes import View
+from handoff_filters.engine.escapes import View, resolve
 from handoff_filters.engine.known import KnownValues
 from handoff_filters.engine.ruleset import RuleSet
-from handoff_filters.rules.rule import GUARDED, Answers, Rule
+from handoff_filters.rules.rule import GUARDED, LEAD_LIMIT, Answers, Rule, compile_pattern
+from handoff_filters.tools.examples import fill
 from tests.filters.engine.streaming import LIVE, STRICT, cut
-from tests.filters.engine.test_chunking import KNOWN, TEXTS, quick
+from tests.filters.engine.test_chunking import KNOWN, RULES, TEXTS, quick
 from tests.support.logs import passwords
 
 briefly = settings(quick, max_examples=40)
-PLAIN = RuleSet(LIVE.rule_set.rules, native=False)
+PLAIN = RuleSet(LIVE.rule_set.rules)
+PLAIN.live_words = PLAIN.words
+OWNERS = {rule.name: rule for rule in PLAIN.rules}
 V, W = passwords(2)
 REPEATS = st.sampled_from(
     [V, W, V[:14], V[:4], f"password={V} ", f"pwd: {W}\n", f"%{ord(V[0]):X}{V[1:]}", " and so on "]
@@ -40,7 +44,7 @@ def known_values(values=(), guarded=()):
 
 def plainly(channel, chunk, final=False):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Rule, "rules_out", lambda *_: False)
+        patch.setattr(Rule, "screen", property(lambda _: lambda *_: True))
         patch.setattr(View, "_append_at_once", lambda _, chunk, final: chunk)
         return channel.feed(chunk, final)
 
@@ -54,7 +58,7 @@ def described(findings):
 @given(st.tuples(MIXED, MIXED), st.integers(1, 9) | st.just(70), st.booleans())
 def test_each_token_gives_what_the_channel_would(options, texts, size, strict):
     scanner, known = (STRICT if strict else LIVE).scanner(**options), known_values(**options)
-    channels = [Channel(name, PLAIN, known, strict) for name in "ab"]
+    channels = [Channel(name, LIVE.rule_set, known, strict) for name in "ab"]
     turns = sorted(
         (start, number, text[start : start + size])
         for number, text in enumerate(texts)
@@ -62,13 +66,42 @@ def test_each_token_gives_what_the_channel_would(options, texts, size, strict):
     )
     pieces = []
     for _, number, chunk in turns:
-        pieces += (expected := plainly(channels[number], chunk))
+        pieces += (expected := channels[number].feed(chunk))
         assert render(scanner.feed(chunk, "ab"[number])) == render(expected)
         assert scanner.held("ab"[number]) == channels[number].held
     for name, channel in zip("ab", channels, strict=True):
-        pieces += (expected := plainly(channel, "", True))
+        pieces += (expected := channel.feed("", True))
         assert render(scanner.close(name)) == render(expected)
     assert described(scanner.findings) == described(it for it in pieces if type(it) is Finding)
+
+
+@briefly
+@given(MIXED, st.integers(1, 9) | st.just(70), st.booleans())
+def test_screens_change_no_piece_and_hold_nothing_more(text, size, strict):
+    screened = Channel("", LIVE.rule_set, KnownValues(), strict)
+    plain = Channel("", PLAIN, KnownValues(), strict)
+    pieces, expected = [], []
+    for start in range(0, len(text) + size, size):
+        chunk, final = text[start : start + size], start >= len(text)
+        pieces += screened.feed(chunk, final)
+        expected += plainly(plain, chunk, final)
+        # Half an escape waits only while a value may follow, which a screen knows sooner.
+        assert screened.held <= plain.held
+        assert render(pieces) == render(expected) or plain._view.mid_escape
+    assert described(it for it in pieces if type(it) is Finding) == described(
+        it for it in expected if type(it) is Finding
+    )
+
+
+@pytest.mark.parametrize("rule", [it for it in RULES if it.general], ids=lambda it: it.name)
+def test_a_screen_matches_wherever_its_pattern_may(rule):
+    exact = compile_pattern(rule.pattern).match
+    for template in OWNERS[rule.name].examples + rule.examples:
+        text = resolve(fill(template, 0)[0])
+        ends = {end for it, _, end in PLAIN.anchors(text) + PLAIN.words(text) if it is rule}
+        for start, limit in product(ends, range(len(text) + 1)):
+            if start <= limit <= start + LEAD_LIMIT and exact(text, start, limit, partial=True):
+                assert rule.screen(text, start, limit), (template, start, limit)
 
 
 def scanned_twice(texts, options):

@@ -1,12 +1,13 @@
 import base64
 import json
 import pickle
+import re
 from urllib.parse import quote
 
 import pytest
 
 from handoff_filters import Finding, Redactor, RiskMeter, TooManyChannels, render
-from handoff_filters.engine.anchors import AnchorSearch, key_of
+from handoff_filters.engine.anchors import STOP, AnchorSearch, key_of
 from tests.filters.engine.streaming import LIVE, STRICT, at_every_cut, streamed
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
 
@@ -180,13 +181,28 @@ def test_low_findings_add_up():
     assert RiskMeter().add(Finding("r", "high", "", 0, 1))
 
 
-def test_table_finds_what_the_native_search_finds():
+def test_the_search_finds_every_key_and_the_table_stops_at_each():
     anchors = [anchor for rule in LIVE.rule_set.rules for anchor in rule.anchors]
     keys = list(dict.fromkeys(map(key_of, anchors)))
     text = "雪".join(anchors) + "\ud83e" + "".join(anchors).upper()
-    native, table = (sorted(AnchorSearch(keys, it).find(text, after=7)) for it in (True, False))
-    assert native == table
-    assert len(table) > len(anchors)
+    lowered = "".join(char.lower() if char.isascii() else char for char in text)
+    expected = [
+        (number, found.start() + len(key))
+        for number, key in enumerate(keys)
+        for found in re.finditer(f"(?={re.escape(key)})", lowered)
+        if found.start() + len(key) > 7
+    ]
+    search = AnchorSearch(keys)
+    assert sorted(search.find(text, after=7)) == expected
+    assert len(expected) > len(anchors)
+
+    table = search.prefilter
+    for _, end in expected:
+        state = table.state_after(text[: end - 1])
+        assert state != STOP
+        for byte in text[end - 1].encode():
+            state = table.rows[state][byte]
+        assert state == STOP
 
 
 @pytest.mark.parametrize(
