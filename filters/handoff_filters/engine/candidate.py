@@ -57,9 +57,7 @@ class Candidate:
         self.start, self.located = max(place[0], self.start), place[1]
         return True
 
-    def decide(
-        self, rules: RuleSet, view: View, final: bool, answers: Answers | None = None
-    ) -> bool:
+    def decide(self, rules: RuleSet, view: View, final: bool, answers: Answers) -> bool:
         """Set `label` if the text shows a secret by now. False if it shows that there is none."""
         text = view.text
         read = view.verbatim(self.start) if self.rule.verbatim else text
@@ -75,7 +73,9 @@ class Candidate:
             if not is_beside:
                 return is_beside is None
 
-        vendor = self._vendor_inside(rules, view, end, final) if self.rule.general else None
+        vendor = (
+            self._vendor_inside(rules, view, end, final, answers) if self.rule.general else None
+        )
         if vendor and not vendor.label:
             return True
         self.end = end
@@ -112,7 +112,7 @@ class Candidate:
         return any(map(looks_random, (head, *rest)))
 
     def _vendor_inside(
-        self, rules: RuleSet, view: View, end: int, final: bool
+        self, rules: RuleSet, view: View, end: int, final: bool, answers: Answers
     ) -> "Candidate | None":
         """The first vendor's candidate in this value that is, or may become, a secret."""
         text = view.text
@@ -123,7 +123,7 @@ class Candidate:
         ]
         for vendor in sorted(inside, key=lambda it: (it.origin, it.rule.priority)):
             if vendor.locate(text, final) and (
-                not vendor.located or vendor.decide(rules, view, final)
+                not vendor.located or vendor.decide(rules, view, final, answers)
             ):
                 return vendor
         return None

@@ -250,6 +250,8 @@ def may_hold_escape(text: str) -> bool:
 
 def resolve(text: str) -> str:
     """A whole text as rules see it."""
+    if not may_hold_escape(text):
+        return text
     view = View()
     view.append(text, final=True)
     return view.text

@@ -11,6 +11,7 @@ from handoff_filters.engine.handles import HANDLE_LENGTH, HANDLE_SO_FAR
 from handoff_filters.engine.known import rules_for
 from handoff_filters.rules.encoded import HEX, encoded_rule, spellings
 from handoff_filters.rules.loading import Document, build_rules, built_in_documents
+from handoff_filters.rules.matching import Match, Pattern
 from handoff_filters.rules.rule import (
     DECLARED,
     GUARDED,
@@ -20,7 +21,6 @@ from handoff_filters.rules.rule import (
     Rule,
     RuleError,
 )
-from handoff_filters.rules.screens import Screen, build_screen
 from handoff_filters.text import read_toml
 
 WORD_CHARACTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_~-"
@@ -117,10 +117,10 @@ class RuleSet:
         return starts
 
     @cached_property
-    def _word_screen(self) -> Screen:
-        if all(rule.built_in and not rule.verbatim for rule in self._word_rules):
-            return build_screen("|".join(rule.pattern for rule in self._word_rules))
-        return build_screen("")
+    def _word_screen(self) -> Match:
+        rules = self._word_rules
+        is_plain = all(rule.built_in and not rule.verbatim for rule in rules)
+        return Pattern("|".join(rule.pattern for rule in rules if is_plain), True).may_match
 
     def markers(self, text: str, start: int, end: int, final: bool) -> list[range] | None:
         """The markers and handles that overlap `text[start:end]`. None if one is unfinished."""

@@ -24,13 +24,14 @@ from handoff_filters.rules.lookalikes import (
     UUID,
     stands_in,
 )
+from handoff_filters.rules.matching import TIMEOUT, compile_pattern
 from handoff_filters.rules.randomness import (
     has_generated_part,
     is_odd,
     looks_random,
     looks_scrambled,
 )
-from handoff_filters.rules.rule import HOLD_LIMIT, QUOTES, Check, Confidence, Value, compile_pattern
+from handoff_filters.rules.rule import HOLD_LIMIT, QUOTES, Check, Confidence, Value
 
 
 def _quoted(value: Value) -> bool:
@@ -123,7 +124,7 @@ def _is_memorable(text: str) -> bool:
         r"(?i)[a-z_-]*(sha|md|utf|base|b|u?int|float|aes|[hre]s|x|pbkdf|char)[_-]?\d+\w*", text
     ):
         return False
-    has_number = re.fullmatch(r"[^\W\d]{3,}+([_.-][^\W\d]++)*+[_.-]?\d{2,}+[^\W\d_]*", text)
+    has_number = re.fullmatch(r"[^\W\d]{3,}+(?>([_.-][^\W\d]++)*)[_.-]?\d{2,}+[^\W\d_]*", text)
     has_symbol = re.search(r"\w[!@#$%^&*+?]", text) and re.search(r"\d", text)
     return len(text) >= 7 and bool(has_number or (has_symbol and re.search(r"[^\W\d]{2}", text)))
 
@@ -280,7 +281,7 @@ def password(value: Value) -> Confidence | None:
     weak_name = re.search(r"(?<![A-Z_])(pass|Pass|pw|mdp|psk)$", name_end) and not (
         re.fullmatch(r"\S{6,}\d{3}\S*", text)  # Words and a number, as people choose them.
     )
-    identifier = re.fullmatch(r"[^\W\d]++([./-]++[^\W\d]++)*+\W?|_\w+", text)
+    identifier = re.fullmatch(r"[^\W\d]++(?>([./-]++[^\W\d]++)*)\W?|_\w+", text)
     if looks_random(text) and not (identifier and re.search(r"[_./-]", text)):
         if re.fullmatch(r"[a-z]*([A-Z][a-z]{3,})+", text):  # Words, if rare ones.
             return "low" if _assigned(value) or len(text) >= 16 else None
@@ -336,7 +337,7 @@ def chosen(value: Value) -> Confidence | None:
     is_constant = re.fullmatch(r"[A-Za-z_]{3,}\.[A-Z][A-Z\d_]+|[A-Z]{2,3}([_-][A-Z]+)+", text)
     if is_dotted or is_constant or _is_code(value) or re.fullmatch(r"[\d.:-]+", text):
         return None
-    if re.fullmatch(r"[a-z]++\d*+([_.-][a-z]*+\d*+)++|[a-z]{,19}", text):
+    if re.fullmatch(r"[a-z]++\d*+(?>([_.-][a-z]*+\d*+)+)|[a-z]{,19}", text):
         return "low" if _is_passphrase(text) or _is_memorable(text) else None
     if re.match(r"(?:pwd|password)[A-Z][a-z]", text):
         return None  # A sibling of the name.
@@ -475,7 +476,7 @@ class Allowlist:
         return (
             any(it.endswith(text) and (value.before + text).endswith(it) for it in self.values)
             or any(word.lower() in text.lower() for word in self.contains)
-            or any(compile_pattern(it).search(text, timeout=0.5) for it in self.patterns)
+            or any(compile_pattern(it).search(text, timeout=TIMEOUT) for it in self.patterns)
         )
 
 

@@ -98,8 +98,6 @@ def stands_in(text: str) -> bool:
         return bool(re.fullmatch(_WHOLE_TEMPLATE, text)) and not is_mixed
     if template or len(set(text)) < 3:
         return True
-    if looks_random(text):
-        return bool(re.search(_FILLER, text.lower())) and not looks_random(
-            re.sub("[xX]{3,}|0{3,}", "", text)
-        )
-    return bool(re.search(_FILLER, text.lower()) or re.search(_PLACEHOLDER, text.lower()))
+    if re.search(_FILLER, text.lower()):
+        return not (looks_random(text) and looks_random(re.sub("[xX]{3,}|0{3,}", "", text)))
+    return bool(re.search(_PLACEHOLDER, text.lower())) and not looks_random(text)

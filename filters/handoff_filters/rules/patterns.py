@@ -2,11 +2,10 @@
 
 import re
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
-from handoff_filters.rules.rule import HOLD_LIMIT, RuleError, compile_pattern
-from handoff_filters.rules.screens import parser
+from handoff_filters.rules.matching import children, compile_pattern, descend, parser
+from handoff_filters.rules.rule import HOLD_LIMIT, RuleError
 
 Node = tuple[str, Any]
 
@@ -37,21 +36,6 @@ def nodes(tree: Any) -> list[Node]:
     return [(str(kind), argument) for kind, argument in tree]
 
 
-def _children(kind: str, argument: Any) -> list[Any]:
-    if kind == "BRANCH":
-        return list(argument[1])
-    if kind in (*REPEATS, "SUBPATTERN", "ASSERT", "ASSERT_NOT"):
-        return [argument[-1]]
-    return [argument] if kind == "ATOMIC_GROUP" else []
-
-
-def _descend(tree: Any) -> Iterator[Node]:
-    for node in nodes(tree):
-        yield node
-        for child in _children(*node):
-            yield from _descend(child)
-
-
 def _characters(kind: str, argument: Any) -> frozenset[int]:
     """What one character of the pattern can be, in either case."""
     if kind == "LITERAL":
@@ -77,7 +61,8 @@ def _ways(tree: Any, following: frozenset[int]) -> tuple[float, frozenset[int]]:
     A choice counts only if the next character does not settle it.
     """
     total = 1.0
-    for kind, argument in reversed(nodes(tree)):
+    for node in reversed(tree):
+        kind, argument = str(node[0]), node[1]
         if kind in ("AT", "ASSERT", "ASSERT_NOT"):
             total *= _ways(argument[-1], frozenset())[0] if kind != "AT" else 1
         elif kind in REPEATS:
@@ -90,7 +75,7 @@ def _ways(tree: Any, following: frozenset[int]) -> tuple[float, frozenset[int]]:
             if first & following and kind != "POSSESSIVE_REPEAT":
                 total *= max(most - least, 0) + 1
             following = first | following if least == 0 or not body.getwidth()[0] else first
-        elif options := [_ways(child, following) for child in _children(kind, argument)]:
+        elif options := [_ways(child, following) for child in children(node)]:
             following = frozenset().union(*(first for _, first in options))
             total *= max(
                 (sum(ways for ways, first in options if code in first) for code in following),
@@ -108,7 +93,7 @@ def check_pattern(pattern: str, may_be_empty: bool = True, sees_end: bool = Fals
         raise RuleError("sets a flag for the whole pattern; write (?i:...) instead")
     if tree.state.groupdict:
         raise RuleError("has a named group; write (?:...) instead")
-    for kind, argument in _descend(tree):
+    for kind, argument in nodes(descend(tree)):
         if kind.startswith("GROUPREF"):
             raise RuleError("has a back-reference, whose cost has no bound")
         if sees_end:

@@ -5,22 +5,18 @@
 
 Every answer here is a function of a bounded window of text, and is given only once no further
 input could change it. That is why chunking cannot matter, and why time is linear. "Could this
-still change?" is a partial `fullmatch`: once the window is no prefix of anything that the pattern
+still change?" is `Pattern.may_grow`: once the window is no prefix of anything that the pattern
 matches, every path through the pattern has ended inside it.
 """
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from handoff_filters.rules.screens import Screen, build_screen
-
-if TYPE_CHECKING:
-    import regex
+from handoff_filters.rules.matching import TIMEOUT, Match, Pattern, compile_pattern
 
 Confidence = Literal["high", "low"]
 
@@ -43,9 +39,6 @@ OPENERS = "\\%\x1b" + INVISIBLE
 ESCAPED_QUOTES = "\u2033\u2034"
 QUOTES = frozenset(f"\"'`«「“{ESCAPED_QUOTES}")
 
-# CPU seconds for one match of an operator's pattern. Loading refuses slow patterns; should one
-# slip through, its stream fails instead of the process.
-_TIMEOUT = 0.5
 _MAX_ANSWERS = 16
 
 # What is left of an overlong value, if its rule does not say.
@@ -94,13 +87,6 @@ class Answers(dict[tuple[Check, Value], Confidence | None]):
         check, value = question
         answer = self[question] = check(value)
         return answer
-
-
-def compile_pattern(pattern: str) -> "regex.Pattern[str]":
-    import regex  # Slow to import, and clean text may never need it.
-
-    # With Unicode classes, a token that touches Japanese text would have no boundary.
-    return regex.compile(pattern, regex.ASCII)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -159,14 +145,14 @@ class Rule:
         if not self.behind:
             return True
         context = text[max(origin - CONTEXT, 0) : origin]
-        return self._match(self._behind, context, 0, len(context)) is not None
+        return self._behind(context, 0, len(context)) is not None
 
     def locate(self, text: str, anchor_end: int, final: bool) -> tuple[int, bool] | None:
         """Where the value starts, and whether that is settled. Unsettled, it can only move on."""
         if not self.lead:
             return anchor_end, True
         end, limit = self.lead_end(text, anchor_end), anchor_end + LEAD_LIMIT
-        if not final and len(text) < limit and self._may_grow(self._lead, text, anchor_end, limit):
+        if not final and len(text) < limit and _may_grow(self._lead, text, anchor_end, limit):
             return (end if end is not None and self._may_follow(text, end) else len(text)), False
         return None if end is None else (end, True)
 
@@ -174,7 +160,7 @@ class Rule:
         """Where the lead ends, if it has. A scope's ends in a set character, so that is final."""
         if not self.lead:
             return anchor_end
-        lead = self._match_lead(text, anchor_end, anchor_end + LEAD_LIMIT)
+        lead = self._lead.match(text, anchor_end, anchor_end + LEAD_LIMIT)
         return lead.end() if lead else None
 
     def is_dormant(self, text: str, anchor_end: int) -> bool:
@@ -193,16 +179,15 @@ class Rule:
         return "".join(f"(?:{part})" for part in parts)
 
     @cached_property
-    def screen(self) -> Screen:
+    def screen(self) -> Match:
         """Where this does not match after an anchor, the rule finds nothing there."""
-        if self.built_in:
-            return build_screen(self.pattern)
-        return partial(self._lead.match, concurrent=False, partial=True, timeout=_TIMEOUT)
+        # An operator's patterns are known not to backtrack too much only one by one.
+        return (Pattern(self.pattern, True) if self.built_in else self._lead).may_match
 
     def _may_follow(self, text: str, start: int) -> bool:
         limit = start + HOLD_LIMIT
-        return self._may_grow(self._value, text, start, limit) or bool(
-            self._match(self._value, text, start, limit)
+        return _may_grow(self._value, text, start, limit) or bool(
+            self._value.match(text, start, limit)
         )
 
     def judge(
@@ -216,12 +201,12 @@ class Rule:
     ) -> Verdict:
         """The end and confidence of the secret at `start`, if it passes a scope's `check` too."""
         limit = start + HOLD_LIMIT
-        unfinished = self._may_grow(self._value, text, start, limit)
+        unfinished = _may_grow(self._value, text, start, limit)
         if unfinished and not final and len(text) <= limit:
             return Wait.MORE
         if unfinished and len(text) > limit:
             end = limit
-        elif match := self._match(self._value, text, start, limit):
+        elif match := self._value.match(text, start, limit):
             end = match.end("value")
         elif unfinished and self.anchors and len(text) - start >= self.cut_off:
             end = len(text)
@@ -248,52 +233,35 @@ class Rule:
         """Follow a secret from `end`, step by step. Returns its new end and whether it is over."""
         while True:
             limit = end + HOLD_LIMIT
-            if not final and len(text) < limit and self._may_grow(self._more, text, end, limit):
+            if not final and len(text) < limit and _may_grow(self._more, text, end, limit):
                 return end, False
-            step = self._match(self._more, text, end, limit)
+            step = self._more.match(text, end, limit)
             if not step or step.end() == end:
                 return end, True
             end = step.end()
 
-    # The arguments go by position, for speed. The fourth tells `regex` to keep the GIL, since
-    # getting it back from a busy thread takes far longer than a match.
-    def _match(
-        self, pattern: "regex.Pattern[str]", text: str, start: int, limit: int
-    ) -> "regex.Match[str] | None":
-        return pattern.match(text, start, limit, False, False, None if self.built_in else _TIMEOUT)
-
-    def _may_grow(self, pattern: "regex.Pattern[str]", text: str, start: int, limit: int) -> bool:
-        timeout = None if self.built_in else _TIMEOUT
-        return start == len(text) or bool(
-            pattern.fullmatch(text, start, limit, False, True, timeout)
-        )
+    @cached_property
+    def _behind(self) -> Match:
+        return Pattern(self.behind, self.built_in).match_backwards
 
     @cached_property
-    def _behind(self) -> "regex.Pattern[str]":
-        return compile_pattern(f"(?r)(?:{self.behind})")  # Matches backwards from the end.
+    def _lead(self) -> Pattern:
+        return Pattern(self.lead, self.built_in)
 
     @cached_property
-    def _lead(self) -> "regex.Pattern[str]":
-        return compile_pattern(self.lead)
+    def _value(self) -> Pattern:
+        return Pattern(f"(?P<value>{self.value})(?:{self.tail})", self.built_in)
 
     @cached_property
-    def _match_lead(self) -> Callable[[str, int, int], Any]:
-        """`re` is several times faster. It has no timeout, though."""
-        if self.built_in:
-            with suppress(re.error):  # A look-behind of varying width.
-                return re.compile(self.lead, re.ASCII).match
-        return partial(self._match, self._lead)
-
-    @cached_property
-    def _value(self) -> "regex.Pattern[str]":
-        return compile_pattern(f"(?P<value>{self.value})(?:{self.tail})")
+    def _more(self) -> Pattern:
+        return Pattern(self.more or _REST_OF_WORD, self.built_in)
 
     @cached_property
     def _match_stop(self) -> Callable[[str], Any]:
         if self.built_in:
             return re.compile(self.stop, re.ASCII).search
-        return partial(compile_pattern(self.stop).search, timeout=_TIMEOUT)
+        return partial(compile_pattern(self.stop).search, timeout=TIMEOUT)
 
-    @cached_property
-    def _more(self) -> "regex.Pattern[str]":
-        return compile_pattern(self.more or _REST_OF_WORD)
+
+def _may_grow(pattern: Pattern, text: str, start: int, limit: int) -> bool:
+    return start == len(text) or bool(pattern.may_grow(text, start, limit))

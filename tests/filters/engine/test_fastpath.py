@@ -17,7 +17,8 @@ from handoff_filters.engine.channel import Channel
 from handoff_filters.engine.escapes import View, resolve
 from handoff_filters.engine.known import KnownValues
 from handoff_filters.engine.ruleset import RuleSet
-from handoff_filters.rules.rule import GUARDED, LEAD_LIMIT, Answers, Rule, compile_pattern
+from handoff_filters.rules.matching import compile_pattern
+from handoff_filters.rules.rule import GUARDED, LEAD_LIMIT, Answers, Rule
 from handoff_filters.tools.examples import fill
 from tests.filters.engine.streaming import LIVE, STRICT, cut
 from tests.filters.engine.test_chunking import KNOWN, RULES, TEXTS, quick

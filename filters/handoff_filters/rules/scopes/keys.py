@@ -55,7 +55,7 @@ class KeyBlock(LineScope):
         """Each run of base64 before the line that ends the block."""
         end = line.find("--END ")
         glued = re.escape(self._glued)
-        pattern = rf"(?:{glued})?+([A-Za-z0-9+/]++=*+|(?<![\w=])=[A-Za-z0-9+/]*+)"
+        pattern = rf"(?>(?:{glued})?)([A-Za-z0-9+/]++=*+|(?<![\w=])=[A-Za-z0-9+/]*+)"
         return re.compile(pattern).finditer(line, start, len(line) if end < 0 else end + 3)
 
     def spots(self, line: str) -> Iterator[Spot]:

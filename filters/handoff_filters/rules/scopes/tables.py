@@ -11,18 +11,18 @@ from handoff_filters.rules.scopes.base import QUOTE, LineScope, Opening, Spot, T
 from handoff_filters.rules.words import names_secret
 
 _MAX_COLUMNS = 128
-_QUOTED = r'(?: ?["\u2033][^"\u2033]*+["\u2033]?+)*+'
+_QUOTED = r'(?>(?: ?["\u2033][^"\u2033]*+["\u2033]?+)*)'
 
 # One cell with the delimiter that ends it, in the order in which a header is tried. Where the
 # header pads its bars, a bar without a space is part of a value.
 _CELLS = (
     r"[^│┃]*+[│┃]",
-    r"(?:[^|]|(?<=\S)\|)*+\|",
+    r"(?>(?:[^|]++|(?<=\S)\|)*)\|",
     r"[^|]*+\|",
     rf"{_QUOTED}[^,]*+,",
     rf"{_QUOTED}[^;]*+;",
     r"[^\t]*+\t",
-    r"\s*+\S++(?: \S++)*+  ",
+    r"\s*+\S++(?>(?: \S++)*)  ",
 )
 _CODE = r"[={}<>(](?<!\W\()(?<!^\()"  # A bracket counts only after a name.
 _PADDING = rf"[ *]*+[{QUOTE}]?+"
