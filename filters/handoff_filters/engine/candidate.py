@@ -73,9 +73,9 @@ class Candidate:
             if not is_beside:
                 return is_beside is None
 
-        vendor = (
-            self._vendor_inside(rules, view, end, final, answers) if self.rule.general else None
-        )
+        vendor = None
+        if self.rule.general:
+            vendor = self._vendor_inside(rules, view, end, final, answers)
         if vendor and not vendor.label:
             return True
         self.end = end

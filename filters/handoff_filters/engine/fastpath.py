@@ -3,9 +3,9 @@
 Invariant: after each chunk, a fast path has handed out exactly the text and findings that its
 channel would have, had it been fed every chunk itself.
 
-A token may go around the channel if no anchor ends in it and no escape opens, which a table tells
-at one lookup a byte, and if no value is under way. The channel is told of such tokens later, in
-one piece, and always before it is fed again.
+A token may go around the channel if it wakes no rule, opens no escape, and no value is under way.
+For most, a table tells at one lookup a byte that no anchor ends in them. The rest take a `triage`.
+The channel is told of such tokens later, in one piece, and always before it is asked anything.
 """
 
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ class FastPath:
         self._is_new = True
         self._rows: Sequence[tuple[int, ...]] = ()
         self._state = -1  # The table's, after all input. Negative: the channel needs each chunk.
-        self._is_idle = False  # The state is valid, no text is held and no anchor waits.
+        self._is_idle = False  # The state is valid, no text is held and no anchor is dormant.
         self._skipped = ""  # Input that the channel has not been told of.
         self._held = ""  # While the state is valid: input that has not been handed out.
 
@@ -114,12 +114,10 @@ class FastPath:
             stop = len(unsent.rstrip(self._word))
         if self._initials and (stop := self._known.clear_until(unsent, stop)) < 0:
             return None
-        channel = self._channel
-        if (state == STOP or channel.dormant) and not self.channel.sleeps_through(
-            text, state == STOP
-        ):
+        channel, has_anchor = self._channel, state == STOP
+        if (has_anchor or channel.dormant) and not self.channel.sleeps_through(text, has_anchor):
             return None
-        if state == STOP:
+        if has_anchor:
             state = self._search.prefilter.state_after(channel.recent[-KEY_LENGTH:] + text)
         self._state, self._held = state, unsent[stop:]
         self._skipped += text

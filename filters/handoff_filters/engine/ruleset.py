@@ -11,7 +11,7 @@ from handoff_filters.engine.handles import HANDLE_LENGTH, HANDLE_SO_FAR
 from handoff_filters.engine.known import rules_for
 from handoff_filters.rules.encoded import HEX, encoded_rule, spellings
 from handoff_filters.rules.loading import Document, build_rules, built_in_documents
-from handoff_filters.rules.matching import Match, Pattern
+from handoff_filters.rules.matching import Match, shared_pattern
 from handoff_filters.rules.rule import (
     DECLARED,
     GUARDED,
@@ -120,7 +120,7 @@ class RuleSet:
     def _word_screen(self) -> Match:
         rules = self._word_rules
         is_plain = all(rule.built_in and not rule.verbatim for rule in rules)
-        return Pattern("|".join(rule.pattern for rule in rules if is_plain), True).may_match
+        return shared_pattern("|".join(rule.pattern for rule in rules if is_plain), True).may_match
 
     def markers(self, text: str, start: int, end: int, final: bool) -> list[range] | None:
         """The markers and handles that overlap `text[start:end]`. None if one is unfinished."""

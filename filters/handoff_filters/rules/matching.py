@@ -7,7 +7,7 @@ the end of the window can stand for each step.
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ TIMEOUT = 0.5
 
 Match = Callable[[str, int, int], Any]  # Takes a text, and a window's start and end.
 
+_FLAGS = re.ASCII.value  # The compiler tests them at each step, and an enum is slow at that.
 _END = (parser.AT, parser.AT_END_STRING)
 _CHARACTERS = (parser.LITERAL, parser.NOT_LITERAL, parser.IN, parser.ANY)
 _REPEATS = (parser.MAX_REPEAT, parser.MIN_REPEAT, parser.POSSESSIVE_REPEAT)
@@ -69,7 +70,7 @@ class Pattern:
 
     @property
     def _tree(self) -> Any:
-        return _with_atomic_groups(parser.parse(self._source, re.ASCII))
+        return _parse(self._source)
 
     @cached_property
     def _suits_re(self) -> bool:
@@ -80,6 +81,17 @@ class Pattern:
         timeout = None if self._built_in else TIMEOUT
         # The fourth argument keeps the GIL, which a busy thread takes far longer to give back.
         return lambda text, start, end: run(text, start, end, False, partial, timeout)
+
+
+@lru_cache(maxsize=1024)
+def shared_pattern(source: str, built_in: bool) -> Pattern:
+    """Many rules have a pattern in common, and a large one takes 30 ms to compile."""
+    return Pattern(source, built_in)
+
+
+@lru_cache(maxsize=4)  # A tree is large, and is asked for a few times in a row.
+def _parse(source: str) -> Any:
+    return _with_atomic_groups(parser.parse(source, _FLAGS))
 
 
 def children(node: Any) -> list[Any]:
@@ -124,7 +136,7 @@ def _varies_behind(node: Any) -> bool:
 
 
 def _compile(tree: Any) -> Match:
-    match: Match = _compiler.compile(tree, re.ASCII).match
+    match: Match = _compiler.compile(tree, _FLAGS).match
     return match
 
 
@@ -160,13 +172,16 @@ def _partial(tree: Any, exact: bool) -> Iterator[Any]:
             if not _is_one_character(body):
                 yield kind, (least, most, inside(body))
             elif least:
-                yield either([node], [(parser.POSSESSIVE_REPEAT, (0, least, body)), _END])
+                too_few = [(parser.POSSESSIVE_REPEAT, (0, least, body))] * (least > 1)
+                yield either([node], [*too_few, _END])
             else:
                 yield node
+        elif any(map(_varies_behind, descend([node]))):
+            continue
         elif kind in _LOOKS and _looks_ahead(node):
             undecided = [*inside(argument[1]), _END]
             if not any(map(_looks_ahead, descend(argument[1]))):
                 undecided.insert(0, (parser.ASSERT_NOT, argument))  # Its match would be final.
             yield either(undecided, [node]) if exact else either([node], undecided)
-        elif not _varies_behind(node):
+        else:
             yield either([node], [_END])

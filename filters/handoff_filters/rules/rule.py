@@ -16,7 +16,7 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
-from handoff_filters.rules.matching import TIMEOUT, Match, Pattern, compile_pattern
+from handoff_filters.rules.matching import TIMEOUT, Match, Pattern, compile_pattern, shared_pattern
 
 Confidence = Literal["high", "low"]
 
@@ -182,7 +182,7 @@ class Rule:
     def screen(self) -> Match:
         """Where this does not match after an anchor, the rule finds nothing there."""
         # An operator's patterns are known not to backtrack too much only one by one.
-        return (Pattern(self.pattern, True) if self.built_in else self._lead).may_match
+        return (shared_pattern(self.pattern, True) if self.built_in else self._lead).may_match
 
     def _may_follow(self, text: str, start: int) -> bool:
         limit = start + HOLD_LIMIT
@@ -242,19 +242,19 @@ class Rule:
 
     @cached_property
     def _behind(self) -> Match:
-        return Pattern(self.behind, self.built_in).match_backwards
+        return shared_pattern(self.behind, self.built_in).match_backwards
 
     @cached_property
     def _lead(self) -> Pattern:
-        return Pattern(self.lead, self.built_in)
+        return shared_pattern(self.lead, self.built_in)
 
     @cached_property
     def _value(self) -> Pattern:
-        return Pattern(f"(?P<value>{self.value})(?:{self.tail})", self.built_in)
+        return shared_pattern(f"(?P<value>{self.value})(?:{self.tail})", self.built_in)
 
     @cached_property
     def _more(self) -> Pattern:
-        return Pattern(self.more or _REST_OF_WORD, self.built_in)
+        return shared_pattern(self.more or _REST_OF_WORD, self.built_in)
 
     @cached_property
     def _match_stop(self) -> Callable[[str], Any]:

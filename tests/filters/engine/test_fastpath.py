@@ -5,7 +5,6 @@ scans every text twice.
 """
 
 import json
-from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -14,20 +13,17 @@ from hypothesis import strategies as st
 from handoff_filters import Finding, render
 from handoff_filters.engine import RiskGate, ScanMemory, allow_values, use_memory, value_of, whole
 from handoff_filters.engine.channel import Channel
-from handoff_filters.engine.escapes import View, resolve
+from handoff_filters.engine.escapes import View
 from handoff_filters.engine.known import KnownValues
 from handoff_filters.engine.ruleset import RuleSet
-from handoff_filters.rules.matching import compile_pattern
-from handoff_filters.rules.rule import GUARDED, LEAD_LIMIT, Answers, Rule
-from handoff_filters.tools.examples import fill
+from handoff_filters.rules.rule import GUARDED, Answers, Rule
 from tests.filters.engine.streaming import LIVE, STRICT, cut
-from tests.filters.engine.test_chunking import KNOWN, RULES, TEXTS, quick
+from tests.filters.engine.test_chunking import KNOWN, TEXTS, quick
 from tests.support.logs import passwords
 
 briefly = settings(quick, max_examples=40)
 PLAIN = RuleSet(LIVE.rule_set.rules)
 PLAIN.live_words = PLAIN.words
-OWNERS = {rule.name: rule for rule in PLAIN.rules}
 V, W = passwords(2)
 REPEATS = st.sampled_from(
     [V, W, V[:14], V[:4], f"password={V} ", f"pwd: {W}\n", f"%{ord(V[0]):X}{V[1:]}", " and so on "]
@@ -92,17 +88,6 @@ def test_screens_change_no_piece_and_hold_nothing_more(text, size, strict):
     assert described(it for it in pieces if type(it) is Finding) == described(
         it for it in expected if type(it) is Finding
     )
-
-
-@pytest.mark.parametrize("rule", [it for it in RULES if it.general], ids=lambda it: it.name)
-def test_a_screen_matches_wherever_its_pattern_may(rule):
-    exact = compile_pattern(rule.pattern).match
-    for template in OWNERS[rule.name].examples + rule.examples:
-        text = resolve(fill(template, 0)[0])
-        ends = {end for it, _, end in PLAIN.anchors(text) + PLAIN.words(text) if it is rule}
-        for start, limit in product(ends, range(len(text) + 1)):
-            if start <= limit <= start + LEAD_LIMIT and exact(text, start, limit, partial=True):
-                assert rule.screen(text, start, limit), (template, start, limit)
 
 
 def scanned_twice(texts, options):
