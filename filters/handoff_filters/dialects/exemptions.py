@@ -51,10 +51,16 @@ class Exemptions:
 
     def of(self, message: Any) -> list[tuple[str, Place]]:
         """The kind and place of each exempt value."""
-        rows = self._anywhere
-        if isinstance(message, dict) and not self._by_key.keys().isdisjoint(message):
-            rows = rows + [row for key in message for row in self._by_key.get(key, ())]
-        return [(row.kind, place) for row in rows for place in row.places(message)]
+        return [(row.kind, place) for row in self._rows(message) for place in row.places(message)]
+
+    def reach(self, message: Any, key: str) -> bool:
+        """Whether something below this top-level key could be exempt."""
+        return any(row.path and steps(row.path)[0] in (key, "**") for row in self._rows(message))
+
+    def _rows(self, message: Any) -> list[Exemption]:
+        if not isinstance(message, dict) or self._by_key.keys().isdisjoint(message):
+            return self._anywhere
+        return self._anywhere + [row for key in message for row in self._by_key.get(key, ())]
 
 
 ADDRESS = "address"

@@ -43,7 +43,10 @@ def find(value: Any, path: Place, at: Place = ()) -> Iterator[tuple[Place, Any]]
                         yield from find(child, rest, (*here, key))
             if isinstance(value, list):
                 for index, child in enumerate(value):
-                    yield from find(child, rest, (*here, index))
+                    if not rest:
+                        yield (*here, index), child
+                    elif child is not None or rest[0] == _ANY_DEPTH:
+                        yield from find(child, rest, (*here, index))
             return
         value = _child(value, step)
         if value is None:

@@ -7,6 +7,7 @@ client is part of the hash: how long a scan takes tells nobody what another has 
 
 import os
 from collections import OrderedDict
+from collections.abc import Iterable
 
 from handoff_filters.engine.handles import keyed_hash
 from handoff_filters.engine.pacing import checkpoint
@@ -40,6 +41,16 @@ class ClientMemory:
             checkpoint()
             digest.update(text[start : start + _SLICE].encode("utf-8", "surrogatepass"))
         return digest.digest()
+
+    def digests(self, items: Iterable[bytes], context: str) -> list[bytes]:
+        """Of pieces of JSON as they were written. No text has the digest of one."""
+        start, digests = self._hash.copy(), []
+        start.update(f"[{context}]".encode())
+        for item in items:
+            digest = start.copy()
+            digest.update(item)
+            digests.append(digest.digest())
+        return digests
 
     def recall(self, digest: bytes) -> bytes | None:
         if (note := self._memory.notes.get(digest)) is not None:

@@ -4,8 +4,8 @@ A *guard* scans one direction of one exchange, as its *policy* says. A *message*
 line or WebSocket message; an *event filter* takes them one at a time, and feeds the guard the texts
 that the *dialect* names. Each open text is a *flow*, and all other fields are whole *values*. A
 *body* splits a stream of bytes into messages, as its *kind* says, and a *document* is a body that
-is there in full. A *cut* is a reply that was cut over to the blackboard. The gateway imports from
-here, and not from the modules below.
+is there in full. A *history* is what a request repeats of earlier ones, and a *cut* is a reply
+that was cut over to the blackboard. The gateway imports from here, and not from the modules below.
 """
 
 from handoff_filters.dialects import exemptions

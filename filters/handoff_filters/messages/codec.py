@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable
 from itertools import chain
+from math import isfinite
 from typing import Any
 
 import orjson
@@ -23,9 +24,13 @@ class _Float(float):
     """orjson would write NaN and Infinity as null. It refuses a subclass instead."""
 
 
+def _float(text: str) -> float:
+    return number if isfinite(number := float(text)) else _Float(number)
+
+
 # One object for each, so that a document that holds NaN equals itself.
 _CONSTANTS = {name: _Float(name) for name in ("NaN", "Infinity", "-Infinity")}
-_DECODER = json.JSONDecoder(parse_float=_Float, parse_constant=_CONSTANTS.get)
+_DECODER = json.JSONDecoder(parse_float=_float, parse_constant=_CONSTANTS.get)
 
 
 def loads(data: bytes) -> Any:
@@ -63,7 +68,7 @@ def dumps(value: Any) -> bytes:
 def rewrite(data: bytes, new: Any) -> bytes:
     """The document `data`, changed to hold `new`. Whatever is the same keeps its spelling."""
     old = loads(data)
-    if hides_text(data, old):
+    if _is_compact(data, old) or hides_text(data, old):
         return dumps(new)
     text, out = data.decode(), list[str]()
     end = _splice(text, 0, old, new, out)
@@ -96,7 +101,16 @@ def hides_text(data: bytes, value: Any) -> bool:
 
     What was dropped was not scanned, so the original bytes must not be forwarded.
     """
-    return _quotes(data) > _quotes(dumps(value))
+    written = dumps(value)
+    return written != data and _quotes(data) > _quotes(written)
+
+
+def _is_compact(data: bytes, value: Any) -> bool:
+    """Whether it is written as most clients and `dumps` write it, with no spelling to keep."""
+    try:
+        return orjson.dumps(value) == data
+    except orjson.JSONEncodeError:
+        return False
 
 
 def _quotes(data: bytes) -> int:

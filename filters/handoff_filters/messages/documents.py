@@ -6,12 +6,13 @@ from typing import Any
 from handoff_filters.dialects.catalog import recognise
 from handoff_filters.dialects.paths import find, steps
 from handoff_filters.dialects.spec import StreamAborted
-from handoff_filters.engine import learned_count, scan_count, shows_known_value
+from handoff_filters.engine import learned_count, shows_known_value
 from handoff_filters.messages import codec
 from handoff_filters.messages.events import EventFilter
 from handoff_filters.messages.forms import is_exempt, redact_form, redact_page
 from handoff_filters.messages.framing import FRAMINGS, Framing, Ndjson, TextLines, starts_lines
 from handoff_filters.messages.guard import Guard
+from handoff_filters.messages.history import History, read_history
 from handoff_filters.messages.media import Kind, MediaType, kind_of
 from handoff_filters.messages.values import Values
 from handoff_filters.text import UTF8_BOM, Transcoder
@@ -24,13 +25,13 @@ def redact_document(guard: Guard, body: bytes, media: MediaType, *, is_reply: bo
     """Return the body to send, which is the same object if it is clean. May raise StreamAborted."""
     if is_reply and media.is_code:
         guard.narrow("formats")
-    learned, scans = learned_count(guard.scanner), scan_count(guard.scanner)
+    learned, scans = learned_count(guard.scanner), guard.scans
     try:
         clean = _redact(guard, body, media, is_reply)
         # Parts, lines and events are scanned one by one, so an early one may hold what a later
         # one showed to be a secret. A cutover or a restored value must not be gone over twice.
         is_plain = not (guard.blocked or guard.cuts or guard.restorer)
-        is_several = scan_count(guard.scanner) > scans + 1 or guard.scanner.channels
+        is_several = guard.scans > scans + 1 or guard.scanner.channels
         may_have_missed = is_plain and is_several and learned_count(guard.scanner) > learned
         if may_have_missed and shows_known_value(guard.scanner, clean.decode(errors="replace")):
             clean = _redact(guard, clean, media, is_reply)
@@ -50,23 +51,25 @@ def _redact(guard: Guard, body: bytes, media: MediaType, is_reply: bool) -> byte
         return _redact_lines(guard, body)
     if kind is Kind.JSON:
         data = body.removeprefix(UTF8_BOM)
+        history = None if is_reply else read_history(guard, data)
         try:
-            value = codec.loads(data)
+            value = history.request if history else codec.loads(data)
         except ValueError:
             # Read as text, a broken run of deltas would let a split secret through.
             if media.is_lines or (media.is_json and is_reply):
                 return _redact_lines(guard, body)
         else:
-            clean = _redact_json(guard, value, data, is_reply)
+            clean = _redact_json(guard, value, data, is_reply, history)
             return body.removesuffix(data) + clean if clean else body
     if is_reply and guard.policy.join_ms and starts_lines(body):
         return _redact_events(TextLines(guard), body)
     return _redact_text(guard, body, media)
 
 
-def _redact_json(guard: Guard, value: Any, data: bytes, is_reply: bool) -> bytes | None:
-    is_compact = codec.dumps(value) == data  # As most clients write it: no spelling to keep.
-    changed = not is_compact and codec.hides_text(data, value)
+def _redact_json(
+    guard: Guard, value: Any, data: bytes, is_reply: bool, history: History | None
+) -> bytes | None:
+    changed = not history and codec.hides_text(data, value)
     first = value[0] if isinstance(value, list) and value else None
     if recognise(first, guard.policy.dialect).texts and all(isinstance(v, dict) for v in value):
         # Without `alt=sse`, Gemini sends its stream as one array.
@@ -84,10 +87,10 @@ def _redact_json(guard: Guard, value: Any, data: bytes, is_reply: bool) -> bytes
     paths = dialect.unstreamed if is_reply else ()
     streamable = {place for path in paths for place, _ in find(value, steps(path))}
     values = Values(guard, dialect, frozenset(), streamable)
-    clean = values.redact(value)
+    clean = values.redact(value, history=history)
     if not (changed or values.changed):
         return None
-    return codec.dumps(clean) if is_compact else codec.rewrite(data, clean)
+    return history.rewrite(clean) if history else codec.rewrite(data, clean)
 
 
 def _redact_events(events: Framing, body: bytes) -> bytes:

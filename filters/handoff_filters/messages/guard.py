@@ -14,14 +14,24 @@ from typing import Any
 from handoff_filters import Finding, Redactor, Scanned, render
 from handoff_filters.dialects.exemptions import ADDRESS, Exemptions
 from handoff_filters.dialects.spec import Dialect, StreamAborted
-from handoff_filters.engine import STALL_S, Piece, RiskGate, explain_failure, held_findings
+from handoff_filters.engine import (
+    STALL_S,
+    Piece,
+    RiskGate,
+    checkpoint,
+    explain_failure,
+    held_findings,
+    redact_with_evidence,
+    scan_count,
+)
 from handoff_filters.engine.narrowing import Scope, narrowed
 from handoff_filters.messages.numbers import JsonText
-from handoff_filters.messages.restoring import OpenCall, Restorer, Trip
+from handoff_filters.messages.restoring import Incomplete, OpenCall, Restorer, Trip
 from handoff_filters.messages.signed import SignedTexts
 from handoff_filters.rules.encoded import spellings
 
 _MAX_CHANNELS = 256
+_MAX_TENTATIVE = 1000  # Findings.
 # The scanner's channel for a text that comes in one piece. The others are numbered.
 _WHOLE = "whole"
 # What a kept string, and a kept channel, cost beyond their characters.
@@ -145,7 +155,7 @@ class Guard:
         self._new_pointer = new_pointer if policy.on_risk == "cutover" else None
         self._only_redacts = self._new_pointer is None
         self._open: dict[str, Channel] = {}
-        self._opened = 0
+        self._opened = self._dropped_scans = 0
         self._ended: dict[str, str] = {}  # What each ended channel sent, by what it received.
         self._ended_chars = 0
         # Gets each finding once, with what became of it: a risk action, "handle" or "passed".
@@ -278,6 +288,37 @@ class Guard:
     @scanning()
     def redact_json(self, value: Any) -> Any:
         return self.scanner.redact_json(value, gate=self._gate)
+
+    @scanning()
+    def redact_with_evidence(self, value: Any) -> tuple[Any, set[str], str]:
+        return redact_with_evidence(self.scanner, value, self._gate)
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Count what is found within at the end, or never if Incomplete is what ends it."""
+        gate, scans, held = self._gate, self.scans, list[Finding]()
+
+        def hold(finding: Finding) -> None:
+            held.append(finding)
+            if len(held) > _MAX_TENTATIVE:
+                raise Incomplete
+
+        self._gate = RiskGate(on_finding=hold, handle_for=gate.stand_in)
+        try:
+            yield
+        except Incomplete:
+            held.clear()
+            self._dropped_scans += self.scans - scans
+        finally:
+            self._gate = gate
+            for finding in held:
+                checkpoint()
+                gate.weigh((finding,))
+
+    @property
+    def scans(self) -> int:
+        """How many channels and whole values have been begun, and not given up."""
+        return scan_count(self.scanner) - self._dropped_scans
 
     def stand_in(self, finding: Finding) -> str:
         """Count a finding in text that the caller keeps, and return what replaces it."""

@@ -7,6 +7,7 @@ text are lifted out first and put back after.
 import base64
 import re
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -17,7 +18,9 @@ from handoff_filters.dialects.spec import Dialect
 from handoff_filters.engine import MARKER_OPENING, checkpoint
 from handoff_filters.messages import codec, signed
 from handoff_filters.messages.guard import Guard, scanning
+from handoff_filters.messages.history import History
 from handoff_filters.messages.numbers import keep_types
+from handoff_filters.messages.restoring import Trip
 
 # A request or a stored reply names no dialect, so every dialect's opaque fields always apply.
 _OPAQUE: dict[str, list[tuple[str, ...]]] = {}
@@ -60,6 +63,8 @@ class Values:
         self._lifted: list[tuple[Place, Any]] = []
         self._spelled: list[tuple[Place, Any]] = []
         self._unverified: list[signed.SignedBlock] = []
+        # The first two steps to each string that is lifted out or joined.
+        self._special: set[Place] = set()
         self.changed = False
 
     @property
@@ -67,7 +72,12 @@ class Values:
         """Whether the same fields would pass again, whatever the stream held by then."""
         return not (self.changed or self._lifted or self._spelled)
 
-    def redact(self, message: Any, join: Callable[[Any], list[Place]] | None = None) -> Any:
+    def redact(
+        self,
+        message: Any,
+        join: Callable[[Any], list[Place]] | None = None,
+        history: History | None = None,
+    ) -> Any:
         """`join` is shown what is left to scan, and names the strings that it will see to."""
         guard = self._guard
         trip = guard.hider if guard.hider and guard.hider.begin(message, guard.scanner) else None
@@ -80,10 +90,7 @@ class Values:
         )
         for place, _ in joined:
             replace(message, place, None)
-        if trip:
-            clean = trip.hide(message, guard.scanner, guard.redact_json)
-        else:
-            clean = guard.redact_json(message)
+        clean = self._scan(message, trip, history)
         if clean != message:
             self.changed = True
             clean = keep_types(message, clean)
@@ -98,6 +105,21 @@ class Values:
             self.changed = True
             signed.drop(clean, altered)
         return clean
+
+    def _scan(self, message: Any, trip: Trip | None, history: History | None) -> Any:
+        guard = self._guard
+        redact = partial(history.redact, trip, self._special) if history else guard.redact_json
+
+        def scan(is_partial: bool) -> Any:
+            return (
+                trip.hide(message, guard.scanner, redact, is_partial) if trip else redact(message)
+            )
+
+        if history and history.is_partial:
+            with guard.tentatively():
+                return scan(is_partial=True)
+            history.fill()
+        return scan(is_partial=False)
 
     def _lift_calls(self, message: Any) -> None:
         if (restorer := self._guard.restorer) and restorer.is_active:
@@ -176,6 +198,7 @@ class Values:
     def _keep(self, node: Any, step: str | int, at: Place, value: Any) -> None:
         self.changed |= value != node[step]
         self._lifted.append(((*at, step), value))
+        self._special.add(at[:2])
         node[step] = None
 
     def _lift_repeat(self, node: Any, step: str | int, key: str, at: Place) -> bool:
@@ -246,6 +269,7 @@ class Values:
         for kind, group in groupby(parts, _kind_of_text):
             run = list(group)
             if kind and len(run) > 1:
+                self._special.add(at[:2])
                 texts = self._guard.redact_pieces([part["text"] for part in run], strict=strict)
                 for part, text in zip(run, texts, strict=True):
                     self.changed |= text != part["text"]

@@ -3,14 +3,16 @@
 import contextlib
 import json
 import re
+from operator import attrgetter
 
 import pytest
 
 from tests.support import model_streams as streams
 from tests.support import needs
+from tests.support.logs import passwords
 from tests.support.model_streams import cuts, sse
 from tests.support.secrets import GITHUB_MARKER, github_token
-from tests.support.upstreams import streaming
+from tests.support.upstreams import recording, streaming
 
 pytestmark = pytest.mark.frameworks
 
@@ -139,3 +141,35 @@ async def test_block_raises_the_clients_own_error(net, provider):
         )
         with pytest.raises(errors, match="github-token"):
             await ask()
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "resource", "key"),
+    [
+        ("anthropic", "AsyncAnthropic", "messages", "messages"),
+        ("openai", "AsyncOpenAI", "chat.completions", "messages"),
+        ("openai", "AsyncOpenAI", "responses", "input"),
+    ],
+)
+@pytest.mark.parametrize("tool", ["Read", "Bash"])
+async def test_each_turn_of_a_conversation_arrives_as_sent_but_for_its_secrets(
+    net, module, name, resource, key, tool
+):
+    seen, history, (password,) = [], [], passwords(1)
+    relay, connect = await net.relay(recording(seen)), getattr(needs.module(module), name)
+    options = {"model": "m", "tools": [{"name": tool}]}
+    options |= {"max_tokens": 9} if module == "anthropic" else {}
+    hidden = []
+    for text in ("größe", password, TOKEN, "Go on.", f"password={password}", "Go on."):
+        history.append({"role": "user", "content": [{"type": "text", "text": text}]})
+        marked = {"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}
+        options[key] = [*history[:-1], {"role": "user", "content": [marked]}]
+        for url in (net.upstream_url, relay):
+            async with connect(base_url=url, api_key="key", max_retries=0) as client:
+                await attrgetter(resource)(client).create(**options)
+        direct, relayed = (body.decode() for _, body in seen[-2:])
+        hidden += {TOKEN: [TOKEN[4:]], f"password={password}": [password]}.get(text, [])
+        for value in hidden:
+            direct = direct.replace(value, "*")
+        stand_in = r"hgk\d{20}" if tool == "Bash" else r"\[REDACTED:[\w-]+\]"
+        assert re.sub(stand_in, "*", relayed) == direct

@@ -8,6 +8,6 @@ the trip in a *memory*. Nothing here is written to disk.
 
 from handoff_filters.messages.restoring.memory import Memory
 from handoff_filters.messages.restoring.replies import OpenCall, Restorer
-from handoff_filters.messages.restoring.trip import Trip
+from handoff_filters.messages.restoring.trip import Incomplete, Trip, concerns_a_trip
 
-__all__ = ["Memory", "OpenCall", "Restorer", "Trip"]
+__all__ = ["Incomplete", "Memory", "OpenCall", "Restorer", "Trip", "concerns_a_trip"]

@@ -44,6 +44,20 @@ def tool_name(item: dict[str, Any], namespace: Any = None) -> str:
     return name if namespace in (None, "", "functions") else f"{namespace}.{name}"
 
 
+def concerns_a_trip(texts: list[str]) -> bool:
+    """Whether an item with these keys and strings may offer a tool, or hold a stand-in."""
+    return "tools" in texts or any(map(_may_hold_stand_in, texts))
+
+
+class Incomplete(Exception):
+    """A request must be scanned again, with the items that were left out of it."""
+
+
+def _require_all(is_partial: bool) -> None:
+    if is_partial:
+        raise Incomplete
+
+
 class Trip:
     """One client's request and its reply, or all those on one WebSocket."""
 
@@ -53,13 +67,13 @@ class Trip:
         self.offered: frozenset[str] = frozenset()  # The local tools of the latest request.
         self.shown = ""  # Its strings that hold a handle, as the model got them.
         self._memory, self._owner, self._handle = memory, owner, handle
-        self._globs = tuple(glob.lower() for glob in tools)
+        self.globs = tuple(glob.lower() for glob in tools)
         # All that the latest request holds, which may be more than the memory keeps.
         self._entries: dict[str, Entry] = {}
         self._declared: set[str] = set()
 
     def is_local(self, name: str) -> bool:
-        return name.lower() in calls.LOCAL_TOOLS or _matches(name, self._globs)
+        return name.lower() in calls.LOCAL_TOOLS or _matches(name, self.globs)
 
     def entry(self, stand_in: str) -> Entry | None:
         return self._entries.get(stand_in) or self._memory.get(self._owner, stand_in)
@@ -108,45 +122,55 @@ class Trip:
         self._entries = {}
         return bool(self.offered)
 
-    def hide(self, request: Any, scanner: Scanner, redact: Callable[[Any], Any]) -> Any:
-        """Put a request through `redact`, whose gate takes its stand-ins from here."""
+    def hide(
+        self, request: Any, scanner: Scanner, redact: Callable[[Any], Any], is_partial: bool
+    ) -> Any:
+        """Put a request through `redact`, whose gate takes its stand-ins from here.
+
+        A request that `is_partial` lacks items that concern no trip by themselves. If they might
+        do so beside the others, this raises Incomplete and leaves the request as it was.
+        """
+        if is_partial and any(_stand_ins([result for _, result, _ in _results(request)])):
+            raise Incomplete  # Whether they are literals depends on the calls' names.
         earlier = list(find_calls(request))
-        literals = set(self._literals(request, earlier))
+        literals = set() if is_partial else set(self._literals(request, earlier))
         local = [it for it in earlier if self.is_local(it[2].tool or tool_name(it[1]))]
         places = [(*place, row.arguments) for place, _, row in local]
         texts = dict(_parse_arguments(request, local))
-
-        clean = redact(request)
-        self._mark_written([get(clean, place) for place in places])
-        self._keep(clean, {it for place in places if isinstance(it := get(clean, place), str)})
-        if self.declare_restored(scanner):
-            self._keep(clean := redact(clean), set())
-        self._hide_weak(clean, local, scanner)
-        self.shown = "\n".join(filter(_may_hold_stand_in, _strings(clean)))
+        try:
+            clean = redact(request)
+            self._mark_written([get(clean, place) for place in places], is_partial)
+            self._keep(clean, {it for place in places if isinstance(it := get(clean, place), str)})
+            if self.declare_restored(scanner):
+                _require_all(is_partial)
+                self._keep(clean := redact(clean), set())
+            if entries := self._weak_entries(scanner):
+                _require_all(is_partial)
+                self._hide_weak(clean, local, entries)
+            self.shown = "\n".join(filter(_may_hold_stand_in, _strings(clean)))
+            for place, text in texts.items():
+                if (parsed := get(clean, place)) != get(request, place):
+                    text = codec.rewrite(text.encode(), parsed).decode()
+                replace(clean, place, text)
+        finally:
+            for place, text in texts.items():
+                replace(request, place, text)
         for literal in literals:
             if not self.entry(literal):
                 self._entries[literal] = Entry(literal, literal)
                 self._memory.put(self._owner, literal, self._entries[literal])
-
-        for place, text in texts.items():
-            parsed = get(clean, place)
-            is_same = parsed == get(request, place)
-            replace(request, place, text)
-            replace(
-                clean, place, text if is_same else codec.rewrite(text.encode(), parsed).decode()
-            )
         if get(clean, steps(calls.STREAMED_ARGUMENTS)):
             replace(clean, steps(calls.STREAMED_ARGUMENTS), False)
         return clean
 
-    def _hide_weak(self, clean: Any, local: list[_Found], scanner: Scanner) -> None:
-        entries = {
+    def _weak_entries(self, scanner: Scanner) -> dict[str, Entry]:
+        return {
             self._handle(entry.raw): entry
             for entry in self._memory.restored(self._owner)
             if entry.settings and not is_allowed(scanner, entry.raw)
         }
-        if not entries:
-            return
+
+    def _hide_weak(self, clean: Any, local: list[_Found], entries: dict[str, Entry]) -> None:
         # By the call's id or, without one, its message's position: the result is in the next.
         written: dict[object, dict[str, str]] = {}
         for place, item, row in local:
@@ -164,12 +188,18 @@ class Trip:
         self._entries[handle] = entry if entry and entry.raw == raw else Entry(raw, raw)
         return handle
 
-    def _mark_written(self, arguments: list[Any]) -> None:
+    def _mark_written(self, arguments: list[Any], is_partial: bool) -> None:
         """Another node may have restored a value, or this one before a restart. Calls show it."""
         handles, text = set(_stand_ins(arguments)), "\n".join(_strings(arguments))
         for handle, entry in self._entries.items():
             checkpoint()
-            if handle in handles or (not worth_learning(entry.raw) and entry.raw in text):
+            # A value that is not learned may stand in any call. One with escapes may be respelled.
+            is_unlearned = not (entry.is_restored or worth_learning(entry.raw))
+            if is_unlearned or spelling.needs_escape(entry.raw):
+                _require_all(is_partial)
+            is_written = handle in handles or (is_unlearned and entry.raw in text)
+            if is_written and not entry.is_restored:
+                _require_all(is_partial)
                 entry.is_restored = True
 
     def _keep(self, clean: Any, free_texts: set[str]) -> None:

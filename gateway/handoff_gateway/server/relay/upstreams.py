@@ -39,6 +39,7 @@ from handoff_gateway.server.relay.registry import Upstreams
 from handoff_gateway.server.relay.vault import remove_parameter, remove_tokens
 from handoff_gateway.server.relay.vault_audit import KeyUse, VaultAudit
 from handoff_gateway.server.relay.websocket import forward_websocket
+from handoff_gateway.server.transport import fast_paths_enabled
 from handoff_gateway.server.transport.bodies import open_account
 
 UPSTREAMS = web.AppKey("upstreams", Upstreams)
@@ -136,7 +137,8 @@ async def forward(
     call.watchers["requests"] = partial(watch, gateway.findings, asked)
     call.watchers["responses"] = partial(watch, gateway.findings, answered)
     owner = owner_of(call.request, caller.agent)
-    call.history = app[SCAN_MEMORY], owner
+    if fast_paths_enabled():
+        call.history = app[SCAN_MEMORY], owner
     call.trip = trip_for(call.request, owner, app[UPSTREAMS].clients[name].config)
     call.cutovers = entries.on_board(gateway, caller.agent, answered)
     call.scheduler = gateway.background.scheduler
