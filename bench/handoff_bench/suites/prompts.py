@@ -5,11 +5,12 @@ import random
 import string
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count, product
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -23,6 +24,7 @@ from handoff_bench.results import Column, Section, ratios
 _SIZES_KB = (4, 40, 400)
 _TURN = 4000  # Characters of one tool call and its result.
 _RESENDS = 5
+_MARKS = count()  # One for each run of a history.
 _BASELINE = "baseline"
 _BEFORE, _AFTER = "before a finding", "after a finding"
 _WORST = ("pw=", "pwd,", "keys=[")  # Each is repeated, which puts a long value at every anchor.
@@ -73,22 +75,37 @@ def _model() -> Iterator[str]:
             server.shutdown()
 
 
-def _resend_ms(relay: Endpoint, body: bytes, _: int) -> float:
+def _requests(text: str, size: int, tools: list[Any], grows: bool, mark: int) -> Iterator[bytes]:
+    """A history of `size` characters, and then the requests that resend it."""
+    messages = _messages(text[:size])
+    for at in range(size, size + (_RESENDS + 1) * _TURN, _TURN):
+        sent = messages
+        if grows:  # The new turn is new in each round too, and the cache's mark moves to it.
+            turn = text[at : at + _TURN]
+            messages += _messages(f"{mark} {turn[:500]}{mark} {turn[500:]}"[:_TURN])
+            last = {**messages[-1]["content"][0], "cache_control": {"type": "ephemeral"}}
+            sent = [*messages[:-1], {"role": "user", "content": [last]}]
+        request = {"model": "m", "tools": tools, "messages": sent}
+        yield json.dumps(request, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _resend_ms(relay: Endpoint, requests: Callable[[int], Iterator[bytes]], _: int) -> float:
     connection = HTTPConnection(urlsplit(relay.url).netloc)
 
-    def send() -> None:
+    def send(body: bytes) -> None:
         connection.request("POST", "/v1/messages", body, {"Content-Type": "application/json"})
         response = connection.getresponse()
         response.read()
         if response.status != 204:
             raise ConnectionError(f"the relay answered a history with {response.status}")
 
+    first, *later = requests(next(_MARKS))
     try:
-        send()
+        send(first)
         before = cpu_seconds(relay.pids)
-        for _ in range(_RESENDS):
-            send()
-        return 1000 * (cpu_seconds(relay.pids) - before) / _RESENDS
+        for body in later:
+            send(body)
+        return 1000 * (cpu_seconds(relay.pids) - before) / len(later)
     finally:
         connection.close()
 
@@ -97,31 +114,34 @@ def history(harness: Harness) -> Section:
     harness.require_own_servers()
     key = f"\nGITHUB_TOKEN=ghp_{_random_text(random.Random(0), 36)}\n"
     section = Section(
-        method="The relay's CPU time for a request that it has carried before: a coding agent's "
-        f"history in compact JSON, with a tool call in each {_TURN:,} characters and one key. With "
-        "a local tool on offer the key becomes a handle, and otherwise a marker.",
+        method="The relay's CPU time for a coding agent's history that it has carried before: "
+        f"compact JSON, with a tool call in each {_TURN:,} characters and one key. With a local "
+        "tool on offer the key becomes a handle, and otherwise a marker. A growing history has "
+        "one new turn in each request, to which its `cache_control` moves.",
         columns={f"kb_{size}": Column(f"{size} KB", "ms") for size in _SIZES_KB},
     )
+    stand_ins = {"marker": [], "handle": [{"name": "Read"}, {"name": "Edit"}]}
     with ExitStack() as stack:
         model = stack.enter_context(_model())
         relays = {
             name: stack.enter_context(servers.relay(harness.processes, model, checkout))
             for name, checkout in _checkouts(harness, "relay").items()
         }
-        for stand_in, tools in {"marker": [], "handle": [{"name": "Read"}]}.items():
+        for grows, (stand_in, tools) in product((False, True), stand_ins.items()):
+            case = f"{stand_in}, growing" if grows else stand_in
             for size in _SIZES_KB:
-                text = harness.corpus.text(harness.settings.scaled(size * 1000, least=1000))
-                messages = _messages(text[:600] + key + text[600:])
-                request = {"model": "m", "tools": tools, "messages": messages}
-                body = json.dumps(request, ensure_ascii=False, separators=(",", ":")).encode()
+                length = harness.settings.scaled(size * 1000, least=1000)
+                text = harness.corpus.text(length + (_RESENDS + 1) * _TURN)
+                text = text[:600] + key + text[600:]
+                requests = partial(_requests, text, length + len(key), tools, grows)
                 costs = harness.interleave(
-                    {name: partial(_resend_ms, relay, body) for name, relay in relays.items()}
+                    {name: partial(_resend_ms, relay, requests) for name, relay in relays.items()}
                 )
                 for name, samples in costs.items():
-                    section.add_row(f"{name}, {stand_in}", **{f"kb_{size}": samples})
+                    section.add_row(f"{name}, {case}", **{f"kb_{size}": samples})
             shares = ratios(costs["relay"], costs.get(_BASELINE, []))
-            label = f"CPU for a resent {_SIZES_KB[-1]} KB with a {stand_in} / baseline"
-            section.add_target(label, shares, "at most", 0.05)
+            what = f"{'growing' if grows else 'resent'} {_SIZES_KB[-1]} KB with a {stand_in}"
+            section.add_target(f"CPU for a {what} / baseline", shares, "at most", 0.05)
     return section
 
 
