@@ -43,9 +43,10 @@ class JsonCopy:
         elif isinstance(value, dict):
             return self._copy_object(value, depth + 1)
         elif isinstance(value, list | tuple):
-            items: list[Any] = []
+            items = list(value)
             for at, item in enumerate(value):
-                items.append(self._copy(item, items, at, context, depth + 1))
+                if item is not None:  # As are most items of a history.
+                    items[at] = self._copy(item, items, at, context, depth + 1)
             return items
         elif isinstance(value, int) and abs(value) >= 100_000:  # Else too short to be a secret.
             self.texts.append(str(value))

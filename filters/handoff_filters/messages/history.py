@@ -58,15 +58,17 @@ class History:
     ) -> None:
         self._guard, self._memory, self._key, self._items = guard, memory, key, items
         self._data = data
-        start = self._opening(data)
-        self._indent = next(_GAP.finditer(data, start))[0]
-        first = start + len(self._indent)
-        self._separator = next(_GAP.finditer(data, first + len(items[0])))[0]
-        array = self._separator.join(items)
-        self._rest = data[:start] + data[first + len(array) :]
+        self._start = end = self._opening(data)
+        self._ends: list[int] = []
+        for item in items:
+            start = next(_GAP.finditer(data, end)).end()
+            if not data.startswith(item, start):
+                raise ValueError("another array has the same key")
+            self._ends.append(end := start + len(item))
+        self._rest = data[: self._start] + data[end:]
         self.request = _parse(self._rest)
-        if not data.startswith(array, first) or self.request.get(key) != []:
-            raise ValueError("the items are unevenly spaced, or those of another array")
+        if self.request.get(key) != []:
+            raise ValueError("another array has the same key and items")
         if recognise(self.request).spelled or guard.policy.exemptions.reach(self.request, key):
             raise ValueError("how an item is scanned depends on what stands around it")
 
@@ -113,15 +115,14 @@ class History:
         """The request's bytes, changed to hold `clean`."""
         if not self.is_partial:
             return codec.rewrite(self._data, clean)
-        items = [
-            item if new is None else codec.rewrite(bytes(item), new)
-            for item, new in zip(self._items, clean[self._key], strict=True)
-        ]
         rest = codec.rewrite(self._rest, {**clean, self._key: []})
-        start = self._opening(rest)
-        items[0] = rest[:start] + self._indent + items[0]
-        items[-1] = bytes(items[-1]) + rest[start:]
-        return self._separator.join(items)
+        opening, data, done = self._opening(rest), memoryview(self._data), self._start
+        pieces: list[bytes | memoryview] = [rest[:opening]]
+        for item, end, new in zip(self._items, self._ends, clean[self._key], strict=True):
+            if new is not None:
+                pieces += data[done : end - len(item)], codec.rewrite(bytes(item), new)
+                done = end
+        return b"".join([*pieces, data[done : self._ends[-1]], rest[opening:]])
 
 
 def _parse(data: bytes) -> dict[str, Any]:

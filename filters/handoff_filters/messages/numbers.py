@@ -27,7 +27,10 @@ def keep_types(old: Any, new: Any, key: str = "", *, is_typed: bool = False) -> 
         pairs = zip(old.values(), new.items(), strict=True)
         return {name: keep_types(was, now, name, is_typed=is_typed) for was, (name, now) in pairs}
     if isinstance(old, list):
-        return [keep_types(*pair, is_typed=is_typed) for pair in zip(old, new, strict=True)]
+        items = zip(old, new, strict=True)
+        return [
+            now if was is now else keep_types(was, now, is_typed=is_typed) for was, now in items
+        ]
     if not (isinstance(new, str) and MARKER_OPENING in new):
         return new
     if isinstance(old, int):

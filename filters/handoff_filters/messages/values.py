@@ -169,7 +169,7 @@ class Values:
             if under == "parts":
                 self._join_parts(node, at)
             for index, child in enumerate(node):
-                if isinstance(child, dict | list):
+                if child and isinstance(child, dict | list):
                     self._lift(child, (*at, index), under)
                 elif isinstance(child, str) and not self._lift_repeat(node, index, under, at):
                     self._lift_media(node, index, under, at)

@@ -45,10 +45,15 @@ def is_json(text: str) -> bool:
     )
 
 
+def may_hold_stand_in(text: str) -> bool:
+    """Many times quicker than the pattern."""
+    return "hgk" in text or MARKER_OPENING in text
+
+
 def stand_ins(text: str) -> Iterator[tuple[re.Match[str], bool]]:
     """Each stand-in, matched within its line, and whether it is in a JSON string."""
     is_document = is_json(text)
-    for line in text.split("\n"):
+    for line in filter(may_hold_stand_in, text.split("\n")):
         if matches := list(STAND_IN.finditer(line)):
             is_quoted = is_document or is_json(line)
             for match in matches:

@@ -10,7 +10,7 @@ from handoff_filters.dialects import calls
 from handoff_filters.dialects.calls import Call, Form
 from handoff_filters.dialects.paths import Place, find, get, replace, steps
 from handoff_filters.dialects.spec import StreamAborted, holds
-from handoff_filters.engine import MARKER_OPENING, checkpoint, is_allowed, value_of
+from handoff_filters.engine import checkpoint, is_allowed, value_of
 from handoff_filters.engine.findings import Finding
 from handoff_filters.engine.handles import HANDLE_LENGTH
 from handoff_filters.engine.scanner import Scanner
@@ -46,7 +46,7 @@ def tool_name(item: dict[str, Any], namespace: Any = None) -> str:
 
 def concerns_a_trip(texts: list[str]) -> bool:
     """Whether an item with these keys and strings may offer a tool, or hold a stand-in."""
-    return "tools" in texts or any(map(_may_hold_stand_in, texts))
+    return "tools" in texts or any(map(spelling.may_hold_stand_in, texts))
 
 
 class Incomplete(Exception):
@@ -147,7 +147,7 @@ class Trip:
             if entries := self._weak_entries(scanner):
                 _require_all(is_partial)
                 self._hide_weak(clean, local, entries)
-            self.shown = "\n".join(filter(_may_hold_stand_in, _strings(clean)))
+            self.shown = "\n".join(filter(spelling.may_hold_stand_in, _strings(clean)))
             for place, text in texts.items():
                 if (parsed := get(clean, place)) != get(request, place):
                     text = codec.rewrite(text.encode(), parsed).decode()
@@ -204,7 +204,7 @@ class Trip:
 
     def _keep(self, clean: Any, free_texts: set[str]) -> None:
         """Note the spellings of the request's values, and put them in the memory."""
-        for text in filter(_may_hold_stand_in, _strings(clean) if self._entries else ()):
+        for text in filter(spelling.may_hold_stand_in, _strings(clean) if self._entries else ()):
             is_script = text in free_texts and "tools." in text
             for match, is_quoted in spelling.stand_ins(text):
                 handle, digits = match[0][:HANDLE_LENGTH], match[0][HANDLE_LENGTH:]
@@ -282,17 +282,12 @@ def _strings(value: Any) -> Iterator[str]:
     while pending:
         if isinstance(item := pending.pop(), str):
             yield item
-        elif isinstance(item, dict | list):
+        elif item and isinstance(item, dict | list):
             pending += reversed(item.values() if isinstance(item, dict) else item)
-
-
-def _may_hold_stand_in(text: str) -> bool:
-    """Many times quicker than the pattern."""
-    return "hgk" in text or MARKER_OPENING in text
 
 
 def _stand_ins(value: Any) -> Iterator[str]:
     for text in _strings(value):
         checkpoint()
-        if _may_hold_stand_in(text):
+        if spelling.may_hold_stand_in(text):
             yield from spelling.STAND_IN.findall(text)
