@@ -27,7 +27,7 @@ WORD_CHARACTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz012345678
 PRINTABLE = "".join(map(chr, range(0x21, 0x7F)))
 # In a text's *outline*, each character of a word is `w`, and any other a space.
 _OUTLINE = bytes(b" w"[chr(byte) in WORD_CHARACTERS] for byte in range(256))
-_LONG_WORD = b" " + b"w" * LONG_WORD
+_LONG_WORD = b"w" * LONG_WORD
 
 _MAX_MARKER = len(MARKER_OPENING) + MAX_NAME + 1
 
@@ -110,10 +110,11 @@ class RuleSet:
         base = max(after - LONG_WORD + 1, 0)
         if len(text) - base < LONG_WORD or not self._word_rules:
             return []
-        outline = (text[base - 1 :] if base else f" {text}").encode("ascii", "replace")
-        find, starts, at = outline.translate(_OUTLINE).find, [], -LONG_WORD
-        while (at := find(_LONG_WORD, at + LONG_WORD)) >= 0:
-            starts.append(base + at)
+        recent = f"{text[base - 1 :]} " if base else f" {text} "
+        find = recent.encode("ascii", "replace").translate(_OUTLINE).find
+        starts, at = [], 0
+        while (at := find(_LONG_WORD, find(b" ", at))) >= 0:
+            starts.append(base + at - 1)
         return starts
 
     @cached_property

@@ -72,7 +72,7 @@ def looks_scrambled(text: str) -> bool:
     in_words = sum(
         len(word)
         for _, word in _WORDS.findall(text)
-        if len(word) >= 3 and word.isalpha() and not is_odd(word, 1, 0)
+        if len(word) >= 3 and word.isalpha() and not _RARE_PAIR.search(word.lower())
     )
     kinds = sum(bool(re.search(kind, text)) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
     return kinds >= 2 and in_words <= size * (0.5 if kinds == 3 else 0.35)
