@@ -4,7 +4,7 @@ A native Aho-Corasick search says where they are. A table automaton in Python sa
 token may hold the end of one, which it does faster than any call into a library.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
@@ -13,7 +13,8 @@ from handoff_filters.rules.rule import KEY_LENGTH, OPENERS
 
 # The faster native automaton takes far longer to build, which a short run never wins back.
 _DENSE_AFTER = 1 << 18
-_MAX_KEY = 12  # Characters of an ASCII literal. More would not rule out more.
+# A table grows with its keys, but a short key of plain words, such as " with ", is often met.
+MAX_KEY = 12
 
 STOP = 1  # The state of a table that has met one of its keys. A walk never leaves it.
 
@@ -24,10 +25,10 @@ def _encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
-def key_of(literal: str) -> str:
+def key_of(literal: str, is_encoded: bool = False) -> str:
     """The end of a literal, which is searched for. Callers compare all of it."""
-    end = literal[-_MAX_KEY if literal.isascii() else -KEY_LENGTH :]
-    return _encode(end).lower().decode("utf-8", "surrogatepass")
+    length = MAX_KEY if literal.isascii() and not is_encoded else KEY_LENGTH
+    return _encode(literal[-length:]).lower().decode("utf-8", "surrogatepass")
 
 
 class Table:
@@ -37,8 +38,7 @@ class Table:
     does not walk.
     """
 
-    def __init__(self, literals: Iterable[str]) -> None:
-        keys = {_encode(literal[-KEY_LENGTH:]).lower() for literal in literals}
+    def __init__(self, keys: Collection[bytes]) -> None:
         following: dict[bytes, set[int]] = {key: set() for key in keys}
         for key in keys:
             for length, byte in enumerate(key):
@@ -62,7 +62,7 @@ class Table:
 
     def state_after(self, text: str) -> int:
         """Where a walk goes on from, whatever keys the text holds."""
-        return self._state_of(_encode(text[-KEY_LENGTH:]).lower())
+        return self._state_of(_encode(text[-MAX_KEY:]).lower())
 
     def _state_of(self, data: bytes) -> int:
         while data not in self._states:
@@ -83,14 +83,14 @@ class AnchorSearch:
     """Finds a fixed set of keys. Each automaton is built on first use."""
 
     def __init__(self, keys: Iterable[str]) -> None:
-        self._keys = list(keys)
+        self._keys = [*map(_encode, keys)]
         self._sparse_left = _DENSE_AFTER  # Bytes.
 
     @cached_property
     def prefilter(self) -> Table:
         """Stops at anything that needs a closer look: a key, or the opening of an escape."""
         self._sparse_left = 0
-        return Table([*self._keys, *OPENERS])
+        return Table({*self._keys, *map(_encode, OPENERS)})
 
     @property
     def has_prefilter(self) -> bool:
@@ -98,15 +98,15 @@ class AnchorSearch:
 
     @cached_property
     def _sparse(self) -> _Search:
-        return native_search([*map(_encode, self._keys)])
+        return native_search(self._keys)
 
     @cached_property
     def _dense(self) -> _Search:
-        return native_search([*map(_encode, self._keys)], dense=True)
+        return native_search(self._keys, dense=True)
 
     def find(self, text: str, after: int = 0) -> list[tuple[int, int]]:
         """The number and end of each key that ends past `after`."""
-        base = after - _MAX_KEY if after > _MAX_KEY else 0
+        base = after - MAX_KEY if after > MAX_KEY else 0
         recent = text[base:]
         data = recent.encode("utf-8", "surrogatepass")
         if self._sparse_left > 0:

@@ -11,13 +11,13 @@ The channel is told of such tokens later, in one piece, and always before it is 
 from collections.abc import Sequence
 from typing import TypeGuard
 
-from handoff_filters.engine.anchors import STOP
+from handoff_filters.engine.anchors import MAX_KEY, STOP
 from handoff_filters.engine.channel import Channel
 from handoff_filters.engine.escapes import may_hold_escape
 from handoff_filters.engine.findings import Piece, Scanned
 from handoff_filters.engine.known import KnownValues
 from handoff_filters.engine.ruleset import PRINTABLE, WORD_CHARACTERS, RuleSet
-from handoff_filters.rules.rule import KEY_LENGTH, LONG_WORD
+from handoff_filters.rules.rule import LONG_WORD
 
 _SMALL_CHUNK = 96  # Up to this length, the table beats the fixed cost of a full scan.
 _MAX_SKIPPED = 512
@@ -118,7 +118,7 @@ class FastPath:
         if (has_anchor or channel.dormant) and not self.channel.sleeps_through(text, has_anchor):
             return None
         if has_anchor:
-            state = self._search.prefilter.state_after(channel.recent[-KEY_LENGTH:] + text)
+            state = self._search.prefilter.state_after(channel.recent[-MAX_KEY:] + text)
         self._state, self._held = state, unsent[stop:]
         self._skipped += text
         self._is_idle = not (self._word or self._held or channel.dormant)

@@ -59,7 +59,8 @@ def _index(rules: Iterable[Rule]) -> dict[str, list[_Trigger]]:
                 *(spellings(anchor) if rule.encoded else ()),
             ]:
                 ignore_case = rule.ignore_case if alignment is None else alignment == HEX
-                name = key_of(literal), literal.lower() if ignore_case else literal, ignore_case
+                key = key_of(literal, alignment is not None)
+                name = key, literal.lower() if ignore_case else literal, ignore_case
                 if name not in triggers:
                     triggers[name] = _Trigger(*name[1:])
                 triggers[name].sources.append((rule, anchor, alignment))

@@ -21,9 +21,12 @@ def triage(
     Before `encoded_end`, a verbatim rule reads another text than this, so its screen is no guide.
     """
     awake, dormant = [], []
+    last = -1 if final else len(text)
     for anchor in anchors:
         rule, origin, end = anchor
-        if rule.screen(text, end, end + LEAD_LIMIT) or (end < encoded_end and rule.verbatim):
+        if end == last and rule.lead:
+            dormant.append(anchor)
+        elif rule.screen(text, end, end + LEAD_LIMIT) or (end < encoded_end and rule.verbatim):
             checkpoint()
             if not final and rule.is_dormant(text, end):
                 dormant.append(anchor)

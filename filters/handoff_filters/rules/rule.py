@@ -24,7 +24,7 @@ Confidence = Literal["high", "low"]
 DECLARED, GUARDED = "declared", "vault"
 
 MAX_NAME = MAX_ANCHOR = 64
-# Only an anchor's last characters are searched for, which keeps the search's table small.
+# The search ignores ASCII case only, so of any other anchor it takes just the last characters.
 KEY_LENGTH = 6
 CONTEXT = 128  # Characters before an anchor that a rule may look at.
 LEAD_LIMIT = 128  # Characters between an anchor and its value.
@@ -167,8 +167,6 @@ class Rule:
         """Whether no value has begun and no scope has opened, though more text may do either."""
         if len(text) >= anchor_end + LEAD_LIMIT:
             return False
-        if len(text) == anchor_end:
-            return bool(self.lead or not self.scope)
         end = self.lead_end(text, anchor_end)
         return end is None or (end == len(text) and not self.scope)
 
