@@ -23,11 +23,11 @@ def triage(
     awake, dormant = [], []
     last = -1 if final else len(text)
     for anchor in anchors:
+        checkpoint()
         rule, origin, end = anchor
         if end == last and rule.lead:
             dormant.append(anchor)
         elif rule.screen(text, end, end + LEAD_LIMIT) or (end < encoded_end and rule.verbatim):
-            checkpoint()
             if not final and rule.is_dormant(text, end):
                 dormant.append(anchor)
             elif rule.admits(text, origin):
