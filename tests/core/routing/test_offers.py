@@ -6,6 +6,7 @@ import pytest
 
 from handoff_gateway.core import indexes
 from handoff_gateway.core.peer import Peer
+from handoff_gateway.core.routing import offers
 from handoff_gateway.protocol import requests
 from handoff_gateway.store.contract import Unavailable
 from tests.support.gateway import eventually
@@ -33,6 +34,30 @@ async def test_opening_and_offering_are_one_commit(gateway):
     callee, caller = await waiting_callee(gateway), await gateway.wire("researcher")
     await hand_off(caller, "h1")
     await callee.expect("offer", id="h1", attempt=1)
+    assert (await gateway.core.repository.current("h1")).version == 1
+
+
+async def test_a_handoff_waits_for_a_look_at_the_inbox_that_is_under_way(gateway, monkeypatch):
+    callee, caller = await gateway.wire("writer", CLAIMING), await gateway.wire("researcher")
+    members, dispatch = gateway.core.store.members, gateway.core.routing.dispatch
+    is_routed = asyncio.Event()
+
+    async def slow_members(index, **bounds):
+        if index == indexes.inbox("writer"):
+            await is_routed.wait()
+        return await members(index, **bounds)
+
+    async def noted_dispatch(*arguments):
+        proposal = await dispatch(*arguments)
+        is_routed.set()
+        return proposal
+
+    monkeypatch.setattr(offers, "_SETTLE_S", 30)
+    monkeypatch.setattr(gateway.core.store, "members", slow_members)
+    monkeypatch.setattr(gateway.core.routing, "dispatch", noted_dispatch)
+    await callee.ask("claim")
+    await hand_off(caller, "h1")
+    await callee.expect("offer", id="h1")
     assert (await gateway.core.repository.current("h1")).version == 1
 
 

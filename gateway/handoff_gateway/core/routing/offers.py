@@ -3,8 +3,8 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -26,6 +26,7 @@ from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import Conflict, Full, Store
 
 _BATCH = 64
+_SETTLE_S = 0.05  # Time for a few commits. Matching takes longer only if there is a backlog.
 
 
 @dataclass(eq=False, slots=True)
@@ -37,6 +38,14 @@ class Consumer:
     on_offer: Callable[[ActiveHandoff, events.Offer], None]
     credit: int = 0
     lease_s: float | None = None
+
+
+@dataclass(eq=False, slots=True)
+class _Matching:
+    """The work of handing out what waits in one inbox or queue."""
+
+    looks_again: bool = True
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 @dataclass(eq=False)
@@ -55,7 +64,7 @@ class Offers:
 
     def __post_init__(self) -> None:
         self._consumers: dict[str, deque[Consumer]] = {}  # Those with credit, in turn.
-        self._matching: dict[str, bool] = {}  # Whether there is a reason to look once more.
+        self._matching: dict[str, _Matching] = {}
         # A lone node hears of every arrival at once, so it can know that nothing waits.
         self._empty: set[str] = set()
         self._arriving: Counter[str] = Counter()  # New handoffs that are being committed.
@@ -101,10 +110,16 @@ class Offers:
     async def create(self, proposal: Proposal) -> ActiveHandoff:
         """Store a new handoff. If it would be offered next anyway, take it in the same commit."""
         handoff, index = proposal.handoff, listings.offered_in(proposal.handoff)
+        if index is None or handoff.envelope.mode == "pull":
+            self._opening.pop(handoff.created_at, None)
+            return await self._repository.create(proposal)
+        if index in self._matching and not self._store.shared:
+            # Were it to join the inbox now, so would the next, and the inbox would never empty.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SETTLE_S):
+                    await self._matching[index].ended.wait()
         is_oldest = next(iter(self._opening), None) == handoff.created_at
         self._opening.pop(handoff.created_at, None)
-        if index is None or handoff.envelope.mode == "pull":
-            return await self._repository.create(proposal)
         is_next = is_oldest and index in self._empty and index not in self._arriving
         if is_next and (consumer := self._next_consumer(index)):
             return await self._create_taken(proposal, consumer)
@@ -155,16 +170,18 @@ class Offers:
 
     def _wake(self, index: str) -> None:
         if index in self._consumers and index not in self._empty:
-            if index not in self._matching:
-                self._background.spawn(self._match(index))
-            self._matching[index] = True
+            if matching := self._matching.get(index):
+                matching.looks_again = True
+            else:
+                matching = self._matching[index] = _Matching()
+                self._background.spawn(self._match(index, matching))
 
-    async def _match(self, index: str) -> None:
+    async def _match(self, index: str, matching: _Matching) -> None:
         try:
-            while self._matching[index] and index in self._consumers:
-                self._matching[index] = False
+            while matching.looks_again and index in self._consumers:
+                matching.looks_again = False
                 members = await self._store.members(index, limit=_BATCH)
-                is_settled = index in self._consumers and not self._matching[index]
+                is_settled = index in self._consumers and not matching.looks_again
                 if is_settled and not members and not self._store.shared:
                     self._empty.add(index)
                 pairs = [
@@ -181,9 +198,10 @@ class Offers:
                 for result in results:
                     if isinstance(result, BaseException):
                         raise result
-                self._matching[index] |= bool(pairs)
+                matching.looks_again |= bool(pairs)
         finally:
             del self._matching[index]
+            matching.ended.set()
 
     def _next_consumer(self, index: str) -> Consumer | None:
         if not (consumers := self._consumers.get(index)):
