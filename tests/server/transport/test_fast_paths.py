@@ -6,9 +6,11 @@ from contextlib import asynccontextmanager
 from itertools import pairwise
 
 import pytest
-from aiohttp import WSMsgType, web
+from aiohttp import ClientSession, WSMsgType, web
 from websockets.frames import Frame, Opcode
 
+from handoff_gateway.protocol import events
+from handoff_gateway.protocol.codec import encode
 from handoff_gateway.server.transport.fast_paths import FastFrameReader
 from handoff_gateway.server.transport.listener import listening
 from handoff_gateway.server.transport.socket import Socket
@@ -131,3 +133,33 @@ async def test_a_failure_ends_the_connection_and_quotes_nothing(caplog, monkeypa
         await connection.ended.wait()
     assert "ValueError" in caplog.text
     assert "ValueError: the frame" not in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_events_that_share_a_write_all_arrive_in_order_before_the_close(seed, both_paths):
+    chance = random.Random(seed)
+    texts = ["x" * chance.choice([1, 1, 1, 200, 5000, 70_000]) for _ in range(60)]
+    sent = [
+        events.Chunk(id="h", seq=seq, text=text) if seq % 3 == 0 else events.Deleted(key=text)
+        for seq, text in enumerate(texts)
+    ]
+
+    async def handle(request):
+        socket = Socket(request, max_frame=1 << 20)
+        await socket.accept()
+        for event in sent:
+            if chance.random() < 0.2:
+                await asyncio.sleep(0)
+                await socket.drained()
+            socket.send(event)
+        await socket.drained()
+        socket.send(events.Ok())
+        socket.close(1000, "")
+        await socket.finish()
+        return socket.response
+
+    app = web.Application()
+    app.router.add_get("/", handle)
+    async with listening(app, "127.0.0.1", 0) as url, ClientSession() as client:
+        received = [message.data.encode() async for message in await client.ws_connect(url)]
+    assert received == [*map(encode, [*sent, events.Ok()])]

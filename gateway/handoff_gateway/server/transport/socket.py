@@ -10,7 +10,7 @@ from multidict import MultiMapping
 from handoff_gateway.core.scheduler import SENDER
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.protocol.errors import Close, Code, GatewayError
-from handoff_gateway.protocol.events import Event
+from handoff_gateway.protocol.events import Chunk, Event
 from handoff_gateway.server.transport import fast_paths_enabled
 from handoff_gateway.server.transport.send_queue import HIGH_WATER, MAX_BACKLOG, SendQueue
 
@@ -18,7 +18,9 @@ _CLOSE_S = 2.0
 _HANDSHAKE_HEADERS = ("Upgrade", "Connection", "Sec-WebSocket-Version", "Sec-WebSocket-Key")
 
 _QUEUED_FROM = 1 << 16  # A larger frame goes by the queue, where it is charged until it is read.
+_GATHERED_BYTES = 8192  # Beyond this, a write of its own costs a frame little.
 _FINAL = 0x80
+_TEXT = WSMsgType.TEXT.value
 _short_header = struct.Struct("!BB").pack
 _medium_header = struct.Struct("!BBH").pack
 
@@ -33,7 +35,23 @@ class Socket:
 
     aiohttp's `send_*` are coroutines, which would cost each token a switch of tasks. So while the
     peer keeps up, frames are written straight to the transport; otherwise they are queued.
+    Events other than chunks come in bursts, and those of one turn of the loop share a write.
     """
+
+    __slots__ = (
+        "_closer",
+        "_gathered",
+        "_grace_s",
+        "_queue",
+        "_writer",
+        "_writes_directly",
+        "closing",
+        "heard",
+        "paused",
+        "request",
+        "response",
+        "transport",
+    )
 
     def __init__(
         self,
@@ -67,6 +85,7 @@ class Socket:
         )
         self._writer: asyncio.Task[None] | None = None  # Set while anything waits to be written.
         self._closer: asyncio.Task[None] | None = None
+        self._gathered = b""  # Frames that the end of this turn of the loop will write.
 
     async def accept(self) -> None:
         await self.response.prepare(self.request)
@@ -77,22 +96,38 @@ class Socket:
             self.abort()
 
     def send(self, event: Event, encoded: bytes | None = None) -> bool:
-        return self.send_frame(encoded or encode(event))
+        return self.send_frame(encoded or encode(event), _TEXT, type(event) is not Chunk)
 
-    def send_frame(self, payload: bytes, opcode: int = WSMsgType.TEXT.value) -> bool:
+    def send_frame(self, payload: bytes, opcode: int = _TEXT, may_wait: bool = False) -> bool:
         """Queue one frame, and say whether the peer is keeping up."""
         transport = self.transport
         if not transport or self._queue.ended or self.response.closed or transport.is_closing():
             return True
         size = len(payload)
         if self._writer or size >= _QUEUED_FROM or not self._writes_directly:
+            self._write_gathered()
             self._writer = self._writer or asyncio.create_task(self._write_queued())
             return self._queue.put((payload, opcode), size) and not self._is_stalled()
         if size < 126:
             header = _short_header(_FINAL | opcode, size)
         else:
             header = _medium_header(_FINAL | opcode, 126, size)
-        transport.write(header + payload)
+        frames = self._gathered + header + payload
+        if not may_wait or len(frames) > _GATHERED_BYTES:
+            return self._write(transport, frames)
+        if not self._gathered:
+            asyncio.get_running_loop().call_soon(self._write_gathered)
+        self._gathered = frames
+        return True
+
+    def _write_gathered(self) -> None:
+        transport = self.transport
+        if self._gathered and transport and not (self.response.closed or transport.is_closing()):
+            self._write(transport, self._gathered)
+
+    def _write(self, transport: asyncio.Transport, frames: bytes) -> bool:
+        self._gathered = b""
+        transport.write(frames)
         if transport.get_write_buffer_size() <= HIGH_WATER:
             return True
         self._writer = asyncio.create_task(self._write_queued())
@@ -153,6 +188,7 @@ class Socket:
         return self._unwritten() > HIGH_WATER
 
     def _stop_sending(self) -> None:
+        self._write_gathered()
         self.closing = True
         self._queue.end()
         if self._is_stalled():  # The peer would not get through a backlog to the close code.
