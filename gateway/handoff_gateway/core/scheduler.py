@@ -33,6 +33,8 @@ _GAP_S = 3 * _SLICE_S
 _WORKING_MEMORY = 12
 # A smaller job ends soon anyway, so a client may send a value and hang up without waiting.
 _DROPPED_FROM = 256 * 1024
+# Such a job seldom needs a second slice. Were it to queue, each later one would queue behind it.
+_SMALL_JOB = 4096
 
 
 class Sender(NamedTuple):
@@ -110,7 +112,9 @@ class Scheduler:
         queue = self._queues.setdefault(sender.agent, [])
         insort(queue, job, key=lambda each: each.size)
         try:
-            if len(queue) == 1:  # Most jobs need no second slice, and so never wait.
+            if (
+                len(queue) == 1 or size <= _SMALL_JOB
+            ):  # Most jobs need no second slice, and so never wait.
                 self._advance(job)
             if not (job.result.done() or self._is_ticking):
                 self._is_ticking = True

@@ -109,16 +109,20 @@ class ValueScanner:
     async def scan(
         self, value: Any, knowing: Scanner | None = None, lender: Lender | None = None
     ) -> ScannedValue:
-        scanned = await self.scan_uncounted(value, knowing, lender)
+        scanned = await self.scan_uncounted(
+            value, knowing.fork() if knowing else self.scanner(), lender
+        )
         self.count(scanned)
         return scanned
 
     async def scan_uncounted(
-        self, value: Any, knowing: Scanner | None = None, lender: Lender | None = None
+        self, value: Any, scanner: Scanner, lender: Lender | None = None
     ) -> ScannedValue:
-        """For a value that may prove to be a repeat. If it does not, `count` it."""
+        """For a value that may prove to be a repeat. If it does not, `count` it.
+
+        This uses up `scanner`, which must have no findings yet. Go on with the result's.
+        """
         raw = encode(value)
-        scanner = knowing.fork() if knowing else self.scanner()
         depth = self._config.limits.json_depth
         if (size := len(raw)) <= _INLINE_BYTES:
             screened = _scan(raw, scanner, depth, lender)
@@ -171,7 +175,8 @@ def _scan(raw: bytes, scanner: Scanner, max_depth: int, lender: Lender | None) -
         raise scan_failure(error) from None
     unlisted = scanner.finding_count - len(scanner.findings)
     characters = len(raw if raw.isascii() else raw.decode())
-    return ScannedValue(clean, list(scanner.findings), scanner.fork(), unlisted, lender, characters)
+    successor = scanner.fork() if scanner.finding_count else scanner
+    return ScannedValue(clean, list(scanner.findings), successor, unlisted, lender, characters)
 
 
 def _is_deeper(value: Any, levels: int) -> bool:

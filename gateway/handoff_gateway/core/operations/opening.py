@@ -215,7 +215,7 @@ class Opener:
         self, peer: Peer, scanned: _ScannedOpen, created_at: float, answers_only: bool
     ) -> ActiveHandoff:
         envelope = scanned.envelope
-        await self._routing.check_destination(envelope.to, envelope.mode == "pull")
+        await self._routing.check_exists(envelope.to, envelope.mode == "pull")
         parent = await self._parent(peer, envelope)
         limited_keys = await self._check_keys(peer, envelope, parent)
         deadline = created_at + envelope.timeout_s

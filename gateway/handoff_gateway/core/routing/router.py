@@ -54,7 +54,10 @@ class Routing:
         return self._config.queues.get(name) or Queue()
 
     async def check_destination(self, to: str, pulled: bool) -> None:
-        self._value_scanner.check("`to`", to)
+        await self.check_exists(self._value_scanner.check("`to`", to), pulled)
+
+    async def check_exists(self, to: str, pulled: bool) -> None:
+        """For a `to` that is known to be a clean name."""
         # An open gateway has no list of agents, and a queue exists once it is named.
         if pulled or self._config.server.open or to in self._config.routes:
             return
