@@ -38,6 +38,23 @@ _MAX_INVITATIONS = 1024
 class Session:
     """Turns one connection's frames into calls on the gateway's services."""
 
+    __slots__ = (
+        "_closed",
+        "_consumers",
+        "_feeds",
+        "_followed",
+        "_gateway",
+        "_has_left",
+        "_invitations",
+        "_max_frame",
+        "_observer",
+        "_outlet",
+        "_unclaimed",
+        "_watcher",
+        "lanes",
+        "peer",
+    )
+
     def __init__(
         self,
         gateway: Gateway,
@@ -53,6 +70,7 @@ class Session:
         )
         self.lanes = HandoffOrder(gateway.background)
         self._gateway = gateway
+        self._observer = gateway.observer
         self._outlet = outlet
         self._max_frame = gateway.config.limits.frame_bytes
         self._feeds: dict[str, Feed] = {}
@@ -71,7 +89,7 @@ class Session:
 
     def receive(self, raw: bytes) -> bool:
         """Take one text frame, and say whether there is room. If not, wait for `lanes.room`."""
-        observer = self._gateway.observer
+        observer = self._observer
         started = 0.0 if observer.chunks % TIME_ONE_IN else time.perf_counter()
         try:
             if len(raw) > self._max_frame:
@@ -139,14 +157,18 @@ class Session:
             return False
         active = feed.active
         writer = active.writers.get(REPLY if chunk.reply else REQUEST)
-        if writer is None or not writer.is_ready_for(self.peer, chunk.attempt):
+        if writer is None:
             return False
-        if chunk.turn is not None and chunk.turn != writer.turn:
+        if writer.forward(chunk, self.peer):
+            if not writer.log.needs_flush:
+                return True
+        elif writer.is_ready_for(self.peer, chunk.attempt) and chunk.turn in (None, writer.turn):
+            try:
+                writer.write(chunk)
+            except GatewayError as error:
+                self._send_error(error, chunk.id, None, chunk.attempt)
+        else:
             return False
-        try:
-            writer.write(chunk)
-        except GatewayError as error:
-            self._send_error(error, chunk.id, None, chunk.attempt)
         if writer.has_pending_work:
             settle = partial(self._gateway.streams.settle, active, writer)
             self.lanes.add(chunk.id, partial(self._run, chunk, settle, Charge()))

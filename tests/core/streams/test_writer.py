@@ -1,5 +1,8 @@
 """The writer alone, over a real log and store: what it admits, logs, holds and leaves to do."""
 
+import random
+from contextlib import suppress
+
 import pytest
 
 from handoff_filters import Redactor
@@ -196,3 +199,59 @@ async def test_scanner_that_fails_ends_the_stream_with_nothing_logged(new_writer
     writer.scanner = None
     write(writer, KEY)
     assert (writer.failure.code, writer.log.length) == (Code.INTERNAL, 0)
+
+
+TOKENS = [" the", " plan", " is", "\n", "", "é", "\ud83d", "\ude00", " password", "=", "x" * 3000]
+TOKENS += [KEY[:9], KEY[9:], f" {KEY} "]
+
+
+async def play(writer, seed, *, forwards):
+    """Treat a writer as a session would, and give all that can be seen of it after each step."""
+    chance, seen, forwarded = random.Random(seed), [], 0
+    rare = {"seq": [1, 99], "channel": ["notes"], "attempt": [1], "turn": [1, 2]}
+    events = [writer.halt, writer.require_seq, writer.resume, writer.resume, writer.log.resign]
+    events += [lambda: writer.end_channel("notes"), lambda: setattr(writer, "max_chars", 90)]
+    for _ in range(60):
+        text = chance.choice(TOKENS[: 3 if chance.random() < 0.8 else None])
+        fields = {"seq": chance.choice([None, writer.next_seq])}
+        fields |= {name: chance.choice(it) for name, it in rare.items() if chance.random() < 0.03}
+        chunk = Chunk(id="h", text=text, **fields)
+        peer = CALLER if chance.random() < 0.97 else Peer(agent="other")
+        with suppress(GatewayError):
+            if chance.random() < 0.03:
+                chance.choice(events)()
+            elif forwards and writer.forward(chunk, peer):
+                forwarded += 1
+            elif writer.is_ready_for(peer, chunk.attempt) and chunk.turn in (None, writer.turn):
+                writer.write(chunk)
+        writer.write_backlog()
+        writer.cut_is_pending = False
+        rest = {channel: text.getvalue() for channel, text in writer.rest.items()}
+        pieces = await writer.log.read(writer.log.committed)
+        seen.append((pieces, rest, writer.next_seq, writer.size, str(writer.failure)))
+    return seen, forwarded
+
+
+@pytest.mark.parametrize("on_risk", ["redact", "cutover", "block"])
+async def test_forwarding_a_token_does_what_writing_it_would(new_writer, on_risk):
+    forwarded = 0
+    for seed in range(80):
+        settings = {"stream_chars": 150 if seed % 5 == 0 else 10_000, "is_informed": seed % 2}
+        settings["logged"] = [(" the", "")] * (seed % 7 == 0)
+        plain, _ = await play(new_writer(on_risk, **settings), seed, forwards=False)
+        short, count = await play(new_writer(on_risk, **settings), seed, forwards=True)
+        assert short == plain
+        forwarded += count
+    assert forwarded > 500
+
+
+async def test_nothing_is_forwarded_while_paused_or_once_retired(new_writer):
+    writer, token = new_writer(), Chunk(id="h", text=" so")
+    write(writer, "well", " now")
+    assert writer.forward(token, CALLER)
+    async with writer.paused():
+        assert not writer.forward(token, CALLER)
+    write(writer, " then")
+    assert writer.forward(token, CALLER)
+    writer.retire()
+    assert not writer.forward(token, CALLER)

@@ -51,16 +51,16 @@ class _Endings:
         is_data = direction is REQUEST and self.turn == 1 and handoff.envelope.mode != "stream"
         if is_data and not self._feed.is_watcher:  # The callee has it from `accepted`.
             return
-        pointer = handoff.pointer(direction, self.turn)
         if stream.cut_by and not self._cut:
             self._cut = True
+            pointer = handoff.pointer(direction, self.turn)
             self._send(events.Cutover, handoff, pointer=pointer, rules=list(stream.cut_by))
         if stream.sealed and not self._ended and not withhold_end:
             self._ended = True
             self._send(
                 events.End,
                 handoff,
-                pointer=pointer,
+                pointer=handoff.pointer(direction, self.turn),
                 version=stream.version,
                 more=self.turn < handoff.turn(direction),
                 interrupted=stream.interrupted,
@@ -75,6 +75,23 @@ class _Endings:
 
 class _Reader:
     """The log's sink for one reader of one turn. With a checksum, it first checks what it has."""
+
+    __slots__ = (
+        "_after",
+        "_checksum",
+        "_crc",
+        "_direction",
+        "_endings",
+        "_feed",
+        "_follower",
+        "_id",
+        "_is_watcher",
+        "_log",
+        "_outlet",
+        "_reply",
+        "_stopped",
+        "turn",
+    )
 
     def __init__(
         self, feed: "Feed", direction: Direction, turn: int, after: int, checksum: int | None
@@ -176,6 +193,7 @@ class _Reader:
         self._stopped = True
         if self._follower:
             self._follower.stop()
+            self._follower = None  # It refers to this reader.
 
     def _abandon(self, error: GatewayError) -> None:
         if not self._stopped:
@@ -184,6 +202,22 @@ class _Reader:
 
 class Feed:
     """Sends one client the frames of one handoff, as its caller, its callee, both, or a watcher."""
+
+    __slots__ = (
+        "_attempt",
+        "_closed",
+        "_escalated_after",
+        "_is_caller",
+        "_on_close",
+        "_own_endings",
+        "_owns_attempt",
+        "_peer",
+        "_readers",
+        "_repository",
+        "active",
+        "is_watcher",
+        "outlet",
+    )
 
     def __init__(
         self,
@@ -309,6 +343,7 @@ class Feed:
             self.active.watchers.remove(self._changed)
             for direction in list(self._readers):
                 self.pause(direction)
+            self._own_endings.clear()  # They refer to this feed.
             self._on_close()
 
     def _changed(self) -> None:

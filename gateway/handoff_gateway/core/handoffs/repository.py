@@ -62,6 +62,25 @@ class Proposal(NamedTuple):
 class ActiveHandoff:
     """One handoff on this node. It lasts as long as something refers to it."""
 
+    __slots__ = (
+        "__weakref__",
+        "_all_logs",
+        "committing",
+        "found",
+        "handoff",
+        "known_values",
+        "listed",
+        "lock",
+        "logs",
+        "reply_needs_seq",
+        "reply_secrets",
+        "stale",
+        "version",
+        "watcher_count",
+        "watchers",
+        "writers",
+    )
+
     def __init__(self, handoff: Handoff, version: int, logs: Logs) -> None:
         self.handoff = handoff
         self.version = version

@@ -118,7 +118,7 @@ class Hindsight:
         for writer in list(active.writers.values()):
             generation, log = found.generation, writer.log.name
             if found.checked.get(log, 0) < generation:
-                async with writer.lock:
+                async with writer.paused():
                     await self._revise_open_log(found.scanner.fork(), active, writer)
                 found.checked[log] = generation
 

@@ -298,7 +298,7 @@ class Streams:
         )
 
     async def _lend(self, active: ActiveHandoff, writer: StreamWriter) -> None:
-        async with writer.lock:
+        async with writer.paused():
             if (lender := writer.lender) and writer.awaiting_loans:
                 await self._commit_as(active, writer, lambda h: lifecycle.lend(h, lender.unsaved))
                 lender.unsaved.clear()

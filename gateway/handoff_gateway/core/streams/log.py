@@ -71,6 +71,8 @@ class Sink(Protocol):
 class Follower:
     """One reader's place in a log."""
 
+    __slots__ = ("_catching_up", "_log", "_poked", "after", "sink")
+
     def __init__(self, log: "StreamLog", after: int, sink: Sink) -> None:
         self.after = after
         self.sink = sink
@@ -128,6 +130,22 @@ class Follower:
 
 class StreamLog:
     """One stream's redacted chunks, numbered from 1."""
+
+    __slots__ = (
+        "__weakref__",
+        "_tail",
+        "_tail_count",
+        "_tail_start",
+        "_withheld",
+        "followers",
+        "frames",
+        "length",
+        "logs",
+        "name",
+        "needs_flush",
+        "reads",
+        "writer",
+    )
 
     def __init__(self, name: str, logs: "Logs") -> None:
         self.name = name

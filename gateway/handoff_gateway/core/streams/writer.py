@@ -2,11 +2,15 @@
 
 Nothing here waits. What needs the store is left as state that `Streams.settle` acts on, and the
 writer takes no further chunk until it has.
+
+`write` handles any chunk. `forward` is a short way for the usual token, with the same result. Only
+a `write` opens that way, and whatever would make a token need more closes it.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from io import StringIO
 
 from handoff_filters import Finding, Scanned, Scanner
@@ -62,6 +66,54 @@ class Replay:
 
 class StreamWriter:
     """Admits one stream's chunks in order, scans them, and appends what may go out to its log."""
+
+    __slots__ = (
+        "_backlog",
+        "_channels",
+        "_forwards_until",
+        "_gate",
+        "_halted",
+        "_halves",
+        "_held_since",
+        "_id",
+        "_is_informed",
+        "_learned",
+        "_limits",
+        "_needs_seq",
+        "_observer",
+        "_on_learned",
+        "_on_risk",
+        "_on_stall",
+        "_origin",
+        "_quotas",
+        "_replay",
+        "_reserved",
+        "_stall",
+        "_turns",
+        "_value_scanner",
+        "_was_cut",
+        "attempt",
+        "awaiting_loans",
+        "cut_by",
+        "cut_is_pending",
+        "direction",
+        "earlier_size",
+        "ended",
+        "failure",
+        "lender",
+        "lock",
+        "log",
+        "max_chars",
+        "name",
+        "next_seq",
+        "owner",
+        "recalled",
+        "rest",
+        "retired",
+        "scanner",
+        "size",
+        "turn",
+    )
 
     def __init__(
         self,
@@ -137,6 +189,7 @@ class StreamWriter:
         self.cut_by: tuple[str, ...] = ()
         self.rest: dict[str, StringIO] = {}  # From the cut on, by channel.
         self.ended = False
+        self._forwards_until = 0  # The size up to which `forward` may take tokens.
         self._held_since: dict[str, float] = {}
         self._replay = replay
         self._was_cut = was_cut
@@ -198,11 +251,45 @@ class StreamWriter:
             and not self.has_pending_work
         )
 
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        async with self.lock:
+            self._forwards_until = 0
+            yield
+
+    def forward(self, chunk: Chunk, peer: Peer) -> bool:
+        """Take a token that goes out as it is. If not, nothing has changed: `write` it."""
+        text, channel, log = chunk.text, chunk.channel or "", self.log
+        size = self.size + len(text)
+        if not (
+            size <= self._forwards_until
+            and (self.max_chars is None or size <= self.max_chars)
+            and (chunk.seq == self.next_seq or chunk.seq is None)
+            and (chunk.attempt is None or chunk.attempt == self.attempt)
+            and (chunk.turn is None or chunk.turn == self.turn)
+            and peer == self.owner
+            and log.writer == self.name
+            and not log.needs_flush
+        ):
+            return False
+        try:
+            if not self.scanner.passes(text, channel):
+                return False
+        except Exception as error:
+            self.failure, self._forwards_until = scan_failure(error), 0
+            return False
+        self.next_seq += 1
+        self.size = size
+        self._observer.chunks += 1
+        self._observer.scanned_chars += len(text)
+        log.append(text, channel)
+        return True
+
     def write(self, chunk: Chunk) -> None:
         seq, text, channel = chunk.seq, chunk.text, chunk.channel or ""
         if seq is not None and seq < self.next_seq:
             return
-        size = len(text)
+        size, self._forwards_until = len(text), 0
         try:
             if self._turns and self.next_seq == 1:
                 self.check_turn_limit()
@@ -224,6 +311,21 @@ class StreamWriter:
             self._backlog = text, 0, channel
         else:
             self._scan(text, channel)
+            if self._is_plain():
+                self._forwards_until = self._limits.stream_chars
+
+    def _is_plain(self) -> bool:
+        """Whether a token that passes the scanner would need nothing but appending."""
+        return self.log.length > 0 and not (
+            self.scanner.finding_count
+            or self.failure
+            or self.lender
+            or self._turns
+            or self._replay
+            or self._was_cut
+            or self._halves
+            or self._held_since
+        )
 
     def write_backlog(self) -> None:
         if self._backlog:
@@ -240,6 +342,7 @@ class StreamWriter:
     def end_channel(self, channel: str) -> None:
         if self._halted:
             raise _rejected()
+        self._forwards_until = 0
         self._stop_recalling()
         if channel not in self._channels:
             self._open_channel(channel)
@@ -259,10 +362,12 @@ class StreamWriter:
     def halt(self) -> None:
         """Take no more until `resume`: a lost `password=` would let its value through."""
         self._halted = self.turn <= self._limits.turns  # Past the limit, only `end` is left.
+        self._forwards_until = 0
 
     def require_seq(self) -> None:
         """A chunk may have been lost, so the next one has to prove otherwise by its `seq`."""
         self._needs_seq = True
+        self._forwards_until = 0
 
     def resume(self) -> int:
         self._halted = self._needs_seq = False
@@ -271,8 +376,10 @@ class StreamWriter:
     def retire(self) -> None:
         """Discard held text and all that waits for the seal."""
         self.retired = True
+        self._forwards_until = 0
         self._backlog = None
         self._release()
+        del self._gate  # It refers to this writer, which would then wait for a garbage collection.
 
     def _release(self) -> None:
         self._quotas.release(self.owner.agent, self._reserved)
@@ -319,18 +426,11 @@ class StreamWriter:
     def _scan(self, text: str | None, channel: str) -> None:
         """Scan more of a channel, or with None its end."""
         scanner = self.scanner
+        source = self._turns or scanner
         try:
-            if text is None:
-                pieces = (self._turns or scanner).close(channel)
-            elif self._turns or scanner.finding_count or not scanner.passes(text, channel):
-                pieces = (self._turns or scanner).feed(text, channel)
-            else:
-                pieces = None
+            pieces = source.close(channel) if text is None else source.feed(text, channel)
         except Exception as error:
             self.failure = scan_failure(error)
-            return
-        if pieces is None:  # Nearly every token.
-            self._emit(text, channel, as_sent=not self._held_since)  # type: ignore[arg-type]
             return
         if scanner.finding_count and learned_count(scanner) > self._learned:
             self._learned = learned_count(scanner)
@@ -372,6 +472,7 @@ class StreamWriter:
             self._observer.held(time.perf_counter() - since)
 
     def _act(self) -> None:
+        self._forwards_until = 0
         if self._gate.action == "block":
             self.failure = self.failure or blocked(self._gate.rules)
         elif not self.cut_by:
