@@ -90,7 +90,7 @@ class EventFilter:
             if self.guard.blocked:
                 raise self._blocked([flow.release(safe)] if safe else [])
             return ((), data) if is_changed else None
-        if (joiner := self._joiner) and joiner.templates and (fit := joiner.feed(data, name)):
+        if self._joiner and (fit := self._joiner.feed(data, name)):
             return None if fit is True else ((), fit)
         try:
             return self._parse_and_feed(data, name)

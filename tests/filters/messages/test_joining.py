@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from handoff_filters.dialects.paths import get
 from handoff_filters.messages import Guard, MediaType, Policy, SocketFilter, body_for
 from handoff_filters.messages.joining import backlog, joiner, positions
+from handoff_filters.messages.joining.ids import Ids
+from handoff_filters.messages.joining.templates import Templates
 from tests.filters.messages.conftest import REDACTOR
 from tests.support.secrets import GITHUB_MARKER, github_token, leaks, random_text
 from tests.support.stream_shapes import BATCHES, SHAPES, Stream, cut, secret_text
@@ -134,6 +136,29 @@ def test_interleaved_texts_are_told_apart(seed):
 @SEEDS
 def test_a_cumulative_text_counts_by_its_new_part(seed):
     check(seed, 1, is_cumulative=True)
+
+
+@settings(derandomize=True, deadline=None, max_examples=12)
+@given(st.sampled_from(["offset", "uuid", "tuple", "kind"]), st.integers(0, 99), st.integers(1, 2))
+def test_the_shortcuts_change_neither_what_is_sent_nor_when(shape, seed, streams):
+    def text(rng):
+        return f"{secret_text(rng)} {'and so on ' * rng.choice([0, 60])}{secret_text(rng)}"
+
+    def run():
+        socket, rng, sent = SocketFilter(Guard(Policy(REDACTOR))), random.Random(seed), []
+        for data in Stream(shape, seed, streams, text).messages:
+            frames = socket.feed(data)
+            sent.append([(data, None)] if frames is None else frames)
+            sent += socket.expire(everything=rng.random() < 0.1)
+        return sent + socket.close(), socket.guard.observer.findings
+
+    with pytest.MonkeyPatch.context() as patch:
+        Clock(patch)
+        quick = run()
+        patch.setattr(Templates, "match", lambda *_: None)
+        patch.setattr(Ids, "is_new", lambda *_: False)
+        patch.setattr("handoff_filters.messages.joining.texts._IDLE_TAIL", 2**20)
+        assert quick == run()
 
 
 @pytest.mark.parametrize("shape", [*SHAPES, *BATCHES])

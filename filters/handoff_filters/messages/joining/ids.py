@@ -37,7 +37,8 @@ class Ids:
         self._interruptions: dict[Place, int] = {}
         # A continuation may leave out the ids, so each field keeps its last value.
         self.fields: Fields = {}
-        self._seen: dict[Place, dict[str | int, None]] = {}
+        # The values of each field that has changed, and the count at which each came first.
+        self._seen: dict[Place, dict[str | int | None, int]] = {}
         self._last: Fields | None = None
         self._repeated: set[Place] = set()
         self._count = self._tries = self._retry_at = 0
@@ -51,8 +52,12 @@ class Ids:
     @property
     def candidates(self) -> list[Place]:
         """The fields that have changed, and are not yet known to be ids or counters."""
-        few = (path for path, seen in self._seen.items() if len(seen) < _COUNTER_AFTER)
-        return [path for path in few if path not in self.paths]
+        seen = self._seen
+        return [it for it in seen if len(seen[it]) < _COUNTER_AFTER and it not in self.paths]
+
+    def is_new(self, path: Place, value: str | int | None) -> bool:
+        """Whether the latest string is the first with this value of a candidate."""
+        return self._seen[path].get(value) == self._count
 
     def interrupt(self, path: Place) -> None:
         """A value may have been cut off by another text's string, if this field is an id."""
@@ -102,7 +107,7 @@ class Ids:
         return True
 
     def _change(self, path: Place, last: str | int, value: str | int, text: Text | None) -> bool:
-        seen = self._seen.get(path) or self._seen.setdefault(path, {last: None})
+        seen = self._seen.get(path) or self._seen.setdefault(path, {last: 0})
         if len(seen) < _COUNTER_AFTER:
             self.doubt = _DOUBT
             if text and text.is_suspect:
@@ -111,7 +116,7 @@ class Ids:
             self._interruptions.pop(path, None)
         if value in seen:
             return True
-        seen[value] = None
+        seen[value] = self._count
         if len(seen) > _MAX_VALUES:
             del seen[next(iter(seen))]
         return path in self._repeated and _may_name(path, value)

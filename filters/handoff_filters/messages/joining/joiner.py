@@ -1,12 +1,10 @@
 """Takes the strings out of each message, and says when and as what the message may go."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
 from typing import Any, Generic, NamedTuple, TypeVar, cast
-
-import orjson
 
 from handoff_filters.dialects.agents import MCP
 from handoff_filters.dialects.catalog import UNKNOWN
@@ -19,36 +17,21 @@ from handoff_filters.messages.joining.leaves import (
     MAX_STRINGS,
     OPERATION,
     STAMP,
-    Fields,
     Leaf,
-    context_of,
     is_batch,
     leaves_of,
     role_of,
 )
 from handoff_filters.messages.joining.nested import INSIDE, opened, with_string
 from handoff_filters.messages.joining.positions import Position, Positions
-from handoff_filters.messages.joining.templates import (
-    MAX_TEMPLATE_BYTES,
-    Template,
-    may_vary,
-    scalars,
-)
+from handoff_filters.messages.joining.templates import LEAST_KEY, Templates
 from handoff_filters.messages.joining.texts import MORE_OF_A_KEY, Part, probe
 from handoff_filters.messages.numbers import keep_types
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-_MAX_TEMPLATES = 8
 _MAX_CALLS = 64
-# A longer string may be media, which only the full scan tells from text.
-_MAX_HOLE_CHARS = 127
-_ADDRESSES = ("data:", "http://", "https://")
-# A shorter string is no secret by itself: under a name such as `password`, or one such as `token`.
-_LEAST_PASSWORD, _LEAST_KEY = 4, 8
-_SHORT_PASSWORD = "xK9q2Lm"
-_LEAST_SECRET_NUMBER = 100_000
 _MAX_SCRAP_CHARS = 3  # Too short for an id, or for the whole prefix of a key.
 
 
@@ -101,26 +84,6 @@ class Intake:
         self.may_repeat = False
 
 
-class _Slot(NamedTuple):
-    """What the fast path needs of a template's hole."""
-
-    field: Place | None
-    leaf: Leaf | None
-    position: Position | None
-    context: str
-    # If its name wakes a rule, the length from which any value could be a secret. Otherwise 0.
-    least_secret: int
-
-
-class _Known(NamedTuple):
-    template: Template
-    slots: list[_Slot]
-    name: bytes | None
-    quotes: int
-    dialect: Dialect
-    has_fields: bool
-
-
 class Joiner:
     """Joins the strings of one stream's messages. Its methods may raise StreamAborted."""
 
@@ -129,9 +92,7 @@ class Joiner:
         self._wait_s = guard.policy.join_ms / 1000
         self._locator = Locator(guard.scanner)
         self._positions = Positions(self._locator)
-        self.templates: list[_Known] = []
-        # For each outline of a message: the last one's values, and the places that have varied.
-        self._outlines: dict[tuple[Place, ...], tuple[list[Any], set[Place]]] = {}
+        self._templates = Templates(self._locator, self._positions)
         self._calls: deque[Any] = deque(maxlen=_MAX_CALLS)
         self._has_batches = False
 
@@ -143,11 +104,11 @@ class Joiner:
         """Every text has ended, so every draft is ready."""
         with scanning():
             self._positions.close()
-        self.templates = []
+        self._templates.latest = []
 
     def is_piece(self, place: Place, value: str) -> bool:
         """Whether a string under a cursor's name, such as `next_token`, is part of a text."""
-        return len(value) < _LEAST_KEY or self._positions.is_in_secret(place)
+        return len(value) < LEAST_KEY or self._positions.is_in_secret(place)
 
     def begin(self, name: bytes | None, dialect: Dialect) -> Intake:
         return Intake(self._take, name, dialect)
@@ -159,7 +120,8 @@ class Joiner:
         is_call = is_rpc and self._is_new_call(message)
         self._has_batches |= is_batch(message)
         may_nest = not (is_rpc or intake.dialect.texts)
-        leaves = self._leaves(message, intake.name, may_nest=may_nest)
+        whole = opened(message, self._positions.has_text) if may_nest else message
+        leaves = leaves_of(whole, intake.name, has_batches=self._has_batches)
         if intake.dialect is UNKNOWN:
             self._notice_text_in_label(leaves)
         strings: list[tuple[Joined, bool]] = []
@@ -174,7 +136,7 @@ class Joiner:
             is_plain = locator.is_plain(leaf.value)
             if not (is_plain and locator.is_plain(leaf.context, long_words=True)):
                 part.alone = probe(locator, leaf.value, leaf.context)
-            is_clear = self._positions.add(position, part, is_plain=is_plain, is_first=not before)
+            is_clear = self._positions.add(position, part, is_plain, is_first=not before)
             if part.alone or not is_clear:
                 self._weigh(position, part, intake.dialect, is_call)
             intake.is_streaming |= position.count > 1
@@ -204,11 +166,6 @@ class Joiner:
                 intake.has_findings |= bool(string.part.alone) or string.part.is_suspect
         intake.may_repeat = not (is_rpc or any(INSIDE in leaf.place for leaf in leaves))
         return taken
-
-    def _leaves(self, message: Any, name: bytes | None, *, may_nest: bool = False) -> list[Leaf]:
-        if may_nest:
-            message = opened(message, self._positions.has_text)
-        return leaves_of(message, name, has_batches=self._has_batches)
 
     def _is_new_call(self, message: dict[str, Any]) -> bool:
         """False for a further result under one id, which is how some servers stream."""
@@ -279,100 +236,26 @@ class Joiner:
         return codec.rewrite(draft.data, message)
 
     def learn(self, data: bytes, name: bytes | None, dialect: Dialect) -> None:
-        """Make a template of a message that passed unchanged, if one like it came before."""
-        if len(data) > MAX_TEMPLATE_BYTES:
-            return
-        message = codec.loads(data)
-        found = dict(scalars(message))
-        outline = tuple(found)
-        earlier, places = self._outlines.pop(outline, (None, set[Place]()))
-        self._outlines[outline] = list(found.values()), places
-        if len(self._outlines) > _MAX_TEMPLATES:
-            del self._outlines[next(iter(self._outlines))]
-        if earlier is None:
-            return
-        places.update(at for at, old in zip(found, earlier, strict=True) if found[at] != old)
-        leaves = self._leaves(message, name)
-        varying = {place for place in places if may_vary(place, found[place])}
-        for leaf in leaves:
-            if self._positions.at(leaf.position).count > 1:
-                varying.add(leaf.place)
-        joined = {leaf.place for leaf in leaves}
-        if any(isinstance(found[at], str) and at not in joined for at in varying) or not all(
-            may_vary(at, found[at]) for at in varying
-        ):
-            return
-        shared = Counter(leaf.position for leaf in leaves)
-        if any(shared[leaf.position] > 1 for leaf in leaves if leaf.place in varying):
-            return  # Elements of one array, whose fields differ.
-        template = Template(message, varying, leaves)
-        slots = [self._slot(hole.place, hole.field, hole.leaf) for hole in template.holes]
-        texts = [slot for slot in slots if slot.position and not slot.position.is_label]
-        has_fields = any(slot.field and [slot] != texts for slot in slots)
-        known = _Known(template, slots, name, _bare_quotes(data), dialect, has_fields)
-        self.templates = [known, *self.templates[: _MAX_TEMPLATES - 1]]
-
-    def _slot(self, place: Place, field: Place | None, leaf: Leaf | None) -> _Slot:
-        name = next((step for step in reversed(place) if isinstance(step, str)), "")
-        context = leaf.context if leaf else context_of(name)
-        is_named = name in ("value", "Value") and not leaf
-        is_named |= not self._locator.is_plain(context, long_words=True)
-        least = _LEAST_PASSWORD if self._locator.probe(_SHORT_PASSWORD, context) else _LEAST_KEY
-        position = self._positions.at(leaf.position) if leaf else None
-        return _Slot(field, leaf, position, context, least * is_named)
+        """Let messages like this one, which passed unchanged, take the fast path."""
+        self._templates.learn(data, name, dialect, self._has_batches)
 
     def feed(self, data: bytes, name: bytes | None) -> Draft[Any] | bool:
         """Take a message that fits a template. True if it is clean, and False if none fits."""
-        if len(data) > MAX_TEMPLATE_BYTES:
-            return False
-        try:
-            message = orjson.loads(data)
-        except ValueError:
-            return False
-        # More quotes than the template's could be a key that is there twice, and hides a value.
-        quotes = _bare_quotes(data) if b"\\" in data else data.count(b'"')
-        for known in self.templates:
-            if known.quotes == quotes and known.name == name:
-                values = known.template.match(message)
-                if values is not None:
-                    try:
-                        return self._feed_values(data, known, values)
-                    except (TimeoutError, ValueError):
-                        with scanning():
-                            raise
-        return False
-
-    def _feed_values(self, data: bytes, known: _Known, values: list[Any]) -> Draft[Any] | bool:
-        is_plain = self._locator.is_plain
-        changes: Fields = {}
-        strings = []
-        for at, (field, leaf, position, context, least_secret) in enumerate(known.slots):
-            value = values[at]
-            if leaf and position:
-                if len(value) > _MAX_HOLE_CHARS or value.startswith(_ADDRESSES):
-                    return False
-                is_stamp = position.is_stamp and bool(STAMP.fullmatch(value))
-                plain = is_plain(value, long_words=is_stamp)
-                may_be_secret = not plain or 0 < least_secret <= len(value)
-                if may_be_secret and self._locator.probe(value, context):
-                    return False
-                if not is_stamp:
-                    strings.append((leaf, position, value, plain))
-            elif not -_LEAST_SECRET_NUMBER < value < _LEAST_SECRET_NUMBER:
-                # A long integer has been read as a float.
-                is_text = type(value) is int and (least_secret or not is_plain(str(value)))
-                if is_text or abs(value) >= 2**63:
-                    return False
-            if field and known.has_fields:
-                changes[field] = value
-        self._guard.observer.scanned_chars += len(data)
-        unclear = []
-        for leaf, position, value, plain in strings:
-            part = Part(value, leaf.fields | changes if changes else leaf.fields)
-            if not self._positions.add(position, part, is_plain=plain):
-                self._weigh(position, part, known.dialect, False)
-                unclear.append(Joined(leaf.place, position, part))
-        return self.draft(data, unclear, known.dialect) if unclear else True
+        template = self._templates.match(data, name)
+        try:  # `scanning`, without its cost for each message.
+            if not (template and (holes := template.read(self._locator))):
+                return False
+            self._guard.observer.scanned_chars += len(data)
+            (strings, fields), unclear = holes, []
+            for leaf, position, value, is_plain in strings:
+                part = Part(value, leaf.fields | fields if fields else leaf.fields)
+                if not self._positions.add(position, part, is_plain):
+                    self._weigh(position, part, template.dialect, False)
+                    unclear.append(Joined(leaf.place, position, part))
+        except (TimeoutError, ValueError):
+            with scanning():
+                raise
+        return self.draft(data, unclear, template.dialect) if unclear else True
 
 
 def _is_whole_item(part: Part, following: str) -> bool:
@@ -381,7 +264,3 @@ def _is_whole_item(part: Part, following: str) -> bool:
     if is_patch or (MORE_OF_A_KEY.match(following) and not STAMP.fullmatch(following)):
         return False
     return any(span.end == len(part.value) and not span.is_cut_off for span in part.alone)
-
-
-def _bare_quotes(data: bytes) -> int:
-    return data.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"')

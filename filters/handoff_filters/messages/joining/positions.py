@@ -68,7 +68,7 @@ class Positions:
     def _of(self, place: Place) -> list[Position]:
         return [self._positions[path] for path in paths_of(place) if path in self._positions]
 
-    def add(self, position: Position, part: Part, *, is_plain: bool, is_first: bool = True) -> bool:
+    def add(self, position: Position, part: Part, is_plain: bool, *, is_first: bool = True) -> bool:
         """Give a string its place in the position's texts. True if they have nothing to decide.
 
         It `is_first` unless its message has had another string at this position.
@@ -94,7 +94,9 @@ class Positions:
         if len(value) <= _MAX_KEPT_CHARS:
             self._history.append((position, part))
         # Behind a draft it waits anyway, and can be judged again if the ids change meanwhile.
-        is_clear = not (ids.doubt and (self._may_be_secret_apart(position, part) or self.drafts))
+        is_clear = not ids.doubt or not (
+            self._may_be_secret_apart(position, part, is_plain) or self.drafts
+        )
         if ids.paths:
             own = self._add_to_own(position, part, is_plain)
             is_clear &= own.is_clear
@@ -115,11 +117,14 @@ class Positions:
         recent = islice(reversed(self._history), _RECENT)
         return [part for owner, part in recent if owner is position][::-1]
 
-    def _may_be_secret_apart(self, position: Position, part: Part) -> bool:
+    def _may_be_secret_apart(self, position: Position, part: Part, is_plain: bool) -> bool:
         """Whether the string would be suspect, if a field that has just changed were an id."""
-        ids, recent = position.ids, self._recent(position)
+        ids, is_harmless = position.ids, is_plain and len(part.value) <= _RECENT_CHARS
         for path in ids.candidates:
             value = part.fields.get(path)
+            if is_harmless and ids.is_new(path, value):
+                continue  # As with a counter, no other string would come before it.
+            recent = self._recent(position)
             if len(same := [it for it in recent if it.fields.get(path) == value]) == len(recent):
                 continue
             key = ids.key(part.fields)

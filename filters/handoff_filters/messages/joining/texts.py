@@ -11,6 +11,7 @@ from handoff_filters.messages.joining.leaves import Fields
 
 # Enough to judge an undecided value again: the longest that is held, and what leads up to it.
 _TAIL = 2048
+_IDLE_TAIL = 512  # Enough while no rule waits, since none looks as far back from its value.
 # In a jumble, a key's public prefix may itself look like the start of a secret.
 _PREFIX = 16
 _MAX_GAP = 4  # Too little for a space and a second key's prefix.
@@ -120,11 +121,13 @@ class Text:
         if new:
             self.length += len(new)
             self._tail = tail = self._tail + new
-            if len(tail) > 2 * _TAIL:
-                self._tail = tail[-_TAIL:]
             if self._locator.passes(new, self._channel):
                 self.decided = self.length
+                if len(tail) > _IDLE_TAIL:
+                    self._tail = tail[-_IDLE_TAIL:]
             else:
+                if len(tail) > 2 * _TAIL:
+                    self._tail = tail[-_TAIL:]
                 self._keep(self._locator.feed(new, self._channel))
                 self.decided = self.length - self._locator.held(self._channel)
         spans = self.spans
@@ -146,6 +149,8 @@ class Text:
 
     def has_ended_before(self, answer: str) -> bool:
         """Whether the last answer ended in a whole secret, and this one starts with a word."""
+        if self._judged == self.length and all(it.end <= self.decided for it in self.spans[-1:]):
+            return False  # That was asked when its message went out.
         if self.is_clear or not _WORD.match(answer) or not (spans := self._probe_tail()):
             return False
         last = spans[-1]
