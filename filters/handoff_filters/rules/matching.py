@@ -89,7 +89,7 @@ def shared_pattern(source: str, built_in: bool) -> Pattern:
     return Pattern(source, built_in)
 
 
-@lru_cache(maxsize=4)  # A tree is large, and is asked for a few times in a row.
+@lru_cache(maxsize=16)  # A tree is large, and is asked for a few times in a row.
 def _parse(source: str) -> Any:
     return _with_atomic_groups(parser.parse(source, _FLAGS))
 
