@@ -105,5 +105,10 @@ def _parse(member: str) -> AuditRecord:
 
 def _indexes(agent: str | None, handoff: str | None, key: str | None) -> list[str]:
     """Broadest first."""
-    scopes = {"agent": agent, "handoff": handoff, "key": key}
-    return [_ALL, *(f"audit/{scope}/{name}" for scope, name in scopes.items() if name)]
+    names = (
+        _ALL,
+        agent and f"audit/agent/{agent}",
+        handoff and f"audit/handoff/{handoff}",
+        key and f"audit/key/{key}",
+    )
+    return list(filter(None, names))

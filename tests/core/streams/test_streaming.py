@@ -294,3 +294,23 @@ async def test_declared_values_count_from_a_repeated_open_and_in_names(pair):
     assert (await caller.ask("chunk", id="h1", channel="plum-otter-7391", text="x"))[
         "code"
     ] == "bad_name"
+
+
+@pytest.mark.parametrize(
+    ("text", "result", "commits"), [("Done.", None, 1), ("Done.", 7, 2), (f"{TOKEN} ", None, 2)]
+)
+async def test_a_clean_reply_is_sealed_by_the_commit_that_completes_it(pair, text, result, commits):
+    callee, caller = await pair.far.wire("writer"), await pair.near.wire("researcher")
+    await caller.ask("open", id="h1", to="writer", summary="Draft", mode="push", on_risk="redact")
+    await callee.expect("offer")
+    await callee.ask("accept", id="h1")
+    await callee.ask("chunk", id="h1", reply=True, text=text)
+    active = await pair.far.core.repository.current("h1")
+    before = active.version
+    await callee.send("complete", id="h1", result=result)
+    await callee.expect("end", reply=True, version=1)
+    await callee.expect("outcome", state="completed")
+    assert active.version == before + commits
+    frames = await caller.until("outcome")
+    assert [frame["type"] for frame in frames[-2:]] == ["end", "outcome"]
+    assert text_of(frames) == text.replace(TOKEN, GITHUB_MARKER)

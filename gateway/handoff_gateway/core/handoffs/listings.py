@@ -1,5 +1,6 @@
 """Where a handoff is listed. Listings derive from the record, so they cannot drift from it."""
 
+from itertools import repeat
 from typing import TypeAlias
 
 from handoff_gateway.core import indexes
@@ -26,32 +27,26 @@ def offered_in(handoff: Handoff) -> str | None:
 
 def connected(handoff: Handoff) -> set[Peer]:
     """The connections whose loss would matter to the handoff."""
-    peers = set()
-    if lifecycle.caller_is_writing(handoff) and not handoff.caller_away_until:
-        peers.add(handoff.caller)
-    if (attempt := handoff.attempt) and attempt.owner and not attempt.away_until:
+    peers, caller, attempt = set(), handoff.caller, handoff.attempt
+    if caller.node and not handoff.caller_away_until and lifecycle.caller_is_writing(handoff):
+        peers.add(caller)
+    if attempt and attempt.owner and attempt.owner.node and not attempt.away_until:
         peers.add(attempt.owner)
-    return {peer for peer in peers if peer.node}
+    return peers
 
 
-def entries(handoff: Handoff | None) -> Entries:
+def entries(handoff: Handoff) -> Entries:
     """Each (index, member) that the record implies."""
-    if handoff is None:
-        return set()
-
-    def at(time: float) -> str:
-        return f"{indexes.stamp(time)}{indexes.SEPARATOR}{handoff.id}"
-
-    by_age = at(handoff.created_at)
-    found = {(index, by_age) for index in _listed_by_age(handoff)}
+    and_id = indexes.SEPARATOR + handoff.id
+    found = set(zip(_listed_by_age(handoff), repeat(indexes.stamp(handoff.created_at) + and_id)))
     if (due := lifecycle.due(handoff)) is not None:
-        found.add((indexes.DUE, at(due)))
+        found.add((indexes.DUE, indexes.stamp(due) + and_id))
     if handoff.ended_at is not None:
-        found.add((indexes.ENDED, at(handoff.ended_at)))
+        found.add((indexes.ENDED, indexes.stamp(handoff.ended_at) + and_id))
     if handoff.envelope.mode == "pull" and not handoff.verdict:
-        found.add((indexes.QUEUED, f"{handoff.route}{indexes.SEPARATOR}{handoff.id}"))
+        found.add((indexes.QUEUED, handoff.route + and_id))
     for agent, key in named_keys(handoff) + _first_turns(handoff):
-        found.add((indexes.grants(agent), f"{key}{indexes.SEPARATOR}{handoff.id}"))
+        found.add((indexes.grants(agent), key + and_id))
     return found
 
 
@@ -70,13 +65,14 @@ def answering(
 def _listed_by_age(handoff: Handoff) -> list[str]:
     envelope, attempt = handoff.envelope, handoff.attempt
     pulled = envelope.mode == "pull"
-    parties = {handoff.sender, envelope.to, *(each.target for each in handoff.attempts)}
-    parties.update(each.owner.agent for each in handoff.attempts if each.owner)
+    parties = {handoff.sender, envelope.to}
+    for each in handoff.attempts:
+        parties.update((each.target, each.owner.agent if each.owner else each.target))
     found = [indexes.ALL, indexes.in_state(handoff.state), *map(indexes.party, parties)]
     if handoff.verdict:
         found += [indexes.ended_with(name, handoff.state) for name in parties]
-    found += [indexes.on_node(peer.node) for peer in connected(handoff)]
-    if not handoff.verdict:
+    else:
+        found += [indexes.on_node(peer.node) for peer in connected(handoff)]
         found.append(indexes.opened_by(handoff.sender))
         if pulled and not handoff.escalation:
             found.append(indexes.backlog(handoff.route))
@@ -107,8 +103,9 @@ def _first_turns(handoff: Handoff) -> list[tuple[str, str]]:
 
 def named_keys(handoff: Handoff) -> list[tuple[str, str]]:
     """Each (agent, key) that the envelope's `keys` grant at present."""
-    if (callee := handoff.callee) and handoff.state in (State.ACCEPTED, State.COMPLETED):
-        return [(callee, key) for key in handoff.envelope.keys]
+    keys = handoff.envelope.keys
+    if keys and (callee := handoff.callee) and handoff.state in (State.ACCEPTED, State.COMPLETED):
+        return [(callee, key) for key in keys]
     return []
 
 

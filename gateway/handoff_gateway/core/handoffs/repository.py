@@ -419,11 +419,10 @@ class HandoffRepository:
         if new.state != (old.state if old else "offered"):
             error = new.verdict and new.verdict.error
             notes.append((new.callee or new.sender, str(new.state), error.code if error else None))
-        return [
-            change
-            for agent, action, detail in notes
-            for change in self._audit.note(agent, action, handoff=new.id, detail=detail)
-        ]
+        changes = []
+        for agent, action, detail in notes:
+            changes += self._audit.note(agent, action, handoff=new.id, detail=detail)
+        return changes
 
 
 def _key(handoff_id: str) -> str:

@@ -179,12 +179,24 @@ class Handoffs:
 
     async def complete(self, peer: Peer, request: requests.Complete) -> ActiveHandoff:
         active = await self._repository.current(request.id)
-        if _is_repeated_completion(active.handoff, peer, request.attempt):
+        # A callee that names its attempt may repeat `complete`, having missed the answer.
+        if _is_completed_by(active.handoff, peer, request.attempt):
             return active
-        lifecycle.accepted_attempt(active.handoff, peer, request.attempt)
+        number = lifecycle.accepted_attempt(active.handoff, peer, request.attempt).number
+        contract = await self._directory.contract(peer.agent)
+
+        def complete_without_result(handoff: Handoff) -> Handoff:
+            lifecycle.accepted_attempt(handoff, peer, request.attempt)
+            return lifecycle.complete(handoff, None, self._clock())
+
         if active.handoff.reply:
             end = requests.End(id=request.id, attempt=request.attempt, reply=True)
-            await self._streams.end(peer, end)
+            needs_checks = request.result is not None or (
+                contract and contract.result_schema is not None
+            )
+            await self._streams.end(peer, end, None if needs_checks else complete_without_result)
+            if _is_completed_by(active.handoff, peer, number):
+                return active
         scanned = await self._value_scanner.scan(
             request.result, self._streams.reply_scanner(active)
         )
@@ -195,7 +207,6 @@ class Handoffs:
         self._hindsight.learn(active, scanned.scanner)
         await self._hindsight.revise(active)
         result = scanned.value
-        contract = await self._directory.contract(peer.agent)
         refusal = contract and await contracts.result_breach(self._schemas, contract, result)
 
         def complete(handoff: Handoff) -> Handoff:
@@ -351,8 +362,7 @@ def _heard_by(handoff: Handoff, peer: Peer, attempt: int | None) -> Direction:
     return REPLY if is_caller else REQUEST
 
 
-def _is_repeated_completion(handoff: Handoff, peer: Peer, attempt: int | None) -> bool:
-    """A callee that names its attempt may repeat `complete`, having missed the answer."""
+def _is_completed_by(handoff: Handoff, peer: Peer, attempt: int | None) -> bool:
     return (
         attempt == len(handoff.attempts)
         and handoff.callee == peer.agent

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from handoff_filters import Scanner
 from handoff_gateway.config import Config
@@ -28,6 +28,8 @@ from handoff_gateway.protocol import requests
 from handoff_gateway.protocol.envelope import Refusal
 from handoff_gateway.protocol.errors import Code, GatewayError
 from handoff_gateway.store.contract import Assign, Rewrite
+
+_Step: TypeAlias = Callable[[Handoff], Handoff]
 
 
 class Place(NamedTuple):
@@ -71,20 +73,23 @@ class Streams:
             raise
         return writer
 
-    async def end(self, peer: Peer, request: requests.End) -> ActiveHandoff:
+    async def end(self, peer: Peer, request: requests.End, then: _Step | None = None) -> None:
+        """If the handoff has had no finding, the seal's commit takes the step `then` too."""
         active, direction = await self._repository.get(request.id), Direction.of(request.reply)
         if not active.writers.get(direction):
             await self._repository.refresh(active)
         try:
-            return await self._end(active, peer, request)
+            await self._end(active, peer, request, then)
         except GatewayError as error:
             # An earlier `end` may have timed out in the store, and yet been committed just now.
             stream = active.handoff.stream(direction, request.turn)
             if error.code != Code.WRONG_STATE or not (stream and stream.sealed):
                 raise
-        return await self._end(active, peer, request)
+            await self._end(active, peer, request, then)
 
-    async def _end(self, active: ActiveHandoff, peer: Peer, request: requests.End) -> ActiveHandoff:
+    async def _end(
+        self, active: ActiveHandoff, peer: Peer, request: requests.End, then: _Step | None
+    ) -> None:
         handoff, direction = active.handoff, Direction.of(request.reply)
         stream = handoff.stream(direction, request.turn)
         author = handoff.callee if direction is REPLY else handoff.sender
@@ -93,12 +98,12 @@ class Streams:
                 direction
             ):
                 raise GatewayError(Code.WRONG_STATE, "the stream has ended")
-            return active  # A repeat.
+            return  # A repeat.
         if request.more and peer.agent == author and not handoff.envelope.conversation:
             raise not_a_conversation()
         writer = await self._ready_writer(active, peer, direction, request.attempt)
         if _is_past(request.turn, writer):
-            return active
+            return
         if request.channel:
             await self._end_channel(active, writer, request.channel)
         else:
@@ -106,8 +111,7 @@ class Streams:
                 writer.check_turn_limit()
             writer.end()
             await self.settle(active, writer)
-            await self._seal(active, writer, request)
-        return active
+            await self._seal(active, writer, request, then)
 
     def halt(self, active: ActiveHandoff, peer: Peer, direction: Direction | None = None) -> None:
         """A chunk from `peer` was rejected. It may have been meant for either direction."""
@@ -134,26 +138,28 @@ class Streams:
         peer: Peer,
         direction: Direction,
         scanner: Scanner,
-        take_over: Callable[[Handoff], Handoff],
+        take_over: _Step,
     ) -> Place:
         """Make `peer` the stream's writer, and say where it is to continue."""
-        name = new_scanner_name()
+        name = None
         if begun := active.handoff.stream(direction):
             scanner = await self._value_scanner.with_rules(begun.ruleset, scanner)
         await active.logs[direction].flush()
 
         async def propose(handoff: Handoff) -> Proposal:
+            nonlocal name
             handoff = take_over(handoff)
             stream = handoff.stream(direction)
             writer = active.writers.get(direction)
             if not stream or stream.sealed or handoff.verdict or (writer and writer.log.writer):
                 return Proposal(handoff)
             # The scanner's state is gone, and held text is never stored: start again from 1.
+            name = new_scanner_name()
             handoff = lifecycle.assign_scanner(handoff, direction, name, scanner.version)
             return Proposal(handoff, [Assign(active.logs[direction].name, name)])
 
         handoff = await self._repository.transact(active, propose)
-        if (stream := handoff.stream(direction)) and stream.scanner == name:
+        if name and (stream := handoff.stream(direction)) and stream.scanner == name:
             logged = pieces_of(await active.logs[direction].entries())
             self.start(active, peer, direction, name, scanner, logged)
         if not (writer := active.writers.get(direction)):
@@ -288,9 +294,7 @@ class Streams:
         if active.reply_needs_seq and (writer := active.writers.get(REPLY)):
             writer.require_seq()
 
-    async def _commit_as(
-        self, active: ActiveHandoff, writer: StreamWriter, decide: Callable[[Handoff], Handoff]
-    ) -> None:
+    async def _commit_as(self, active: ActiveHandoff, writer: StreamWriter, decide: _Step) -> None:
         turn = writer.turn
         await writer.log.flush()
         await self._repository.update(
@@ -340,7 +344,9 @@ class Streams:
                 lambda h: lifecycle.end_channel(h, writer.direction, channel, writer.log.length),
             )
 
-    async def _seal(self, active: ActiveHandoff, writer: StreamWriter, end: requests.End) -> None:
+    async def _seal(
+        self, active: ActiveHandoff, writer: StreamWriter, end: requests.End, then: _Step | None
+    ) -> None:
         if writer.retired:
             return  # The text that was held to the end has blocked the handoff.
         log, scanner, turn, direction = writer.log, writer.scanner, writer.turn, writer.direction
@@ -375,6 +381,8 @@ class Streams:
             if end.more:
                 handoff = lifecycle.next_turn(handoff, direction, writer.name, scanner.version)
                 changes.append(Assign(log_name(handoff.id, direction, turn + 1), writer.name))
+            if then and not (active.found or scanner.finding_count or sealed.new_findings):
+                handoff = then(handoff)
             return Proposal(handoff, changes)
 
         if scanner.finding_count and active.handoff.envelope.conversation:

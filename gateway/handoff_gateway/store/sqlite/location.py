@@ -24,6 +24,7 @@ PRAGMA fullfsync = ON;                 -- On macOS a plain fsync stops at the dr
 PRAGMA secure_delete = ON;
 PRAGMA temp_store = MEMORY;            -- Nothing is written outside the data directory.
 PRAGMA cache_size = -4096;             -- KiB: the last pages of several hundred logs.
+PRAGMA wal_autocheckpoint = 4000;      -- Pages. Busy ones are copied once for many commits.
 PRAGMA journal_size_limit = 16777216;  -- The WAL shrinks again after a large value.
 """
 
