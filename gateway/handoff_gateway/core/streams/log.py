@@ -6,13 +6,14 @@ from the store at its own pace, and rejoins the live ones.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from handoff_filters import Scanned
+from handoff_filters.engine import checkpoint
 from handoff_gateway.core.background import Background
 from handoff_gateway.core.bus import Bus
 from handoff_gateway.core.direction import Direction
@@ -41,12 +42,16 @@ def log_name(handoff_id: str, direction: Direction, turn: int = 1) -> str:
     return f"log/{handoff_id}/{direction}" + ("" if turn == 1 else f"/{turn}")
 
 
-def pieces_of(entries: Iterable[LogEntry], after: int = 0) -> list[Piece]:
-    pieces: list[Piece] = []
+def each_piece(entries: Iterable[LogEntry], after: int = 0) -> Iterator[Piece]:
+    """A scheduled job may pause between two entries."""
     for position, data in entries:
-        pieces += _decode_batch(data)[after - position :]
+        checkpoint()
+        yield from _decode_batch(data)[after - position :]
         after = position
-    return pieces
+
+
+def pieces_of(entries: Iterable[LogEntry], after: int = 0) -> list[Piece]:
+    return list(each_piece(entries, after))
 
 
 class _Batch(NamedTuple):

@@ -1,21 +1,28 @@
 """Scans an ended stream again, whole."""
 
+import re
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from io import BytesIO
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from handoff_filters import Finding, Scanner
-from handoff_filters.engine import MARKER_OPENING
+from handoff_filters.engine import MARKER_OPENING, checkpoint
 from handoff_gateway.core.findings.records import Mark, Sighting
 from handoff_gateway.core.lender import Lender
-from handoff_gateway.core.streams.log import encode_batch, pieces_of
+from handoff_gateway.core.streams.log import each_piece, encode_batch
 from handoff_gateway.core.value_scanner import ScannedJson, action_for, lending_gate
 from handoff_gateway.protocol.codec import encode
 from handoff_gateway.store.contract import LogEntry
 
 _PIECES_PER_ENTRY = 64
+_SLICE_CHARS = 1 << 16
+_MARKER = re.compile(re.escape(MARKER_OPENING))
 
 
 class NewFinding(NamedTuple):
@@ -56,54 +63,91 @@ def seal(
     lender: Lender | None = None,
 ) -> Sealed:
     """Build the blackboard value from the log's `entries` and each channel's text past the cut."""
-    sent = pieces_of(entries)
-    parts: dict[str, list[str]] = {channel: [] for channel in ("", *rest)}
-    for text, channel in sent:
-        parts.setdefault(channel, []).append(text)
+    parts: dict[str, list[str]] = defaultdict(list, {channel: [] for channel in ("", *rest)})
+    for text, channel in each_piece(entries):
+        parts[channel].append(text)
     for channel, texts in parts.items():
         texts.append(rest.get(channel, ""))
 
-    rescanned, new_findings = scanner.hindsight(parts, gate=lending_gate(lender))
+    rescanned, found = scanner.hindsight(parts, gate=lending_gate(lender))
 
-    revised = any(rescanned[channel][:-1] != texts[:-1] for channel, texts in parts.items())
-    channels = {
-        channel: {"text": "".join(texts), "rest": texts[-1]} for channel, texts in rescanned.items()
-    }
-    value = {
-        **channels.pop(""),
-        "findings": [
-            {"rule": each.rule, "confidence": each.confidence, "channel": each.channel}
-            for each in (*findings, *new_findings)
-        ],
-        "channels": channels,
-        "revised": revised,
-        **evidence,
-    }
-    revised_log = None
-    if revised:
-        # Piece for piece, so that every reader's `seq` still means the same place.
-        cursors = {channel: iter(texts) for channel, texts in rescanned.items()}
-        pieces = [(next(cursors[channel]), channel) for _, channel in sent]
-        revised_log = [
-            LogEntry(start + len(batch), encode_batch(batch))
-            for start in range(0, len(pieces), _PIECES_PER_ENTRY)
-            if (batch := pieces[start : start + _PIECES_PER_ENTRY])
-        ]
-    return Sealed(
-        ScannedJson(encode(value)), revised_log, list(located(parts, new_findings, lender)), lender
-    )
+    new_findings = list(located(parts, found, lender))
+    revised = any(each.was_logged for each in new_findings)
+    listed = [
+        {"rule": each.rule, "confidence": each.confidence, "channel": each.channel}
+        for each in (*findings, *found)
+    ]
+    value = _encode(rescanned, listed, {"revised": revised, **evidence})
+    return Sealed(value, _relog(entries, rescanned) if revised else None, new_findings, lender)
+
+
+def _relog(entries: Sequence[LogEntry], parts: Mapping[str, Sequence[str]]) -> list[LogEntry]:
+    """The log with other text, piece for piece, so that a reader's `seq` keeps its place."""
+    cursors = {channel: iter(texts) for channel, texts in parts.items()}
+    pieces = ((next(cursors[channel]), channel) for _, channel in each_piece(entries))
+    log, position = [], 0
+    while batch := list(islice(pieces, _PIECES_PER_ENTRY)):
+        position += len(batch)
+        log.append(LogEntry(position, encode_batch(batch)))
+    return log
+
+
+def _encode(
+    parts: Mapping[str, Sequence[str]], findings: Sequence[Any], fields: Mapping[str, Any]
+) -> ScannedJson:
+    """The entry's JSON. One call to the encoder could not pause, however long the text."""
+    out = BytesIO()
+
+    def write_channel(texts: Sequence[str]) -> None:
+        out.write(b'{"text":"')
+        out.writelines(encode(text)[1:-1] for text in _slices(texts))
+        out.write(b'","rest":"')
+        out.writelines(encode(text)[1:-1] for text in _slices(texts[-1:]))
+        out.write(b'"')
+
+    write_channel(parts[""])
+    out.write(b',"findings":%b,"channels":{' % encode(findings))
+    for number, channel in enumerate(filter(None, parts)):
+        out.write(b"%b%b:" % (b"," if number else b"", encode(channel)))
+        write_channel(parts[channel])
+        out.write(b"}")
+    out.write(b"}," + encode(fields)[1:])
+    return ScannedJson(out.getvalue())
+
+
+def _slices(texts: Sequence[str]) -> Iterator[str]:
+    """A channel's text, with a checkpoint for each slice. Only its last part can be long."""
+    logged, rest = islice(texts, len(texts) - 1), texts[-1]
+    while batch := list(islice(logged, _PIECES_PER_ENTRY)):
+        checkpoint()
+        yield "".join(batch)
+    for start in range(0, len(rest), _SLICE_CHARS):
+        checkpoint()
+        yield rest[start : start + _SLICE_CHARS]
 
 
 def located(
     parts: Mapping[str, Sequence[str]], findings: Sequence[Finding], lender: Lender | None
 ) -> Iterator[NewFinding]:
     for channel, in_channel in groupby(findings, lambda finding: finding.channel):
-        text, markers, position = "".join(parts[channel]), 0, 0
-        logged = len(text) - len(parts[channel][-1])
+        starts, length = _marker_starts(parts[channel])
+        logged, markers, position = length - len(parts[channel][-1]), 0, 0
         found = [(it, bool(lender and lender.handle_for(it))) for it in in_channel]
-        among = text.count(MARKER_OPENING) + sum(not is_lent for _, is_lent in found)
+        among = len(starts) + sum(not is_lent for _, is_lent in found)
         for finding, is_lent in found:
-            markers += text.count(MARKER_OPENING, position, finding.start)
+            checkpoint()
+            first = bisect_left(starts, position)
+            markers += bisect_right(starts, finding.start - len(MARKER_OPENING), first) - first
             mark = None if is_lent else Mark(channel, markers, among=among)
             yield NewFinding(finding, finding.start < logged, mark)
             markers, position = markers + bool(mark), finding.end
+
+
+def _marker_starts(texts: Sequence[str]) -> tuple[Sequence[int], int]:
+    """Where each marker begins in a channel's text, and that text's length."""
+    starts, length, overlap = array("q"), 0, ""
+    for text in _slices(texts):
+        window, length = overlap + text, length + len(text)
+        starts.extend(length - len(window) + it.start() for it in _MARKER.finditer(window))
+        overlap = window[1 - len(MARKER_OPENING) :]
+    return starts, length
