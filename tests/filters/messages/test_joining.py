@@ -3,6 +3,7 @@
 import json
 import random
 import uuid
+from itertools import cycle, islice, takewhile
 
 import pytest
 from hypothesis import given, settings
@@ -234,6 +235,38 @@ def test_pieces_that_share_a_message_are_joined():
     batches = [[TOKEN[:5], TOKEN[5:9]], [TOKEN[9:14]], [TOKEN[14:20], TOKEN[20:30], TOKEN[30:]]]
     sent = joined({"events": [{"p": piece} for piece in batch]} for batch in batches)
     assert "".join(event["p"] for each in sent for event in each["events"]) == GITHUB_MARKER
+
+
+@pytest.mark.parametrize("lead", ["", "use ", "Here it is "])
+@pytest.mark.parametrize("step", [1, 2, 3, 5, 9])
+@pytest.mark.parametrize("sizes", [(2,), (3,), (1, 2, 3), (3, 1), (1, 1, 1, 4)])
+def test_arrays_of_bare_pieces_are_joined_though_each_could_be_an_event(lead, step, sizes):
+    text = f"{lead}{TOKEN} and so on"
+    pieces = (text[at : at + step] for at in range(0, len(text), step))
+    sent = joined(takewhile(bool, (list(islice(pieces, size)) for size in cycle(sizes))))
+    before, marker, after = "".join(map("".join, sent)).partition(GITHUB_MARKER)
+    assert (before, marker) == (lead, GITHUB_MARKER)
+    # Read as tuples, the arrays may show a later piece to be more of the key.
+    rest = iter(" and so on")
+    assert after and all(character in rest for character in after)
+
+
+@pytest.mark.parametrize("head", ["token", "o", "s1", "delta s1", "{}", "event-{}"])
+@pytest.mark.parametrize("step", [1, 7, 30])
+def test_an_events_name_is_not_taken_for_a_piece(head, step):
+    messages = [[*head.format(at).split(), TOKEN[at : at + step]] for at in range(0, 40, step)]
+    sent = joined(messages)
+    assert [it[:-1] for it in sent] == [it[:-1] for it in messages]
+    assert "".join(message[-1] for message in sent) == GITHUB_MARKER
+
+
+def test_a_key_goes_on_under_the_next_events_name():
+    sent = joined([["start", TOKEN[:20]], ["delta", TOKEN[20:30]], ["delta", f"{TOKEN[30:]} ok"]])
+    assert sent == [["start", GITHUB_MARKER], ["delta", ""], ["delta", " ok"]]
+
+
+def test_the_event_after_a_key_keeps_its_name():
+    assert joined([["output", TOKEN], ["done", ""]]) == [["output", GITHUB_MARKER], ["done", ""]]
 
 
 @pytest.mark.parametrize("earlier", ["done", github_token(1)])

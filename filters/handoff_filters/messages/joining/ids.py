@@ -21,6 +21,7 @@ _MAX_VALUES, _MAX_FIELDS = 64, 64
 _MAX_INDEX, _FEW = 64, 8
 # Inferring reads the history, so after this many tries it is done only now and then.
 _FREE_TRIES, _RETRY_EVERY = 8, 64
+_FIRST: Place = (0,)  # Where an event that is an array has its name.
 
 
 class Ids:
@@ -31,7 +32,7 @@ class Ids:
         self.paths: tuple[Place, ...] = ()
         # Ids that are not sure may be a coincidence, and those not even likely may be a kind of
         # message, which can change within one text, as from `start` to `delta`.
-        self.are_sure = self.are_likely = self._are_named = False
+        self.are_sure = self.are_likely = self._are_named = self._are_stages = False
         # While this is above zero, the last strings may belong to texts that are not yet apart.
         self.doubt = 0
         self._interruptions: dict[Place, int] = {}
@@ -64,8 +65,9 @@ class Ids:
         self._interruptions[path] = self._count + _LONG_DOUBT
 
     @property
-    def are_ordinal(self) -> bool:
-        return bool(self.paths) and self.paths[-1][-1] == ORDINAL
+    def may_be_none(self) -> bool:
+        """A batch looks like a row of texts, and `start`, then `delta`, like the names of two."""
+        return bool(self.paths) and (self.paths[-1][-1] == ORDINAL or self._are_stages)
 
     def settle(self) -> None:
         self.doubt = 0
@@ -160,6 +162,8 @@ class Ids:
                 are_likely |= is_solid or is_steady
         self.are_sure, self._are_named = are_sure and bool(chosen), are_named and bool(chosen)
         self.are_likely = are_likely
+        firsts = values[_FIRST] if chosen == [_FIRST] else []
+        self._are_stages = "".join(map(str, firsts)).isalpha() and not _comes_back(firsts)
         if set(chosen) == set(self.paths):
             return False
         self.paths = tuple(chosen)

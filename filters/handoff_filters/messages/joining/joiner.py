@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 from time import monotonic
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
@@ -13,19 +14,18 @@ from handoff_filters.dialects.spec import Dialect
 from handoff_filters.engine import Locator
 from handoff_filters.messages import codec
 from handoff_filters.messages.guard import Guard, scanning
+from handoff_filters.messages.joining.arrays import Arrays, Reading
 from handoff_filters.messages.joining.leaves import (
     MAX_STRINGS,
     OPERATION,
     STAMP,
     Leaf,
-    is_batch,
-    leaves_of,
     role_of,
 )
 from handoff_filters.messages.joining.nested import INSIDE, opened, with_string
 from handoff_filters.messages.joining.positions import Position, Positions
 from handoff_filters.messages.joining.templates import LEAST_KEY, Templates
-from handoff_filters.messages.joining.texts import MORE_OF_A_KEY, Part, probe
+from handoff_filters.messages.joining.texts import MORE_OF_A_KEY, Found, Part, probe
 from handoff_filters.messages.numbers import keep_types
 
 T = TypeVar("T")
@@ -41,6 +41,19 @@ class Joined(NamedTuple):
     place: Place
     position: Position
     part: Part
+    reading: Reading | None = None
+
+    @property
+    def is_misread(self) -> bool:
+        return bool(self.reading and self.reading.is_wrong)
+
+    @property
+    def is_ready(self) -> bool:
+        part = self.part
+        if part.is_exempt or self.is_misread:
+            return True
+        is_doubtful = part.is_suspect and self.position.ids.are_in_doubt
+        return part.is_decided and not (is_doubtful or part.is_disputed)
 
 
 class Draft(Generic[T]):
@@ -53,15 +66,7 @@ class Draft(Generic[T]):
 
     @property
     def is_ready(self) -> bool:
-        return all(
-            part.is_exempt
-            or (
-                part.is_decided
-                and not (part.is_suspect and position.ids.are_in_doubt)
-                and not part.is_disputed
-            )
-            for _, position, part in self.strings
-        )
+        return all(string.is_ready for string in self.strings)
 
     def framed(self, outer: Callable[[bytes], U]) -> "Draft[U]":
         inner = self.frame
@@ -94,7 +99,7 @@ class Joiner:
         self._positions = Positions(self._locator)
         self._templates = Templates(self._locator, self._positions)
         self._calls: deque[Any] = deque(maxlen=_MAX_CALLS)
-        self._has_batches = False
+        self._arrays = Arrays()
 
     def take_turn(self) -> None:
         """The other side has spoken."""
@@ -118,15 +123,17 @@ class Joiner:
         locator, learned = self._locator, self._locator.learned
         is_rpc = intake.dialect is MCP and "id" in message
         is_call = is_rpc and self._is_new_call(message)
-        self._has_batches |= is_batch(message)
         may_nest = not (is_rpc or intake.dialect.texts)
         whole = opened(message, self._positions.has_text) if may_nest else message
-        leaves = leaves_of(whole, intake.name, has_batches=self._has_batches)
+        had_batches, read = self._arrays.are_batches, self._arrays.read(whole, intake.name)
+        if self._arrays.are_batches != had_batches:
+            self._templates.latest = []  # Their strings stand at other positions from now on.
+        leaves = [leaf for leaf, _ in read]
         if intake.dialect is UNKNOWN:
             self._notice_text_in_label(leaves)
         strings: list[tuple[Joined, bool]] = []
         last: dict[Position, Part] = {}
-        for leaf in leaves:
+        for leaf, reading in read:
             position, part = self._positions.at(leaf.position), Part(leaf.value, leaf.fields)
             if (before := last.get(position)) and _is_whole_item(before, leaf.value):
                 self._positions.end_list_item(position)
@@ -140,7 +147,7 @@ class Joiner:
             if part.alone or not is_clear:
                 self._weigh(position, part, intake.dialect, is_call)
             intake.is_streaming |= position.count > 1
-            strings.append((Joined(leaf.place, position, part), is_clear))
+            strings.append((Joined(leaf.place, position, part, reading), is_clear))
         doubtful = {
             it.position for it, is_clear in strings if not is_clear and it.position.ids.doubt
         }
@@ -164,7 +171,8 @@ class Joiner:
             if not is_clear:
                 intake.unclear.append(string)
                 intake.has_findings |= bool(string.part.alone) or string.part.is_suspect
-        intake.may_repeat = not (is_rpc or any(INSIDE in leaf.place for leaf in leaves))
+        is_special = any(reading or INSIDE in leaf.place for leaf, reading in read)
+        intake.may_repeat = not (is_rpc or is_special)
         return taken
 
     def _is_new_call(self, message: dict[str, Any]) -> bool:
@@ -218,16 +226,16 @@ class Joiner:
         guard = self._guard
         self._positions.drafts -= 1
         with scanning():
-            strings = [
-                (place, part, part.redact(guard.stand_in, self._locator, position.ids))
-                for place, position, part in draft.strings
-            ]
-        is_changed = any(safe != part.value for _, part, safe in strings)
-        if not (is_changed or any(INSIDE in place for place, _, _ in strings)):
+            strings = {
+                place: self._redact(list(readings))
+                for place, readings in groupby(draft.strings, lambda it: it.place)
+            }
+        is_changed = any(strings[it.place] != it.part.value for it in draft.strings)
+        if not (is_changed or any(INSIDE in place for place in strings)):
             return draft.data
         guard.check()
         message = codec.loads(draft.data)
-        for place, _, safe in strings:
+        for place, safe in strings.items():
             with_string(message, place, safe)
         message = keep_types(codec.loads(draft.data), message)
         for path in draft.dialect.token_ids if is_changed else ():
@@ -235,9 +243,22 @@ class Joiner:
                 replace(message, place, type(value)())
         return codec.rewrite(draft.data, message)
 
+    def _redact(self, readings: list[Joined]) -> str:
+        """One string, without what any of its readings shows to be secret."""
+        found: Found = []
+        for string in readings:
+            if not string.is_misread:
+                found += string.part.secrets(self._locator, string.position.ids)
+        first, *others = (string.part for string in readings)
+        safe = first.redact(found, self._guard.stand_in, self._locator)
+        for part in others:
+            part.last_stand_in = first.last_stand_in
+            part.note_stand_in()
+        return safe
+
     def learn(self, data: bytes, name: bytes | None, dialect: Dialect) -> None:
         """Let messages like this one, which passed unchanged, take the fast path."""
-        self._templates.learn(data, name, dialect, self._has_batches)
+        self._templates.learn(data, name, dialect, self._arrays.are_batches)
 
     def feed(self, data: bytes, name: bytes | None) -> Draft[Any] | bool:
         """Take a message that fits a template. True if it is clean, and False if none fits."""

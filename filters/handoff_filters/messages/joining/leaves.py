@@ -36,7 +36,6 @@ STAMP = re.compile(
     r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|\d{4}-\d\d-\d\d[T ][\d:.+Z-]{5,24}"
     r"|[0-9a-f]{16,64}"
 )
-_EVENT_NAME = re.compile(r"[\w$/][\w$/:.@#-]*(?: [\w-]+){0,2}", re.ASCII)
 _SPACE = re.compile(r"\s")
 
 
@@ -86,12 +85,7 @@ def paths_of(place: Place) -> tuple[Place, Place]:
     return (*path[:-1], *place[-1:]), path
 
 
-def is_batch(message: Any) -> bool:
-    """Whether a message is an array of pieces, and not of an event's name and its arguments."""
-    return _is_strings(message) and not (len(message) < 4 and _EVENT_NAME.fullmatch(message[0]))
-
-
-def _is_strings(node: Any) -> bool:
+def is_strings(node: Any) -> bool:
     return isinstance(node, list) and bool(node) and all(isinstance(it, str) for it in node)
 
 
@@ -104,7 +98,9 @@ def leaves_of(message: Any, name: bytes | None, *, has_batches: bool) -> list[Le
     chosen = [*islice(found, MAX_STRINGS // 2), *deque(found, MAX_STRINGS // 2)]
     if not chosen:
         return []
-    everywhere: Fields = dict(islice(_fields(message, (), deep=True), _MAX_FIELDS))
+    everywhere: Fields = {}
+    if not (has_batches and is_strings(message)):  # A piece is no id of the other pieces.
+        everywhere.update(islice(_fields(message, (), deep=True), _MAX_FIELDS))
     if name:
         everywhere[("", "event")] = name[:_MAX_ID_CHARS].decode("latin-1")
     leaves = []
@@ -133,7 +129,7 @@ def _walk(
         if _is_short(path):
             yield at, path, node, context, elements
     elif isinstance(node, list):
-        is_tuple = is_tuple or not _is_strings(node)
+        is_tuple = is_tuple or not is_strings(node)
         for index, child in enumerate(node):
             inner, within = (*path, index), elements
             if not (is_tuple and isinstance(child, str)):
@@ -164,7 +160,7 @@ def _fields(node: Any, path: Place, *, deep: bool) -> Iterator[tuple[Place, str 
         for key, child in node.items():
             yield from _fields(child, (*path, key), deep=deep)
     elif isinstance(node, list):
-        if path and path[-1] not in (_ELEMENT, INSIDE, *_TUPLE_NAMES) and _is_strings(node):
+        if path and path[-1] not in (_ELEMENT, INSIDE, *_TUPLE_NAMES) and is_strings(node):
             # Pieces, or a path such as a graph's nodes. Either way they count as one value.
             yield from _fields("/".join(node[:_MAX_TUPLE]), (*path, _ELEMENT), deep=deep)
             return

@@ -32,7 +32,7 @@ class IdVerdict(Protocol):
     are_likely: bool
 
     @property
-    def are_ordinal(self) -> bool: ...
+    def may_be_none(self) -> bool: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -59,6 +59,9 @@ class Span:
     @property
     def end(self) -> int:
         return max(self.base + self.finding.end, self.least_end)
+
+
+Found = list[tuple[int, int, Span]]  # Secrets, each with its start and end in one string.
 
 
 def probe(locator: Locator, text: str, context: str = "", *, strict: bool = True) -> list[Span]:
@@ -309,13 +312,9 @@ class Part:
             if span.lead and span.end > self.all_at and span.stand_in is None and not span.is_void
         )
 
-    def redact(self, stand_in: Callable[[Finding], str], locator: Locator, ids: IdVerdict) -> str:
-        """The string without its secrets. A stand-in goes where its value starts."""
+    def redact(self, found: Found, stand_in: Callable[[Finding], str], locator: Locator) -> str:
+        """The string without these secrets or its own. A stand-in goes where its value starts."""
         value, size = self.value, len(self.value)
-        for text, at in self.texts():
-            if text.decided < at + size:
-                text.judge()
-        found = self._joined(locator, ids)
         for span in self.alone:
             if self._stands(span, found):
                 found.append((span.start, span.end, span))
@@ -341,15 +340,19 @@ class Part:
             for text, at in self.texts():
                 text.sent = at + len(self.value), self.last_stand_in
 
-    def _joined(self, locator: Locator, ids: IdVerdict) -> list[tuple[int, int, Span]]:
+    def secrets(self, locator: Locator, ids: IdVerdict) -> Found:
+        """What its texts hold that reaches into it. One that is undecided is judged now."""
         size = len(self.value)
+        for text, at in self.texts():
+            if text.decided < at + size:
+                text.judge()
         own, every = (
             [(it.start - at, it.end - at, it) for it in text.spans_in(at, at + size)]
             if text
             else []
             for text, at in ((self.own, self.own_at), (self.all, self.all_at))
         )
-        if ids.are_ordinal:  # A row of texts and a batch of pieces look alike, so both count.
+        if ids.may_be_none:
             return own + every
         # The text of all strings is only a net, for ids that prove to be none. Where they are
         # likely, it is a jumble, in which only a vendor's format can be believed.
@@ -364,7 +367,7 @@ class Part:
                 span.is_void |= self.all.continues_void(span)
         return own + [each for each in every if not each[2].is_void]
 
-    def _stands(self, span: Span, joined: list[tuple[int, int, Span]]) -> bool:
+    def _stands(self, span: Span, joined: Found) -> bool:
         """Whether what a string holds by itself is still secret, now that its text is known."""
         for start, end, other in joined:
             # The string shows only the start of a key, which a looser rule took for a whole one.
@@ -385,7 +388,7 @@ def _is_explained(span: Span) -> bool:
     return part.own is not None and part.own.has_secret_near(part.own_at + at)
 
 
-def _merged(found: list[tuple[int, int, Span]]) -> list[tuple[int, int, list[Span]]]:
+def _merged(found: Found) -> list[tuple[int, int, list[Span]]]:
     merged: list[tuple[int, int, list[Span]]] = []
     for start, end, span in sorted(found, key=lambda each: each[0]):
         if merged and start < merged[-1][1]:
