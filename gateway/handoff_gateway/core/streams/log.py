@@ -35,6 +35,7 @@ _RETRY_S = 0.5
 _TAIL_LIMIT = 128 * 1024  # Past this, the writer waits for a commit.
 _PIECE_OVERHEAD = 16
 _ARRAY = b"\xdd"  # In MessagePack, followed by a 32-bit length and the items.
+_LOGS_PER_TURN = 16  # A flush of many logs lets tokens through in between.
 _ENTRIES_PER_READ = 8  # Bounds what a stalled reader holds.
 
 
@@ -195,7 +196,8 @@ class StreamLog:
             follower.push(seq, text, channel)
 
     async def flush(self) -> None:
-        await self.logs.flush([self])
+        if self._tail:
+            await self.logs.flush([self])
 
     async def read(self, after: int) -> list[Piece]:
         if self.writer and after >= self.committed:
@@ -309,11 +311,18 @@ class Logs:
             self._flushing = self.background.spawn(self._keep_flushing())
 
     async def flush(self, logs: Iterable[StreamLog]) -> None:
-        batches = {log: batch for log in logs if (batch := log.batch())}
+        batches = {}
+        for count, log in enumerate(logs, 1):
+            if batch := log.batch():
+                batches[log] = batch
+            if count % _LOGS_PER_TURN == 0:
+                await asyncio.sleep(0)
         if batches:
             rejected = await self.store.append([batch.append for batch in batches.values()])
-            for log, batch in batches.items():
+            for count, (log, batch) in enumerate(batches.items(), 1):
                 log.stored(batch, log.name not in rejected)
+                if count % _LOGS_PER_TURN == 0:
+                    await asyncio.sleep(0)
 
     async def flush_all(self) -> None:
         await self.flush(list(self._open.values()))
