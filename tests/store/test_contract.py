@@ -212,6 +212,16 @@ async def test_a_new_writer_fences_the_old_one(store):
     assert await store.read("m", 0, 9) == [(2, b"late")]
 
 
+async def test_a_commit_appends_only_for_the_writer_and_only_if_it_goes_ahead(store):
+    await store.commit([Assign("l", "w"), Append("l", "w", 2, b"first")])
+    with pytest.raises(Conflict):
+        await store.commit([Append("l", "w", 3, b"refused"), Expect("a", 1)])
+    late = [Append("l", "w", 2, b"retry"), Append("l", "old", 4, b"late"), Append("m", "w", 1, b"")]
+    await store.commit([*late, Append("l", "w", 5, b"next")])
+    assert await store.read("l", 0, 9) == [(2, b"first"), (5, b"next")]
+    assert await store.read("m", 0, 9) == []
+
+
 async def test_one_call_appends_to_thousands_of_logs(store):
     logs = [f"l{n}" for n in range(9001)]
     await store.commit([Assign(log, "w") for log in logs[1:]])

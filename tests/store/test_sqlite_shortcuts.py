@@ -28,7 +28,9 @@ from handoff_gateway.store.sqlite import cache, tables
 NAMES = ("0", 'é"')
 names, small = st.sampled_from(NAMES), st.integers(0, 2)
 data = st.sampled_from([b"", b"x", b"y" * 400])
+appends = st.builds(Append, names, names, st.integers(1, 4), data)
 changes = st.one_of(
+    appends,
     st.builds(Expect, names, small),
     st.builds(Put, names, data),
     st.builds(Delete, names),
@@ -37,7 +39,6 @@ changes = st.one_of(
     st.builds(Assign, names, names),
     st.builds(Rewrite, names, st.sampled_from([(), (LogEntry(2, b"new"),)])),
 )
-appends = st.builds(Append, names, names, st.integers(1, 4), data)
 calls = st.one_of(
     st.tuples(st.just("commit"), st.lists(changes, max_size=5)),
     st.tuples(st.just("append"), st.lists(appends, max_size=2, unique_by=lambda each: each.log)),
@@ -75,6 +76,8 @@ class Model:
                     self.indexes[index].discard(member)
                 case Assign(log, writer):
                     self.writers[log] = writer
+                case Append():
+                    self.append([change])
                 case Rewrite(log, entries):
                     self.logs[log], self.writers[log] = list(entries), None
         return None

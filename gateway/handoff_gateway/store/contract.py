@@ -95,6 +95,18 @@ class Assign(Struct, frozen=True):
     writer: str
 
 
+class Append(Struct, frozen=True):
+    """Add an entry to a log, provided that `writer` is the log's.
+
+    As one of a commit's changes, it gives no notice, and is not reported if it is left out.
+    """
+
+    log: str
+    writer: str
+    position: int
+    data: bytes
+
+
 class Rewrite(Struct, frozen=True):
     """Replace all of a log's entries, erasing the old bytes as far as the store is able to.
 
@@ -116,18 +128,9 @@ class Notify(Struct, frozen=True):
     payload: bytes = b""
 
 
-Change: TypeAlias = Expect | Put | Delete | Add | Remove | Assign | Rewrite | Erase | Notify
-
-
-class Append(Struct, frozen=True):
-    """Add an entry to a log, provided that `writer` is the log's."""
-
-    log: str
-    writer: str
-    position: int
-    data: bytes
-
-
+Change: TypeAlias = (
+    Expect | Put | Delete | Add | Remove | Assign | Append | Rewrite | Erase | Notify
+)
 Listener: TypeAlias = Callable[[str, bytes], None]
 
 # Heard when notices may have been lost, such as after a reconnect.

@@ -160,10 +160,20 @@ class Board:
         return self._plan_version(key, stored, head, value, author, handoff, ttl_s)
 
     async def plan_entry(
-        self, key: str, value: ScannedJson, author: str, handoff: str, suffix: str = ""
+        self,
+        key: str,
+        value: ScannedJson,
+        author: str,
+        handoff: str,
+        suffix: str = "",
+        *,
+        is_retry: bool,
     ) -> PlannedEntry:
-        """Plan an entry of a handoff's own, beside the key if another entry has it."""
-        stored, head = await self._head(key + suffix)
+        """Plan an entry of a handoff's own, beside the key if another entry has it.
+
+        The key is nearly always unused, so only a retry looks. The first try would meet a conflict.
+        """
+        stored, head = await self._head(key + suffix) if is_retry else (0, Head())
         while self._current(head):
             suffix = _new_suffix()
             stored, head = await self._head(key + suffix)

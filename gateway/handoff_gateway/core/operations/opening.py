@@ -1,6 +1,7 @@
 """`open`: from a caller's frame to a stored handoff with its first attempt."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -90,15 +91,17 @@ class Opener:
         self, peer: Peer, request: requests.Open, created_at: float, answers_only: bool
     ) -> Opening:
         scanned = await self._scan(request, self._loans.rules_for(request.lend))
+        attempts = itertools.count()
 
         async def attempt() -> Opening:
+            is_retry = next(attempts) > 0
             if active := await self._repository.find(request.id):
                 # Other rules could redact the same envelope differently, and it would not match.
                 ruleset, lendable = active.handoff.request.ruleset, active.handoff.lendable
                 is_same = ruleset in ("", scanned.scanner.version) and lendable == scanned.lendable
                 again = scanned if is_same else await self._scan(request, lendable, ruleset)
                 return await self._reopen(active, peer, again)
-            active = await self._create(peer, scanned, created_at, answers_only)
+            active = await self._create(peer, scanned, created_at, answers_only, is_retry)
             return _opening(active, Place(turn=active.handoff.turn(REQUEST)), True)
 
         try:
@@ -212,7 +215,12 @@ class Opener:
         return _opening(active, place, False)
 
     async def _create(
-        self, peer: Peer, scanned: _ScannedOpen, created_at: float, answers_only: bool
+        self,
+        peer: Peer,
+        scanned: _ScannedOpen,
+        created_at: float,
+        answers_only: bool,
+        is_retry: bool,
     ) -> ActiveHandoff:
         envelope = scanned.envelope
         await self._routing.check_exists(envelope.to, envelope.mode == "pull")
@@ -238,7 +246,7 @@ class Opener:
             subleases=self._loans.check(envelope.lend, peer.agent, parent),
         )
         rejected = self._reject(handoff, scanned)
-        proposal = Proposal(rejected) if rejected else await self._admit(handoff, scanned)
+        proposal = Proposal(rejected) if rejected else await self._admit(handoff, scanned, is_retry)
         active = await self._commit(proposal)
         if name := proposal.handoff.turns(REQUEST)[-1].scanner:
             self._streams.start(active, peer, REQUEST, name, scanned.scanner)
@@ -264,7 +272,7 @@ class Opener:
             return lifecycle.fail(handoff, error.code, error.message, now)
         return None
 
-    async def _admit(self, handoff: Handoff, scanned: _ScannedOpen) -> Proposal:
+    async def _admit(self, handoff: Handoff, scanned: _ScannedOpen, is_retry: bool) -> Proposal:
         target = await self._routing.choose(handoff)
         changes: list[Change]
         if (data := scanned.data) is None:
@@ -273,7 +281,7 @@ class Opener:
             handoff = lifecycle.assign_scanner(handoff, REQUEST, name, scanned.scanner.version)
         else:
             # `data` is a request that arrives whole: stored, and sealed, from the start.
-            handoff, version, size, changes = await self._plan_data_entry(handoff, data)
+            handoff, version, size, changes = await self._plan_data_entry(handoff, data, is_retry)
             handoff = lifecycle.assign_scanner(handoff, REQUEST, "", data.scanner.version)
             if handoff.on_risk != "redact" and self._value_scanner.is_risky(data.findings):
                 rules = tuple(dict.fromkeys(each.rule for each in data.findings))
@@ -286,7 +294,7 @@ class Opener:
         return (await self._routing.dispatch(handoff, target))._replace(changes=changes)
 
     async def _plan_data_entry(
-        self, handoff: Handoff, data: ScannedValue
+        self, handoff: Handoff, data: ScannedValue, is_retry: bool
     ) -> tuple[Handoff, int, int, list[Change]]:
         """The handoff with its entry placed, that entry's version and size, and its changes."""
         board, key = self._board, handoff.pointer()
@@ -295,7 +303,7 @@ class Opener:
             if written:
                 return lifecycle.adopt(handoff), written.version, written.size, changes
         suffix, version, changes = await board.plan_entry(
-            key, data.json, handoff.sender, handoff.id
+            key, data.json, handoff.sender, handoff.id, is_retry=is_retry
         )
         return lifecycle.place(handoff, REQUEST, suffix), version, len(data.json), changes
 

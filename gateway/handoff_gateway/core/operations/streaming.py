@@ -1,6 +1,7 @@
 """Chunks and ends: the part of writing a stream that has to wait for the store."""
 
 import asyncio
+import itertools
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -350,7 +351,7 @@ class Streams:
         if writer.retired:
             return  # The text that was held to the end has blocked the handoff.
         log, scanner, turn, direction = writer.log, writer.scanner, writer.turn, writer.direction
-        entries = await log.flushed_entries()
+        entries = await log.entries_with_tail()
         rescanner = scanner.fork()
         sealed = await self._background.scheduler.run(
             sealing.seal,
@@ -363,12 +364,23 @@ class Streams:
             size=writer.size,
         )
 
+        if sealed.revised_log is not None:
+            await log.flush()  # No reader may get the old text from memory afterwards.
+        tail, attempts = log.batch(), itertools.count()
+
         async def propose(handoff: Handoff) -> Proposal:
             handoff = _check_writer(handoff, writer, turn)
             key, chosen = handoff.usual_key(direction, turn), handoff.turns(direction)[-1].suffix
             suffix, version, changes = await self._board.plan_entry(
-                key, sealed.value, writer.owner.agent, handoff.id, chosen
+                key,
+                sealed.value,
+                writer.owner.agent,
+                handoff.id,
+                chosen,
+                is_retry=next(attempts) > 0,
             )
+            if tail:
+                changes.append(tail.append)
             handoff = lifecycle.place(handoff, direction, suffix)
             handoff = lifecycle.seal(handoff, writer.direction, log.length, version, writer.size)
             if writer.lender:
@@ -392,6 +404,8 @@ class Streams:
         self._hindsight.learn(active, rescanner)
         await self._hindsight.revise(active)
         handoff = await self._repository.transact(active, propose)
+        if tail:
+            log.stored(tail, accepted=True)  # The log's writer changes only with the record.
         self._hindsight.learn(active, rescanner, clean=[(direction, turn)])
         await self._hindsight.record_seal(handoff, direction, turn, sealed)
 

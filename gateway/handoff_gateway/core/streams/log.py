@@ -223,13 +223,13 @@ class StreamLog:
         finally:
             self.reads.pop(after, None)
 
-    async def flushed_entries(self) -> list[LogEntry]:
-        """Commit the tail, and give all of the log. A short one has not left memory yet."""
-        only = None if self.committed else self.batch()
-        await self.flush()
-        if only and self.writer == only.append.writer and self.length == only.append.position:
-            return [LogEntry(only.append.position, only.append.data)]
-        return await self.entries()
+    async def entries_with_tail(self) -> list[LogEntry]:
+        """All of a log that this node writes, and that has stopped growing."""
+        tail = self.batch()
+        entries = await self.entries() if self.committed else []
+        if tail and not (entries and entries[-1].position >= tail.append.position):
+            entries.append(LogEntry(tail.append.position, tail.append.data))
+        return entries
 
     async def entries(self) -> list[LogEntry]:
         """All that is committed."""

@@ -53,6 +53,9 @@ function writes.add(key, member) redis.call('ZADD', key, 0, member) end
 function writes.remove(key, member) redis.call('ZREM', key, member) end
 function writes.notify(_, channel, message) redis.pcall('PUBLISH', channel, message) end
 writes.entry = add_entry
+local is_writer
+function writes.fence(key, log, writer) is_writer = redis.call('HGET', key, log) == writer end
+function writes.append(key, id, data) if is_writer then add_entry(key, id, data) end end
 
 for i = 2, #KEYS do
   local check = checks[ARGV[3 * i - 4]]
@@ -92,7 +95,7 @@ return replies
 _GROWING = f"#!lua{_PRELUDE}{_STEPS}".encode()
 # A server that is out of memory must still let retention free some.
 _SHRINKING = f"#!lua flags=allow-oom{_PRELUDE}{_STEPS}".encode()
-_GROWING_ACTIONS = frozenset({"put", "set", "add", "entry"})
+_GROWING_ACTIONS = frozenset({"put", "set", "add", "entry", "append"})
 _APPENDING = f"#!lua{_PRELUDE}{_APPEND}".encode()
 
 

@@ -72,6 +72,9 @@ class RedisStore:
                     yield Step("remove", keys.indexes + index, member)
                 case Assign(log, writer):
                     yield Step("set", keys.writers, log, writer)
+                case Append(log, writer, position, data):
+                    yield Step("fence", keys.writers, log, writer)
+                    yield Step("append", keys.logs + log, entry_id(position), data)
                 case Rewrite(log, entries):
                     yield Step("unset", keys.writers, log)
                     yield Step("delete", keys.logs + log)

@@ -38,7 +38,7 @@ class Write(Call):
     records: dict[str, list[Put | Delete]] = field(default_factory=dict)
     members: dict[tuple[str, str], bool] = field(default_factory=dict)  # Whether each is to be in.
     limited: list[Add] = field(default_factory=list)
-    logs: list[Assign | Rewrite] = field(default_factory=list)
+    logs: list[Assign | Append | Rewrite] = field(default_factory=list)
     notices: list[Notify] = field(default_factory=list)
     erases: bool = False
 
@@ -56,7 +56,7 @@ class Write(Call):
                 self.expected.append(change)
             elif isinstance(change, (Put, Delete)):
                 self.records.setdefault(change.key, []).append(change)
-            elif isinstance(change, (Assign, Rewrite)):
+            elif isinstance(change, (Assign, Append, Rewrite)):
                 self.logs.append(change)
                 self.erases |= isinstance(change, Rewrite) and bool(change.entries)
             elif isinstance(change, Erase):
@@ -87,7 +87,8 @@ class _Transaction:
         # Collected, and not yet written:
         self._records: dict[str, Record | None] = {}
         self._members: dict[tuple[str, str], bool] = {}
-        self._appending: list[Write] = []
+        self._appending: list[Write] = []  # Those that are to hear which were refused.
+        self._appends: list[Append] = []
         self._writers: dict[str, str] = {}
         self._logs: set[str] = set()  # Those that the last two name.
 
@@ -122,6 +123,8 @@ class _Transaction:
             self._take_log(each.log)
             if isinstance(each, Assign):
                 self._writers[each.log] = each.writer
+            elif isinstance(each, Append):
+                self._appends.append(each)
             else:
                 tables.rewrite(self._db, each.log, each.entries)
 
@@ -131,6 +134,7 @@ class _Transaction:
             self._flush_logs()
         self._logs |= logs
         self._appending.append(write)
+        self._appends += write.appends
 
     def flush(self) -> None:
         tables.set_records(self._db, self._records)
@@ -148,7 +152,7 @@ class _Transaction:
 
     def _flush_logs(self) -> None:
         tables.assign(self._db, self._writers)
-        refused = tables.append(self._db, [a for write in self._appending for a in write.appends])
+        refused = tables.append(self._db, self._appends)
         for write in self._appending:
             write.result = {each.log for each in write.appends if each.log in refused}
-        self._appending, self._writers, self._logs = [], {}, set()
+        self._appending, self._appends, self._writers, self._logs = [], [], {}, set()
