@@ -29,6 +29,7 @@ from handoff_filters.messages.restoring import Incomplete, Trip, concerns_a_trip
 
 # Splitting and hashing cannot pause. Past these, only a request's texts are remembered.
 _MAX_BYTES, _MAX_ITEMS = 8 * 2**20, 4096
+_MAX_WATCHED = 64  # Each new item is searched for each of a trip's own values.
 
 _FIELDS: list[Any] = [(key, list[msgspec.Raw] | str, "") for key in HISTORIES]
 _split = msgspec.json.Decoder(msgspec.defstruct("Request", _FIELDS)).decode
@@ -101,13 +102,14 @@ class History:
             return self._guard.redact_json(request)
         clean, hits, sought = self._guard.redact_with_evidence(request)
         # A trip parses the arguments of its local tools, which changes what an item's texts are.
-        note = self._memory.digest(sought, repr(trip and trip.globs))
+        globs, watched = (trip.globs, trip.watch()) if trip else (None, [])
+        note = self._memory.digest(sought, repr((globs, watched)))
         if self.is_partial and (note != self._note or not hits.isdisjoint(request)):
             raise Incomplete
-        for at, item in enumerate(request[self._key]):
+        for at, item in enumerate(request[self._key] if len(watched) <= _MAX_WATCHED else ()):
             if item is not None and (self._key, at) not in special:
                 texts = JsonCopy(item).texts
-                if hits.isdisjoint(texts) and not concerns_a_trip(texts):
+                if hits.isdisjoint(texts) and not concerns_a_trip(texts, watched):
                     self._memory.remember(self._digests[at], note)
         return clean
 

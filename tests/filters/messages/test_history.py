@@ -180,6 +180,7 @@ CONVERSATIONS = {
     "a result shows no file": [[call("x", "fetch")], [result(HANDLE(V))]],
     "a call has a value that is not learned": [[call(f"login {WEAK} now")], [URL]],
     "a weak value is restored": [[URL, call(f"login {WEAK} now")], WEAK, [HELLO]],
+    "a result repeats it": [[URL, result(f"as {WEAK}")], WEAK, [call(f"login {WEAK} now")]],
     "only a call has that value": [[HELLO, URL], WEAK, [call(f"login {WEAK} now")]],
     "a call shows that a value was restored": [
         [HELLO, said(V.encode().hex()), said(V), said(f"password={V}")],
@@ -260,6 +261,16 @@ def test_only_new_items_and_those_with_a_finding_are_parsed(parsed, style, tools
     body = request("one", TOKEN, "two", "three", style=style, tools=tools)
     assert client.send(body) == Client().send(body)
     assert parsed == [TOKEN, "three"]
+
+
+def test_a_weak_value_costs_only_the_items_that_hold_it(parsed):
+    client, texts = Client(ScanMemory()), ["one", URL["content"], f"install {WEAK}", "two"]
+    for _ in range(2):
+        client.send(request(*texts, tools=[{"name": "Bash"}]))
+        parsed.clear()
+        client.send(request(*texts, tools=[{"name": "Bash"}]))
+        assert parsed == texts[1:3]
+        assert f"login {WEAK} now".encode() in client.restore(WEAK)
 
 
 def test_an_item_is_spared_for_its_own_client_only(parsed):

@@ -44,9 +44,10 @@ def tool_name(item: dict[str, Any], namespace: Any = None) -> str:
     return name if namespace in (None, "", "functions") else f"{namespace}.{name}"
 
 
-def concerns_a_trip(texts: list[str]) -> bool:
-    """Whether an item with these keys and strings may offer a tool, or hold a stand-in."""
-    return "tools" in texts or any(map(spelling.may_hold_stand_in, texts))
+def concerns_a_trip(texts: list[str], watched: list[str]) -> bool:
+    """Whether an item's keys and strings may offer a tool, or hold a stand-in or watched value."""
+    text = "\n".join(texts)
+    return "tools" in texts or spelling.may_hold_stand_in(text) or any(it in text for it in watched)
 
 
 class Incomplete(Exception):
@@ -71,9 +72,16 @@ class Trip:
         # All that the latest request holds, which may be more than the memory keeps.
         self._entries: dict[str, Entry] = {}
         self._declared: set[str] = set()
+        self._watched: set[str] = set()
 
     def is_local(self, name: str) -> bool:
         return name.lower() in calls.LOCAL_TOOLS or _matches(name, self.globs)
+
+    def watch(self) -> list[str]:
+        """Once a request is scanned: the values that only this trip looks for in its calls."""
+        self._watched = {it.raw for it in self._entries.values() if not worth_learning(it.raw)}
+        self._watched |= {it.plain for it in self._memory.restored(self._owner) if it.settings}
+        return sorted(self._watched)
 
     def entry(self, stand_in: str) -> Entry | None:
         return self._entries.get(stand_in) or self._memory.get(self._owner, stand_in)
@@ -145,7 +153,8 @@ class Trip:
                 _require_all(is_partial)
                 self._keep(clean := redact(clean), set())
             if entries := self._weak_entries(scanner):
-                _require_all(is_partial)
+                if any(entry.plain not in self._watched for entry in entries.values()):
+                    _require_all(is_partial)
                 self._hide_weak(clean, local, entries)
             self.shown = "\n".join(filter(spelling.may_hold_stand_in, _strings(clean)))
             for place, text in texts.items():
@@ -193,14 +202,11 @@ class Trip:
         handles, text = set(_stand_ins(arguments)), "\n".join(_strings(arguments))
         for handle, entry in self._entries.items():
             checkpoint()
-            # A value that is not learned may stand in any call. One with escapes may be respelled.
-            is_unlearned = not (entry.is_restored or worth_learning(entry.raw))
-            if is_unlearned or spelling.needs_escape(entry.raw):
+            is_written = handle in handles or (not worth_learning(entry.raw) and entry.raw in text)
+            # Either may add a spelling of the value to those that every item is searched for.
+            if (is_written and not entry.is_restored) or spelling.needs_escape(entry.raw):
                 _require_all(is_partial)
-            is_written = handle in handles or (is_unlearned and entry.raw in text)
-            if is_written and not entry.is_restored:
-                _require_all(is_partial)
-                entry.is_restored = True
+            entry.is_restored |= is_written
 
     def _keep(self, clean: Any, free_texts: set[str]) -> None:
         """Note the spellings of the request's values, and put them in the memory."""
