@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from handoff_filters.text import UTF8_BOM, Transcoder, encoding_of, may_begin_mark
 
-# The lines of an event stream that may come before its first data.
-SSE_PREAMBLE = re.compile(rb"(?:%b)?(?:(?::|id:|retry:)[^\r\n]*+[\r\n]|[\r\n])*+" % UTF8_BOM)
+# The lines of an event stream that may come before its first data. Before Python 3.11.5, a
+# possessive group keeps what its last, failed round has read, unless that round ends in `(?!)`.
+SSE_PREAMBLE = re.compile(rb"(?:%b)?(?:(?::|id:|retry:)[^\r\n]*+[\r\n]|[\r\n]|(?!))*+" % UTF8_BOM)
 _SSE_FIELDS = (b"data:", b"event:")
 _SSE_STARTS = (*_SSE_FIELDS, b":", b"id:", b"retry:")
 _BLANK_LINE = re.compile(rb"(?>\r\n|\r|\n){2}")

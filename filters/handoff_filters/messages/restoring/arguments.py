@@ -21,9 +21,11 @@ _ELSEWHERE = (
 )
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+# `(?!)` works around the fault that `media.SSE_PREAMBLE` describes.
 _SCRIPT_TOKEN = re.compile(
     r"""//[^\n]*+ | /\*.*?(?:\*/|\Z)
-      | (?P<raw>String\.raw)? (?P<quote>["'`]) (?P<text>(?:(?!(?P=quote))[^\\]|\\.)*+) (?P=quote)?
+      | (?P<raw>String\.raw)? (?P<quote>["'`])
+        (?P<text>(?:(?!(?P=quote))[^\\]|\\.|(?!))*+) (?P=quote)?
       | \btools\b (?:\.(?P<tool>\w+))?""",
     re.DOTALL | re.VERBOSE,
 )
