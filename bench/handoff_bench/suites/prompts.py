@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import string
 import sys
 import threading
@@ -27,7 +28,8 @@ _RESENDS = 5
 _MARKS = count()  # One for each run of a history.
 _BASELINE = "baseline"
 _BEFORE, _AFTER = "before a finding", "after a finding"
-_WORST = ("pw=", "pwd,", "keys=[")  # Each is repeated, which puts a long value at every anchor.
+# Each is repeated, which puts a long value at every anchor. A random character stands for `?`.
+_WORST = ("pw=", "pwd,", "keys=[", "key=[??")
 _SPEED_UPS = {"transcript": 8, "escaped JSON": 8, "env file": 4, "log": 4} | dict.fromkeys(
     _WORST, 10
 )
@@ -156,7 +158,10 @@ def _values(text: str) -> dict[str, tuple[Any, int]]:
         f"10:00:00 INFO GET /v1/items?id={line} Authorization: Bearer {fresh(40)} status=200\n"
         for line in range(size // 1100 + 1)
     )
-    hostile = {unit: unit * (size // (50 * len(unit)) + 1) for unit in _WORST}
+    hostile = {
+        unit: re.sub(r"\?", lambda _: fresh(1).lower(), unit * (size // (50 * len(unit)) + 1))
+        for unit in _WORST
+    }
     messages = _messages(text)
     return {
         "transcript": (messages, size),
@@ -192,8 +197,8 @@ def scanning_speed(harness: Harness) -> Section:
     runs = harness.interleave({name: partial(run, it) for name, it in checkouts.items()})
     section = Section(
         method="CPU time of `redact_json` on new text, and of `feed` on clean tokens. An env file "
-        "and a log are a tenth of the size named, and `pw=pw=…`, `pwd,pwd,…` and "
-        "`keys=[keys=[…` are a fiftieth.",
+        "and a log are a tenth of the size named, and the openings such as `pw=` are repeated "
+        "to a fiftieth, with a random character for each `?`.",
         columns={f"kb_{size}": Column(f"{size} KB", "MB/s", "higher") for size in _SIZES_KB}
         | {"cpu_per_token": Column("CPU per token", "µs")},
     )
