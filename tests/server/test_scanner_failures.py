@@ -5,7 +5,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Upstream
 
 from handoff_filters.engine.channel import Channel
-from handoff_filters.rules import rule
+from handoff_filters.rules import matching
 from tests.server.rooms.helpers import join, until_closed
 from tests.support.gateway import Pair
 from tests.support.upstreams import streaming
@@ -31,7 +31,7 @@ def code(request, monkeypatch):
     if request.param == "internal":
         monkeypatch.setattr(Channel, "feed", broken)
     else:
-        monkeypatch.setattr(rule, "_TIMEOUT", 0)
+        monkeypatch.setattr(matching, "TIMEOUT", 0)
     return request.param
 
 

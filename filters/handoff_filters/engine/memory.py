@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 from handoff_filters.engine.handles import keyed_hash
 from handoff_filters.engine.pacing import checkpoint
+from handoff_filters.engine.parts import Text
 
 _SLICE = 2**17  # Characters between two checkpoints.
 MAX_TEXTS = 2**16  # About 12 MB. The least recently used are forgotten.
@@ -34,7 +35,7 @@ class ClientMemory:
         self._memory = memory
         self._hash = sha256(keyed_hash(memory.key, client, rules))
 
-    def digest(self, text: str, context: str = "") -> bytes:
+    def digest(self, text: Text, context: str = "") -> bytes:
         digest = self._hash.copy()
         digest.update(f"{len(context)}:{context}{text[:_SLICE]}".encode("utf-8", "surrogatepass"))
         for start in range(_SLICE, len(text), _SLICE):

@@ -1,9 +1,7 @@
 """The multi-channel scanner: everything that one conversation says goes through one of these."""
 
-from bisect import bisect_right
 from collections.abc import Container, Iterable, Mapping, Sequence
-from itertools import accumulate, chain
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast
 
 from handoff_filters.engine.fastpath import FastPath
 from handoff_filters.engine.findings import Finding, Piece, Scanned
@@ -12,7 +10,7 @@ from handoff_filters.engine.hidden import HiddenValue
 from handoff_filters.engine.jsoncopy import JsonCopy, TooDeep
 from handoff_filters.engine.known import KnownValues
 from handoff_filters.engine.memory import ClientMemory, ScanMemory
-from handoff_filters.engine.pacing import checkpoint
+from handoff_filters.engine.parts import Parts
 from handoff_filters.engine.ruleset import RuleSource
 from handoff_filters.engine.whole import WholeScan, shows_in
 from handoff_filters.rules.rule import GUARDED
@@ -224,31 +222,12 @@ class Scanner:
         Returns as many parts for each channel as it was given, and the new findings. Their
         positions count characters of the channel's joined parts.
         """
-        texts = {name: "".join(channel) for name, channel in parts.items()}
+        names, texts = list(parts), [Parts(channel) for channel in parts.values()]
+        revised, found = {name: list(parts[name]) for name in names}, list[Finding]()
         scan = WholeScan(self._source.rules, self._known)
-        names = list(texts)
-        found: dict[str, list[Finding]] = {name: [] for name in names}
-        for number, batches in scan.changes([*texts.values()], [""] * len(names), names):
-            found[names[number]] = [it for it in chain(*batches) if isinstance(it, Finding)]
-        revised = {name: _revise(parts[name], texts[name], found[name], gate) for name in parts}
-        return revised, [finding for findings in found.values() for finding in findings]
-
-
-def _revise(
-    parts: Sequence[str], text: str, findings: list[Finding], gate: RiskGate
-) -> list[Scanned]:
-    """Remove each value from the parts, and put its stand-in in the part where it starts."""
-    ends = list(accumulate(map(len, parts)))
-    markers: dict[int, list[Finding]] = {}
-    for finding in findings:
-        markers.setdefault(bisect_right(ends, finding.start), []).append(finding)
-    revised, position = [], 0
-    for number, end in enumerate(ends):
-        checkpoint()
-        kept: list[str] = []
-        for finding in markers.get(number, ()):
-            kept += text[position : finding.start], gate.stand_in(finding)
-            position = finding.end
-        revised.append(Scanned("".join(kept) + text[position:end]))
-        position = max(position, end)
-    return revised
+        for number, batches in scan.changes(texts, [""] * len(names), names):
+            findings = [it for batch in batches for it in batch if isinstance(it, Finding)]
+            edits = ((it.start, it.end, gate.stand_in(it)) for it in findings)
+            revised[names[number]] = texts[number].replaced(edits)
+            found += findings
+        return cast(dict[str, list[Scanned]], revised), found

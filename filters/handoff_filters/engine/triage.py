@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from handoff_filters.engine.escapes import may_hold_escape
 from handoff_filters.engine.pacing import checkpoint
+from handoff_filters.engine.parts import Text
 from handoff_filters.engine.ruleset import Anchor, RuleSet
 from handoff_filters.rules.rule import LEAD_LIMIT
 
@@ -35,9 +36,9 @@ def triage(
     return awake, dormant
 
 
-def wakes_none(rules: RuleSet, context: str, text: str) -> bool:
+def wakes_none(rules: RuleSet, context: str, whole: Text) -> bool:
     """A quick test, true only if no rule can fire in a whole text."""
-    if len(text) > LEAD_LIMIT or may_hold_escape(text):
+    if len(whole) > LEAD_LIMIT or may_hold_escape(text := whole[:]):
         return False  # A longer text would often be searched twice.
     text = context + text
     anchors = rules.anchors(text) + rules.live_words(text, 0)

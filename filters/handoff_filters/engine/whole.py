@@ -16,6 +16,7 @@ from handoff_filters.engine.findings import Finding, Piece
 from handoff_filters.engine.known import MIN_LENGTH, KnownValues, Label
 from handoff_filters.engine.memory import ClientMemory
 from handoff_filters.engine.pacing import checkpoint
+from handoff_filters.engine.parts import Text
 from handoff_filters.engine.ruleset import RuleSet
 from handoff_filters.engine.triage import wakes_none
 from handoff_filters.rules.randomness import worth_learning
@@ -30,7 +31,7 @@ _STRIDE = 64  # Such repeats between two checkpoints.
 _FEW_HEADS = 4  # For more, one native search beats a search for each.
 _MAX_HEADS = 4096  # For more, building that search would keep other scans waiting.
 
-_Text = tuple[str, str]  # A text and its context.
+_Entry = tuple[Text, str]  # A text and its context.
 
 
 class _AllValues(KnownValues):
@@ -124,7 +125,7 @@ class _ValueSearch:
         if _FEW_HEADS < len(self.heads) <= _MAX_HEADS:
             self._native = native_search([head.encode("ascii", "replace") for head in self.heads])
 
-    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+    def spans(self, text: Text) -> Iterator[tuple[int, int]]:
         """Where each value stands in the text, in order of their starts."""
         view, done = View(), 0
         for start in range(0, len(text), _BATCH):
@@ -170,7 +171,7 @@ class WholeScan:
     ) -> None:
         self._rules, self._known, self._memory = rules, _AllValues(known), memory
         self._learner = _Learner(self._known)
-        self._digests: dict[_Text, bytes] = {}  # Of the first texts in which no rule fired.
+        self._digests: dict[_Entry, bytes] = {}  # Of the first texts in which no rule fired.
         self._found: dict[int, list[Piece]] = {}  # By the text's number. Empty: scan it again.
         self._room = _MAX_KEPT
 
@@ -180,7 +181,7 @@ class WholeScan:
         return repr(self._known.listed())
 
     def changes(
-        self, texts: Sequence[str], contexts: Sequence[str], channels: Sequence[str] = ()
+        self, texts: Sequence[Text], contexts: Sequence[str], channels: Sequence[str] = ()
     ) -> Iterator[tuple[int, Iterable[list[Piece]]]]:
         """The number of each text with a finding, in order, and its pieces in batches."""
         for number, entry in enumerate(zip(texts, contexts, strict=True)):
@@ -198,7 +199,7 @@ class WholeScan:
             else:
                 yield number, _batches(Channel(name, self._rules, self._known, True, context), text)
 
-    def _apply_rules(self, number: int, entry: _Text, name: str) -> None:
+    def _apply_rules(self, number: int, entry: _Entry, name: str) -> None:
         checkpoint()
         (text, context), memory = entry, self._memory
         digest = memory.digest(text, context) if memory else b""
@@ -210,7 +211,7 @@ class WholeScan:
         if len(self._digests) < _MAX_QUIET:
             self._digests[entry] = digest
 
-    def _scan(self, number: int, entry: _Text, name: str) -> bool:
+    def _scan(self, number: int, entry: _Entry, name: str) -> bool:
         """Whether a rule fires in the text. If so, keep its pieces while there is room."""
         text, context = entry
         channel, pieces = Channel(name, self._rules, self._learner, True, context), list[Piece]()
@@ -222,12 +223,12 @@ class WholeScan:
             self._room -= len(kept)
         return channel.has_fired
 
-    def _search_values(self, texts: Sequence[str], contexts: Sequence[str]) -> None:
+    def _search_values(self, texts: Sequence[Text], contexts: Sequence[str]) -> None:
         """Mark for a second scan each text with a known value outside its findings."""
         search, memory, found = _ValueSearch(self._known), self._memory, self._found
         # A remembered text's note names the values of which it is known to hold none.
         note = memory.digest(self.sought) if memory else b""
-        free: set[str] = set()
+        free: set[Text] = set()
         for number, text in enumerate(texts):
             if not number % _STRIDE:
                 checkpoint()
@@ -255,7 +256,7 @@ def _covers(pieces: list[Piece], spans: Iterable[tuple[int, int]]) -> bool:
     )
 
 
-def _batches(channel: Channel, text: str) -> Iterator[list[Piece]]:
+def _batches(channel: Channel, text: Text) -> Iterator[list[Piece]]:
     unfinished = list[Piece]()
     for start in range(0, len(text) or 1, _BATCH):
         checkpoint()

@@ -78,9 +78,12 @@ class Pattern:
 
     def _in_regex(self, method: str, partial: bool) -> Match:
         run = getattr(compile_pattern(self._source), method)
-        timeout = None if self._built_in else TIMEOUT
-        # The fourth argument keeps the GIL, which a busy thread takes far longer to give back.
-        return lambda text, start, end: run(text, start, end, False, partial, timeout)
+
+        def match(text: str, start: int, end: int) -> Any:
+            # The fourth argument keeps the GIL, which a busy thread takes far longer to give back.
+            return run(text, start, end, False, partial, None if self._built_in else TIMEOUT)
+
+        return match
 
 
 @lru_cache(maxsize=1024)

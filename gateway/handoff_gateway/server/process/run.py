@@ -174,6 +174,7 @@ def warm_up(redactor: Redactor) -> None:
     for word in _COMMON_ANCHORS.split():
         stream.feed(f"{word} = some ")
     stream.close()
+    redactor.redact_json(_COMMON_ANCHORS)  # Whole values have rules of their own.
 
 
 def shorten_pauses() -> None:

@@ -18,5 +18,5 @@ FRAME_COST = 64
 
 
 def fast_paths_enabled() -> bool:
-    """`HANDOFF_FAST_PATHS=0` leaves every read and write to aiohttp."""
+    """`HANDOFF_FAST_PATHS=0` leaves every read and write to aiohttp, and remembers no scan."""
     return os.environ.get("HANDOFF_FAST_PATHS") != "0"
