@@ -107,6 +107,11 @@ class EventFilter:
         if self._joiner:
             self._joiner.take_turn()
 
+    def expect_names(self) -> None:
+        """In this protocol, an array starts with an event's name, and not with a piece of text."""
+        if self._joiner:
+            self._joiner.expect_names()
+
     def close(self) -> list[Message]:
         """The stream ended normally: release what is held. May raise StreamAborted."""
         if self._joiner:

@@ -97,6 +97,8 @@ class SocketFilter:
             is_exempt = is_login or socket_io.is_session(carried.data)
             if is_exempt and guard.lets_pass("login" if is_login else "address", packet.decode()):
                 return None
+        if socket_io.is_event(packet):
+            self.events.expect_names()
         namespace = socket_io.namespace(packet)
         safe_head = guard.redact_bytes(head) if namespace else head
         rewrite = self.events.feed(carried.data, namespace)

@@ -265,6 +265,32 @@ def test_a_key_goes_on_under_the_next_events_name():
     assert sent == [["start", GITHUB_MARKER], ["delta", ""], ["delta", " ok"]]
 
 
+@pytest.mark.parametrize(
+    ("head", "earlier"), [(b"", 2), (b"", 3), (b"", 20), (b"42", 0), (b"42", 20)]
+)
+@pytest.mark.parametrize("other", [["joined", "ann", "lobby", "guest"], ["Saved!", "draft"]])
+def test_events_are_still_joined_after_an_array_that_could_be_a_batch(head, earlier, other):
+    before = [*(["token", f"word{at} "] for at in range(earlier)), *[other] * 3]
+    events = [["token", TOKEN[at : at + 3]] for at in range(0, len(TOKEN), 3)]
+    sent = through_socket([head + json.dumps(it).encode() for it in before + events])
+    sent = [json.loads(it.removeprefix(head)) for it in sent]
+    assert sent[: len(before)] == before
+    names, pieces = zip(*sent[len(before) :], strict=True)
+    assert (set(names), "".join(pieces)) == ({"token"}, GITHUB_MARKER)
+
+
+def test_batches_are_still_joined_after_events():
+    batches = [["Here", " it", " is", " "], *([*TOKEN[at : at + 2]] for at in range(0, 40, 2))]
+    sent = joined([["ping"]] * 10 + batches)
+    assert "".join(map("".join, sent[10:])) == f"Here it is {GITHUB_MARKER}"
+
+
+@pytest.mark.parametrize("event", [["token", " Hello"], ["key", "-1"], ["secret", "_id"]])
+def test_a_socket_io_event_does_not_wait_for_what_its_name_might_begin(event):
+    socket = SocketFilter(Guard(Policy(REDACTOR)))
+    assert socket.feed(b"42" + json.dumps(event).encode()) is None
+
+
 def test_the_event_after_a_key_keeps_its_name():
     assert joined([["output", TOKEN], ["done", ""]]) == [["output", GITHUB_MARKER], ["done", ""]]
 

@@ -45,6 +45,10 @@ def is_connect(packet: bytes) -> bool:
     return packet.startswith((b"0", b"40"))
 
 
+def is_event(packet: bytes) -> bool:
+    return packet.startswith((b"42", b"45"))
+
+
 def is_session(data: bytes) -> bool:
     """Whether this is the server's answer to a new connection, with nothing else in it."""
     message = codec.loads(data)

@@ -105,6 +105,9 @@ class Joiner:
         """The other side has spoken."""
         self._positions.turn += 1
 
+    def expect_names(self) -> None:
+        self._arrays.are_named = True
+
     def close(self) -> None:
         """Every text has ended, so every draft is ready."""
         with scanning():
