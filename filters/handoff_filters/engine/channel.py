@@ -165,11 +165,10 @@ class Channel:
         view.append(chunk, final)
         self._unsent += chunk
         self._collect(view.text, final)
-        is_clear = not (self._candidates or self._secret or self._strict or self._known.initials)
-        if is_clear:
-            self._place = len(view.text)
-        else:
+        if self._candidates or self._secret or self._strict or self._known.initials:
             self._walk(view.text, final, pieces)
+        else:
+            self._place = len(view.text)
         if self._secret:
             self._take_value(self._secret, pieces)
         elif self._expects_value():
