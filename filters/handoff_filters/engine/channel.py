@@ -180,8 +180,9 @@ class Channel:
 
     def _expects_value(self) -> bool:
         """Whether a value may start with the next character."""
-        is_awaited = self._candidates or self.dormant or self._scopes.open
-        return bool(is_awaited or self._strict or self._known.initials)
+        if self._candidates or self._scopes.open or self._strict or self._known.initials:
+            return True
+        return any(not rule.scope for rule, _, _ in self.dormant)  # A scope has yet to open.
 
     def _collect(self, text: str, final: bool) -> None:
         """Make a candidate, or open a scope, for each anchor that wakes its rule."""

@@ -135,3 +135,9 @@ def test_a_value_in_a_scope_may_start_with_half_an_escape():
     stream = LIVE.stream()
     assert "".join(map(stream.feed, text)) + stream.close() == LIVE.redact(text)
     assert "%" not in LIVE.redact(text)
+
+
+def test_half_an_escape_does_not_wait_for_a_scope_that_has_yet_to_open():
+    stream = LIVE.stream()
+    tokens = ["the key", " is", " up", " by", " 47", "%"]
+    assert "".join(map(stream.feed, tokens)) == "".join(tokens)
