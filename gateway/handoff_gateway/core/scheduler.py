@@ -112,9 +112,8 @@ class Scheduler:
         queue = self._queues.setdefault(sender.agent, [])
         insort(queue, job, key=lambda each: each.size)
         try:
-            if (
-                len(queue) == 1 or size <= _SMALL_JOB
-            ):  # Most jobs need no second slice, and so never wait.
+            # Most jobs need no second slice, and so never wait.
+            if len(queue) == 1 or size <= _SMALL_JOB:
                 self._advance(job)
             if not (job.result.done() or self._is_ticking):
                 self._is_ticking = True

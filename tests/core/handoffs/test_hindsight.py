@@ -7,7 +7,7 @@ import pytest
 from handoff_gateway.store import StoreError, locate
 from tests.support.findings import listed, say
 from tests.support.gateway import Pair, eventually, text_of
-from tests.support.secrets import random_text
+from tests.support.secrets import github_token, random_text
 
 V = random_text(20, 5)
 BARE, TELLING = f"log in with {V} as admin.", f"So password={V} it is."
@@ -113,6 +113,99 @@ async def test_a_callee_that_comes_late_never_has_the_value(gateway, restart):
     assert V not in str(callee.frames)
     assert text_of(callee.frames) == f"{BARE}{TELLING} Bye.".replace(V, "[REDACTED:password]")
     assert await listed(gateway, exposed="true") == []
+
+
+COPIED = random_text(20, 6)
+START, REMAINDER = COPIED[:14], COPIED[14:]
+NOTES = f"{github_token(1)} So password={COPIED} it is. {BARE}"
+OPEN = {"id": "h1", "to": "writer", "summary": "Log in", "watchers": ["eve"]}
+MENDED = "Try [REDACTED:password] now."
+
+
+async def found_within_a_copy(node, on_risk, *early):
+    """The log ends with the start of a bare copy, and another channel has given the value away."""
+    caller, callee = await node.wire("researcher"), await node.wire("writer")
+    await caller.ask("open", **OPEN, on_risk=on_risk)
+    await callee.ask("accept", id="h1")
+    await caller.ask("chunk", id="h1", text=f"Try {START}")
+    await callee.until("chunk", text=f"Try {START}")
+    await caller.ask("chunk", id="h1", text=NOTES, channel="notes")
+    for text in early:
+        await caller.ask("chunk", id="h1", text=text)
+    return caller, callee
+
+
+async def watch(node):
+    watcher = await node.wire("eve")
+    await watcher.ask("follow", id="h1")
+    return watcher
+
+
+@pytest.mark.parametrize("is_revised_again", [False, True])
+@pytest.mark.parametrize(
+    ("on_risk", "early"), [("redact", 0), ("cutover", 0), ("cutover", 3), ("cutover", 11)]
+)
+async def test_a_copy_that_a_new_reader_finds_unfinished_loses_its_remainder(
+    pair, on_risk, early, is_revised_again
+):
+    node, following = pair.near, f"{REMAINDER} now."
+    caller, callee = await found_within_a_copy(node, on_risk, *following[:early])
+    watcher = await watch(node)
+    for char in following[early:]:
+        await caller.ask("chunk", id="h1", text=char)
+        if is_revised_again and char == REMAINDER[3]:
+            await caller.ask("chunk", id="h1", text=f" password={V} ", channel="notes")
+            await watch(node)
+    await caller.ask("end", id="h1")
+    assert (await caller.ask("get", key="output/researcher/h1"))["value"]["text"] == MENDED
+    for reader, start in [(watcher, "Try [REDACTED:password]"), (callee, f"Try {START}")]:
+        await reader.until("end")
+        chunks = [it for it in reader.frames if not it.get("channel")]
+        assert text_of(chunks) == start + (" now." if on_risk == "redact" else "")
+
+
+async def test_a_reply_without_findings_drops_the_remainder_of_the_requests_value(gateway):
+    caller, callee = await gateway.wire("researcher"), await gateway.wire("writer")
+    await caller.ask("open", **OPEN, on_risk="redact")
+    await callee.ask("accept", id="h1")
+    await callee.ask("chunk", id="h1", text=f"Try {START}", reply=True)
+    await caller.ask("chunk", id="h1", text=NOTES)
+    await watch(gateway)
+    await say(callee, *f"{REMAINDER} now.", reply=True)
+    assert (await caller.ask("get", key="output/writer/h1/reply"))["value"]["text"] == MENDED
+
+
+async def test_a_remainder_is_not_left_in_the_log_of_a_stream_that_never_ends(gateway):
+    caller, _ = await found_within_a_copy(gateway, "redact")
+    await watch(gateway)
+    await caller.ask("chunk", id="h1", text=f"{REMAINDER} now. ")
+    await caller.ask("cancel", id="h1")
+    late = await watch(gateway)
+    await late.until("outcome")
+    assert text_of([it for it in late.frames if not it.get("channel")]) == f"{MENDED} "
+
+
+@pytest.mark.parametrize("following", [" now.", f"{REMAINDER[:2]} now."])
+async def test_text_that_does_not_go_on_with_the_value_is_kept(gateway, following):
+    caller, _ = await found_within_a_copy(gateway, "redact")
+    await watch(gateway)
+    await say(caller, following)
+    text = (await caller.ask("get", key="output/researcher/h1"))["value"]["text"]
+    assert text == f"Try [REDACTED:password]{following}"
+
+
+@pytest.mark.parametrize("on_risk", ["redact", "cutover"])
+async def test_a_writer_that_starts_again_leaves_out_the_same_remainder(gateway, on_risk):
+    caller, _ = await found_within_a_copy(gateway, on_risk)
+    await watch(gateway)
+    await caller.ask("chunk", id="h1", text=f"{REMAINDER} now")
+    await gateway.restart()
+    caller = await gateway.wire("researcher")
+    await caller.ask("open", **OPEN, on_risk=on_risk)
+    await caller.ask("chunk", id="h1", text=f"Try {START}")
+    await caller.ask("chunk", id="h1", text=NOTES, channel="notes")
+    await say(caller, f"{REMAINDER} now.")
+    assert (await caller.ask("get", key="output/researcher/h1"))["value"]["text"] == MENDED
 
 
 async def test_what_another_node_stores_is_revised_by_the_node_that_knows(start_gateway, redis_url):

@@ -344,6 +344,10 @@ def revise_open(
     return _with_stream(handoff, direction, revised_start=lengths)
 
 
+def note_dropped(handoff: Handoff, direction: Direction, lengths: Mapping[str, int]) -> Handoff:
+    return _with_stream(handoff, direction, dropped=dict(lengths))
+
+
 def lend(handoff: Handoff, loans: Mapping[str, bytes]) -> Handoff:
     if handoff.verdict or not loans:
         return handoff

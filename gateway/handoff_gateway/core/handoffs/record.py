@@ -49,6 +49,7 @@ class Stream(_Value, frozen=True, kw_only=True):
     revised: bool = False
     # If the log was revised while open: by channel, that text's length as written and as kept.
     revised_start: dict[str, tuple[int, int]] = {}
+    dropped: dict[str, int] = {}  # By channel, the length of the remainders left out after that.
     in_review: bool = False
     interrupted: bool = False
     awaited: bool = False  # Its reader has said that it is waiting for this turn.

@@ -35,6 +35,7 @@ from handoff_gateway.core.lender import Lender
 from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.streams import sealing
 from handoff_gateway.core.streams.log import pieces_of
+from handoff_gateway.core.streams.remainder import Remainder
 from handoff_gateway.core.streams.writer import StreamWriter
 from handoff_gateway.core.value_scanner import ScannedJson, ValueScanner, action_for, lending_gate
 from handoff_gateway.protocol.codec import encode
@@ -126,16 +127,23 @@ class Hindsight:
         self, scanner: Scanner, active: ActiveHandoff, writer: StreamWriter
     ) -> None:
         log, direction = writer.log, writer.direction
+        remainders: dict[str, Remainder] = {}
 
         async def plan(handoff: Handoff) -> _Revision | None:
+            remainders.clear()
             if writer.retired or writer.log is not log:
                 return None
             entries = await log.entries()
-            if not await self._shows(scanner, _texts(entries).values()):
+            texts = _texts(entries)
+            # One by one, as each may end inside a value.
+            if not any([await self._shows(scanner, [text]) for text in texts.values()]):
                 return None
             sealed = await self._reseal(scanner.fork(), entries, {}, writer.lender)
             if sealed.revised_log is None:
                 return None
+            for finding, _, _ in sealed.new_findings:
+                if finding.end == len(text := texts[finding.channel]):
+                    remainders[finding.channel] = Remainder(scanner, text)
             revision = self._of_stream(handoff, direction, writer.turn, sealed)
             before, after = _lengths(entries), _lengths(sealed.revised_log)
             revised = lifecycle.revise_open(revision.handoff, direction, before, after)
@@ -147,6 +155,8 @@ class Hindsight:
 
         await log.flush()
         await self._apply(active, plan)
+        if remainders and writer.log is log:
+            writer.drop_remainders(remainders)
 
     async def record_seal(
         self, handoff: Handoff, direction: Direction, turn: int, sealed: sealing.Sealed

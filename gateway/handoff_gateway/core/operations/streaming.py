@@ -205,6 +205,7 @@ class Streams:
             turn=active.handoff.turn(direction),
             lender=self._loans.lender_of(active.handoff) if direction is REQUEST else None,
             revised=stream.revised_start,
+            dropped=stream.dropped,
             on_learned=partial(self._hindsight.learn, active),
             on_stall=lambda writer: self._background.retry(partial(self.settle, active, writer)),
         )
@@ -219,6 +220,8 @@ class Streams:
             if writer.lock.locked():
                 async with writer.lock:
                     pass
+            elif writer.drop_is_pending:
+                await self._note_dropped(active, writer)
             elif writer.log.needs_flush:
                 await writer.log.flush()
             elif writer.awaiting_loans:
@@ -309,6 +312,16 @@ class Streams:
                 lender.unsaved.clear()
                 writer.release_handles()
 
+    async def _note_dropped(self, active: ActiveHandoff, writer: StreamWriter) -> None:
+        """A writer that starts again may not know the value, and has to skip it by its length."""
+        async with writer.paused():
+            await self._commit_as(
+                active,
+                writer,
+                lambda h: lifecycle.note_dropped(h, writer.direction, writer.dropped),
+            )
+            writer.drop_is_pending = False
+
     async def _cut(self, active: ActiveHandoff, writer: StreamWriter) -> None:
         direction = writer.direction
         # The cutover names the entry ahead of its seal.
@@ -351,7 +364,8 @@ class Streams:
         if writer.retired:
             return  # The text that was held to the end has blocked the handoff.
         log, scanner, turn, direction = writer.log, writer.scanner, writer.turn, writer.direction
-        entries = await log.entries_with_tail()
+        async with writer.lock:  # A revision changes the log and the rest together.
+            entries = await log.entries_with_tail()
         rescanner = scanner.fork()
         sealed = await self._background.scheduler.run(
             sealing.seal,

@@ -22,6 +22,7 @@ from handoff_gateway.core.observer import Observer
 from handoff_gateway.core.peer import Peer
 from handoff_gateway.core.quotas import Quotas
 from handoff_gateway.core.streams.log import Piece, StreamLog
+from handoff_gateway.core.streams.remainder import Remainder
 from handoff_gateway.core.streams.turns import TurnScanner
 from handoff_gateway.core.value_scanner import ValueScanner, action_for, scan_failure
 from handoff_gateway.protocol import names
@@ -39,15 +40,21 @@ _SLICE_CHARS = 2048
 class Replay:
     """What the log holds already, which a writer that starts again must reproduce."""
 
-    def __init__(self, pieces: Iterable[Piece], revised: Mapping[str, tuple[int, int]]) -> None:
+    def __init__(
+        self,
+        pieces: Iterable[Piece],
+        revised: Mapping[str, tuple[int, int]],
+        dropped: Mapping[str, int],
+    ) -> None:
         parts: dict[str, list[str]] = {}
         for text, channel in pieces:
             parts.setdefault(channel, []).append(text)
         self._expected = {channel: ("".join(texts), 0) for channel, texts in parts.items()}
         # Text that hindsight has rewritten cannot be compared, and is only counted.
-        self._uncompared = {channel: written for channel, (written, _) in revised.items()}
+        self._uncompared: dict[str, int] = {}
         for channel, (written, kept) in revised.items():
-            self._expected[channel] = " " * written + self._expected[channel][0][kept:], 0
+            length = self._uncompared[channel] = written + dropped.get(channel, 0)
+            self._expected[channel] = " " * length + self._expected[channel][0][kept:], 0
 
     def __bool__(self) -> bool:
         return bool(self._expected)
@@ -86,6 +93,7 @@ class StreamWriter:
         "_on_stall",
         "_origin",
         "_quotas",
+        "_remainders",
         "_replay",
         "_reserved",
         "_stall",
@@ -97,6 +105,8 @@ class StreamWriter:
         "cut_by",
         "cut_is_pending",
         "direction",
+        "drop_is_pending",
+        "dropped",
         "earlier_size",
         "ended",
         "failure",
@@ -136,6 +146,7 @@ class StreamWriter:
         turn: int = 1,
         lender: Lender | None = None,
         revised: Mapping[str, tuple[int, int]] | None = None,
+        dropped: Mapping[str, int] | None = None,
         on_learned: Callable[[Scanner], None] | None = None,
         on_stall: Callable[["StreamWriter"], object] | None = None,
     ) -> None:
@@ -163,7 +174,7 @@ class StreamWriter:
 
         self._id = handoff_id
         self._on_learned = on_learned
-        self._on_stall = on_stall  # Has the failure settled, as no chunk is coming to do so.
+        self._on_stall = on_stall  # Has the writer settled, when no chunk is coming to do so.
         self._stall: asyncio.TimerHandle | None = None
         self._learned = learned_count(scanner)
         self._observer = observer
@@ -179,7 +190,8 @@ class StreamWriter:
         self._reserved = 0
         self._halted = False
         self._needs_seq = False
-        self._begin(turn, log, Replay(logged, revised or {}) or None, was_cut)
+        self._begin(turn, log, Replay(logged, revised or {}, dropped or {}) or None, was_cut)
+        self.dropped.update(dropped or {})
 
     def _begin(self, turn: int, log: StreamLog, replay: Replay | None, was_cut: bool) -> None:
         self.turn = turn
@@ -189,6 +201,9 @@ class StreamWriter:
         self.cut_by: tuple[str, ...] = ()
         self.rest: dict[str, StringIO] = {}  # From the cut on, by channel.
         self.ended = False
+        self.dropped: dict[str, int] = {}  # As in the record, once `drop_is_pending` is settled.
+        self.drop_is_pending = False
+        self._remainders: dict[str, Remainder] = {}
         self._forwards_until = 0  # The size up to which `forward` may take tokens.
         self._held_since: dict[str, float] = {}
         self._replay = replay
@@ -209,6 +224,36 @@ class StreamWriter:
 
     def learn_found(self, scanner: Scanner) -> None:
         self._is_informed |= learn_found(self.scanner, scanner)
+
+    def drop_remainders(self, remainders: Mapping[str, Remainder]) -> None:
+        """Drop each from the text that follows the log, whether that is here or yet to come."""
+        self._remainders |= remainders
+        self.awaiting_loans = [
+            (kept, channel)
+            for text, channel in self.awaiting_loans
+            if (kept := self._without_remainder(text, channel))
+        ]
+        for channel in self.rest.keys() & remainders.keys():
+            kept = self._without_remainder(Scanned(self.rest[channel].getvalue()), channel)
+            self.rest[channel] = StringIO(newline="")
+            self.rest[channel].write(kept)
+        if self._on_stall and self.has_pending_work:
+            self._on_stall(self)
+
+    def _without_remainder(self, text: Scanned, channel: str) -> Scanned:
+        if not (text and (remainder := self._remainders.get(channel))):
+            return text
+        try:
+            length = remainder.length_in(text)
+        except Exception as error:
+            self.failure = scan_failure(error)
+            return Scanned("")
+        if length < len(text):
+            del self._remainders[channel]
+        if length:
+            self.dropped[channel] = self.dropped.get(channel, 0) + length
+            self.drop_is_pending = True
+        return Scanned(text[length:])
 
     def recall(self, chunk: Chunk) -> None:
         """Take a chunk of a sealed turn. A new writer scans it for its values, and sends none."""
@@ -238,6 +283,7 @@ class StreamWriter:
             self.log.needs_flush
             or self.awaiting_loans
             or self.cut_is_pending
+            or self.drop_is_pending
             or self.failure
             or self._backlog
             or self.lock.locked()
@@ -322,6 +368,8 @@ class StreamWriter:
             or self.lender
             or self._turns
             or self._replay
+            or self._remainders
+            or self.drop_is_pending
             or self._was_cut
             or self._halves
             or self._held_since
@@ -485,6 +533,8 @@ class StreamWriter:
                 self._mismatch()
                 return
             text = unlogged_part
+        if self._remainders:
+            text, as_sent = self._without_remainder(text, channel), False
         if not text or self.failure:
             return
         # A replay's scanner may know other values, and so hold other text when the cut comes.
