@@ -61,6 +61,24 @@ async def test_a_handoff_waits_for_a_look_at_the_inbox_that_is_under_way(gateway
     assert (await gateway.core.repository.current("h1")).version == 1
 
 
+async def test_a_handoff_does_not_wait_for_a_look_that_takes_too_long(gateway, monkeypatch):
+    callee, caller = await gateway.wire("writer", CLAIMING), await gateway.wire("researcher")
+    members, may_answer = gateway.core.store.members, asyncio.Event()
+
+    async def stuck_members(index, **bounds):
+        if index == indexes.inbox("writer"):
+            await may_answer.wait()
+        return await members(index, **bounds)
+
+    monkeypatch.setattr(gateway.core.store, "members", stuck_members)
+    await callee.ask("claim")
+    await hand_off(caller, "h1")
+    await caller.expect("opened", id="h1")
+    may_answer.set()
+    await callee.expect("offer", id="h1")
+    assert (await gateway.core.repository.current("h1")).version == 2
+
+
 async def test_a_handoff_that_overtakes_another_goes_through_the_inbox(gateway, monkeypatch):
     callee, caller = await waiting_callee(gateway), await gateway.wire("researcher")
 

@@ -330,3 +330,16 @@ def test_an_odd_request_is_treated_as_with_no_memory(body):
     for _ in range(2):
         assert client.send(body) == Client().send(body)
     assert TOKEN not in repr(client.send(body)[0])
+
+
+@pytest.mark.parametrize("bound", ["_MAX_BYTES", "_MAX_ITEMS", "_MAX_WATCHED"])
+def test_past_a_bound_no_item_is_spared_and_nothing_else_changes(bound, parsed, monkeypatch):
+    body = request("one", URL["content"], TOKEN, tools=[{"name": "Bash"}])
+    at_bound = {"_MAX_BYTES": len(body), "_MAX_ITEMS": 3, "_MAX_WATCHED": 1}[bound]
+    for limit, is_spared in [(at_bound, True), (at_bound - 1, False)]:
+        monkeypatch.setattr(history, bound, limit)
+        client, plain = Client(ScanMemory()), Client()
+        assert client.send(body) == plain.send(body)
+        parsed.clear()
+        assert client.send(body) == plain.send(body)
+        assert (bool(parsed) and "one" not in parsed) == is_spared
