@@ -10,9 +10,11 @@ from handoff_filters.engine.findings import MARKER_OPENING, Piece, value_of
 from handoff_filters.engine.gate import STALL_S, RiskGate
 from handoff_filters.engine.handles import HANDLE, keyed_hash, make_handle
 from handoff_filters.engine.hidden import HiddenValue, unescape
+from handoff_filters.engine.known import MAX_LEARNED_LENGTH
 from handoff_filters.engine.locator import Locator
 from handoff_filters.engine.memory import ScanMemory
 from handoff_filters.engine.pacing import PAUSE, checkpoint
+from handoff_filters.engine.parts import Parts
 from handoff_filters.engine.scanner import (
     allow_values,
     explain_failure,
@@ -31,10 +33,12 @@ from handoff_filters.engine.scanner import (
 __all__ = [
     "HANDLE",
     "MARKER_OPENING",
+    "MAX_LEARNED_LENGTH",
     "PAUSE",
     "STALL_S",
     "HiddenValue",
     "Locator",
+    "Parts",
     "Piece",
     "RiskGate",
     "ScanMemory",

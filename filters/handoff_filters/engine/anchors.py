@@ -25,10 +25,10 @@ def _encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
-def key_of(literal: str, is_encoded: bool = False) -> str:
+def key_of(literal: str, is_encoded: bool = False) -> bytes:
     """The end of a literal, which is searched for. Callers compare all of it."""
     length = MAX_KEY if literal.isascii() and not is_encoded else KEY_LENGTH
-    return _encode(literal[-length:]).lower().decode("utf-8", "surrogatepass")
+    return _encode(literal[-length:]).lower()
 
 
 class Table:
@@ -82,8 +82,8 @@ def native_search(keys: Sequence[bytes], dense: bool = False) -> _Search:
 class AnchorSearch:
     """Finds a fixed set of keys. Each automaton is built on first use."""
 
-    def __init__(self, keys: Iterable[str]) -> None:
-        self._keys = [*map(_encode, keys)]
+    def __init__(self, keys: Iterable[bytes]) -> None:
+        self._keys = list(keys)
         self._sparse_left = _DENSE_AFTER  # Bytes.
 
     @cached_property
@@ -108,7 +108,7 @@ class AnchorSearch:
         """The number and end of each key that ends past `after`."""
         base = after - MAX_KEY if after > MAX_KEY else 0
         recent = text[base:]
-        data = recent.encode("utf-8", "surrogatepass")
+        data = _encode(recent)
         if self._sparse_left > 0:
             self._sparse_left -= len(data)
         hits = self._sparse(data) if self._sparse_left > 0 else self._dense(data)

@@ -49,9 +49,9 @@ class _Trigger:
         ]
 
 
-def _index(rules: Iterable[Rule]) -> dict[str, list[_Trigger]]:
+def _index(rules: Iterable[Rule]) -> dict[bytes, list[_Trigger]]:
     """The triggers of all the rules, by the key that is searched for."""
-    triggers: dict[tuple[str, str, bool], _Trigger] = {}
+    triggers: dict[tuple[bytes, str, bool], _Trigger] = {}
     for rule in rules:
         for anchor in rule.anchors:
             for literal, alignment in [
@@ -64,7 +64,7 @@ def _index(rules: Iterable[Rule]) -> dict[str, list[_Trigger]]:
                 if name not in triggers:
                     triggers[name] = _Trigger(*name[1:])
                 triggers[name].sources.append((rule, anchor, alignment))
-    by_key: dict[str, list[_Trigger]] = {}
+    by_key: dict[bytes, list[_Trigger]] = {}
     for (key, _, _), trigger in triggers.items():
         by_key.setdefault(key, []).append(trigger)
     return by_key
@@ -121,8 +121,9 @@ class RuleSet:
     @cached_property
     def _word_screen(self) -> Match:
         rules = self._word_rules
-        is_plain = all(rule.built_in and not rule.verbatim for rule in rules)
-        return shared_pattern("|".join(rule.pattern for rule in rules if is_plain), True).may_match
+        if not all(rule.built_in and not rule.verbatim for rule in rules):
+            return shared_pattern("", True).match  # No word can be ruled out for all of them.
+        return shared_pattern("|".join(rule.pattern for rule in rules), True).may_match
 
     def markers(self, text: str, start: int, end: int, final: bool) -> list[range] | None:
         """The markers and handles that overlap `text[start:end]`. None if one is unfinished."""

@@ -188,7 +188,7 @@ def test_the_search_finds_every_key_and_the_table_stops_at_each():
     lowered = "".join(char.lower() if char.isascii() else char for char in text)
     expected = [
         (number, found.start() + len(key))
-        for number, key in enumerate(keys)
+        for number, key in enumerate(map(bytes.decode, keys))
         for found in re.finditer(f"(?={re.escape(key)})", lowered)
         if found.start() + len(key) > 7
     ]

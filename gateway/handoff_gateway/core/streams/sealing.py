@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from handoff_filters import Finding, Scanner
-from handoff_filters.engine import MARKER_OPENING, checkpoint
+from handoff_filters.engine import MARKER_OPENING, Parts, checkpoint
 from handoff_gateway.core.findings.records import Mark, Sighting
 from handoff_gateway.core.lender import Lender
 from handoff_gateway.core.streams.log import each_piece, encode_batch
@@ -100,9 +100,9 @@ def _encode(
 
     def write_channel(texts: Sequence[str]) -> None:
         out.write(b'{"text":"')
-        out.writelines(encode(text)[1:-1] for text in _slices(texts))
+        out.writelines(encode(text)[1:-1] for _, text in _slices(Parts(texts)))
         out.write(b'","rest":"')
-        out.writelines(encode(text)[1:-1] for text in _slices(texts[-1:]))
+        out.writelines(encode(text)[1:-1] for _, text in _slices(texts[-1]))
         out.write(b'"')
 
     write_channel(parts[""])
@@ -115,23 +115,20 @@ def _encode(
     return ScannedJson(out.getvalue())
 
 
-def _slices(texts: Sequence[str]) -> Iterator[str]:
-    """A channel's text, with a checkpoint for each slice. Only its last part can be long."""
-    logged, rest = islice(texts, len(texts) - 1), texts[-1]
-    while batch := list(islice(logged, _PIECES_PER_ENTRY)):
+def _slices(text: Parts | str, overlap: int = 0) -> Iterator[tuple[int, str]]:
+    """Each slice and its start, with a checkpoint."""
+    for start in range(0, len(text), _SLICE_CHARS):
         checkpoint()
-        yield "".join(batch)
-    for start in range(0, len(rest), _SLICE_CHARS):
-        checkpoint()
-        yield rest[start : start + _SLICE_CHARS]
+        yield start, text[start : start + _SLICE_CHARS + overlap]
 
 
 def located(
     parts: Mapping[str, Sequence[str]], findings: Sequence[Finding], lender: Lender | None
 ) -> Iterator[NewFinding]:
     for channel, in_channel in groupby(findings, lambda finding: finding.channel):
-        starts, length = _marker_starts(parts[channel])
-        logged, markers, position = length - len(parts[channel][-1]), 0, 0
+        text = Parts(parts[channel])
+        starts = _marker_starts(text)
+        logged, markers, position = len(text) - len(parts[channel][-1]), 0, 0
         found = [(it, bool(lender and lender.handle_for(it))) for it in in_channel]
         among = len(starts) + sum(not is_lent for _, is_lent in found)
         for finding, is_lent in found:
@@ -143,11 +140,6 @@ def located(
             markers, position = markers + bool(mark), finding.end
 
 
-def _marker_starts(texts: Sequence[str]) -> tuple[Sequence[int], int]:
-    """Where each marker begins in a channel's text, and that text's length."""
-    starts, length, overlap = array("q"), 0, ""
-    for text in _slices(texts):
-        window, length = overlap + text, length + len(text)
-        starts.extend(length - len(window) + it.start() for it in _MARKER.finditer(window))
-        overlap = window[1 - len(MARKER_OPENING) :]
-    return starts, length
+def _marker_starts(text: Parts) -> Sequence[int]:
+    windows = _slices(text, overlap=len(MARKER_OPENING) - 1)
+    return array("q", (at + it.start() for at, each in windows for it in _MARKER.finditer(each)))
